@@ -1,0 +1,220 @@
+"""`App`: agents and what they share, ready to run on any backend."""
+
+import pkgutil
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from toolspan.backends.backend import Backend
+from toolspan.backends.discovery import installed_plugins, normalised
+from toolspan.backends.protocol import Adapter
+from toolspan.chat import Chat
+from toolspan.context.context import new_id
+from toolspan.conversation.approval import Resolver
+from toolspan.conversation.blueprint import Blueprint, Hook
+from toolspan.conversation.conversation import Setting
+from toolspan.conversation.dependencies import Dependencies
+from toolspan.conversation.dispatch import Middleware
+from toolspan.conversation.plan import Plan
+from toolspan.conversation.roster import AgentSource, Roster, check_source
+from toolspan.types.context import Caller
+from toolspan.types.errors import ConfigError, DefinitionError
+from toolspan.types.events import Emit
+from toolspan.types.model import Model
+
+
+class Prepared(NamedTuple):
+    """An app matched with a backend, just short of being built."""
+
+    backend: Backend
+    adapter: Adapter[Any]
+    plan: Plan
+
+
+class App:
+    """Agents, their state and their hooks.
+
+    Args:
+        agent: The agent that answers first: a plain `Agent`, a subclass, or a factory.
+        agents: Handoff targets that no tool's return annotation names.
+        tools: Tools that no agent starts with, but that `update_tools` may add.
+        userdata: A type or factory. Each conversation gets its own.
+        dependencies: Live objects that all conversations share. An async context manager, or a
+            function decorated as one, is entered once per event loop.
+        model: The model, if config is not to choose it.
+        max_tool_steps: Batches of calls in one turn, after which the model must answer.
+        on_start: Called with the context before the first prompt, for `start_timeout` seconds.
+        start_timeout: After this many seconds the conversation starts without `on_start`.
+        on_end: Called with the context once, when the conversation is over.
+        middleware: Each is `async (ctx, call, next)`, going on with `await next(ctx, call)`.
+        resolver: Called as `(ctx, call)` for tools that need approval, input or a result.
+        backends: Backends to offer beside the installed ones, with no packaging.
+    """
+
+    def __init__(
+        self,
+        agent: AgentSource,
+        *,
+        agents: Iterable[AgentSource] = (),
+        tools: Iterable[Any] = (),
+        userdata: Callable[[], Any] = dict,
+        dependencies: Any = None,
+        model: Model | str | None = None,
+        max_tool_steps: int = 10,
+        on_start: Hook | None = None,
+        start_timeout: float = 5.0,
+        on_end: Hook | None = None,
+        middleware: Iterable[Middleware] = (),
+        resolver: Resolver | None = None,
+        backends: Iterable[Backend] = (),
+    ) -> None:
+        self._agents, self._tools = [agent, *agents], list(tools)
+        for source in self._agents:
+            check_source(source)
+        if not callable(userdata):
+            raise DefinitionError(
+                "userdata= takes a type or a factory, because one instance would be shared by "
+                f"every conversation. Pass {type(userdata).__name__}, or a lambda."
+            )
+        if max_tool_steps < 1:
+            raise DefinitionError("max_tool_steps must be at least 1.")
+        self.model = model
+        self.backends = list(backends)
+        self._dependencies = Dependencies(dependencies)
+        self._draw_up = partial(
+            Blueprint,
+            userdata=userdata,
+            dependencies=self._dependencies,
+            max_tool_steps=max_tool_steps,
+            on_start=on_start,
+            start_timeout=start_timeout,
+            on_end=on_end,
+            middleware=tuple(middleware),
+            resolver=resolver,
+        )
+
+    @cached_property
+    def _blueprint(self) -> Blueprint:
+        blueprint = self._draw_up(
+            Roster(self._agents, self._tools, installed_plugins().import_tools)
+        )
+        try:
+            blueprint.classes.learn(type(blueprint.userdata()))
+        except TypeError as error:
+            raise DefinitionError(
+                f"userdata cannot be made with no arguments ({error}). Give its fields defaults, "
+                "or pass a factory."
+            ) from error
+        return blueprint
+
+    def prepare(
+        self,
+        backend: str | Backend | None = None,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        model: Model | str | None = None,
+        config: Path | None = None,
+        emit: Emit | None = None,
+        rehearsal: bool = False,
+    ) -> Prepared:
+        """Read config, check the app against its backend, and load the adapter."""
+        from toolspan.config import find_config, load_config, validated
+
+        file = find_config(config)
+        loaded = load_config(file)
+        plugins = installed_plugins()
+        chosen = plugins.backend(backend or loaded.backend or "local", self.backends)
+        for name in loaded.backends:
+            try:
+                plugins.backend(name, [*self.backends, chosen])
+            except ConfigError as error:
+                raise ConfigError(
+                    f"{file or 'The environment'}: [backends.{name}]: {error}"
+                ) from None
+        kind = chosen.load()
+        table = loaded.backends.get(normalised(chosen.name), {})
+        where = f"{f'{file}: ' if table and file else ''}[backends.{chosen.name}]"
+        adapter = kind(validated(kind.Settings, {**table, **(settings or {})}, where))
+        model = model or self.model
+        if not isinstance(model, Model):
+            model = loaded.model.resolve(model)
+        setting = Setting(self._blueprint, chosen.name, model, emit, set())
+        rebuild = partial(_rebuild, self, chosen, settings, model, file)
+        return Prepared(chosen, adapter, Plan(setting, chosen.capabilities, rebuild, rehearsal))
+
+    def build(
+        self,
+        backend: str | Backend | None = None,
+        *,
+        model: Model | str | None = None,
+        **settings: Any,
+    ) -> Any:
+        """The platform's own top-level object, for its own commands and hosting.
+
+        With no `backend`, config decides. `settings` override `[backends.<name>]`.
+        """
+        _, adapter, plan = self.prepare(backend, settings, model=model)
+        return adapter.build(plan)
+
+    @asynccontextmanager
+    async def chat(
+        self,
+        backend: str | Backend | None = None,
+        *,
+        model: Model | str | None = None,
+        user_id: str | None = None,
+        caller: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        on_event: Emit | None = None,
+        **settings: Any,
+    ) -> AsyncIterator[Chat]:
+        """Hold a text conversation through the platform's real SDK. It needs no account there.
+
+        Args:
+            backend: With none, config decides.
+            model: Replaces the app's model.
+            user_id: Shows as `session.user_id`.
+            caller: The phone number that shows as `session.caller`.
+            metadata: Shows as `session.metadata`.
+            on_event: Called with each piece of speech, call and handoff as it happens.
+            **settings: Override `[backends.<name>]`.
+        """
+        chat = Chat(on_event)
+        chosen, adapter, plan = self.prepare(
+            backend, settings, model=model, emit=chat._observe, rehearsal=True
+        )
+        chat.capabilities = chosen.capabilities
+        who = Caller(new_id(), user_id, caller, dict(metadata or {}))
+        async with adapter.connect(adapter.build(plan), who, chat._observe) as driver:
+            chat._attach(driver)
+            yield chat
+
+    async def aclose(self) -> None:
+        """Close the dependencies now. Otherwise they close when the event loop shuts down."""
+        await self._dependencies.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle by name, as a class does, so that a worker process imports the app."""
+        for module_name, module in sorted(
+            sys.modules.copy().items(), key=lambda m: m[0] == "__main__"
+        ):
+            for name, value in list(getattr(module, "__dict__", {}).items()):
+                if value is self and not module_name.startswith("__mp"):
+                    return pkgutil.resolve_name, (f"{module_name}:{name}",)
+        raise ConfigError(
+            "Worker processes must import the app, so assign it to a name at the top of a module."
+        )
+
+
+def _rebuild(
+    app: App,
+    backend: Backend,
+    settings: Mapping[str, Any] | None,
+    model: Model | None,
+    config: Path | None,
+) -> tuple[Adapter[Any], Plan]:
+    _, adapter, plan = app.prepare(backend, settings, model=model, config=config)
+    return adapter, plan

@@ -1,0 +1,67 @@
+"""A backend's calling card. Reading it imports no platform."""
+
+import importlib.metadata
+import pkgutil
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from toolspan.types.capabilities import Capabilities
+from toolspan.types.errors import ConfigError
+
+
+class Backend(NamedTuple):
+    """One backend, as a plugin announces it.
+
+    Attributes:
+        name: What config calls it, in lower case.
+        adapter: Its `Adapter` class, or `"module:Class"` to import that only when it is chosen.
+        capabilities: What it can do.
+        sdk: The distribution that it needs. Any one of several will do.
+        extra: The toolspan extra that installs it, if there is one.
+    """
+
+    name: str
+    adapter: str | type[Any]
+    capabilities: Capabilities = Capabilities()
+    sdk: Sequence[str] = ()
+    extra: str | None = None
+
+    def sdk_version(self) -> str | None:
+        """The SDK's name and version, empty text if it needs none, or None if it is missing."""
+        for distribution in self.sdk:
+            try:
+                return f"{distribution} {importlib.metadata.version(distribution)}"
+            except importlib.metadata.PackageNotFoundError:
+                continue
+        return None if self.sdk else ""
+
+    @property
+    def installed(self) -> bool:
+        """Whether its SDK is here."""
+        return self.sdk_version() is not None
+
+    @property
+    def install_command(self) -> str:
+        """The command that installs its SDK."""
+        return (
+            install_command(self.extra) if self.extra else f"pip install {' '.join(self.sdk[:1])}"
+        )
+
+    def load(self) -> type[Any]:
+        """Import the adapter, and with it the platform."""
+        if not isinstance(self.adapter, str):
+            return self.adapter
+        try:
+            return pkgutil.resolve_name(self.adapter)  # type: ignore[no-any-return]
+        except ModuleNotFoundError as error:
+            fix = f" Run: {self.install_command}" if self.sdk or self.extra else ""
+            raise ConfigError(
+                f"The {self.name} backend is not installed (no module {error.name!r}).{fix}"
+            ) from error
+        except Exception as error:
+            raise ConfigError(f"The {self.name} backend failed to load: {error!r}") from error
+
+
+def install_command(extra: str) -> str:
+    """How to add an extra. Once toolspan is installed, pip fetches only what the extra names."""
+    return f'pip install "toolspan[{extra}]"'

@@ -1,0 +1,109 @@
+"""Find plugins by entry point. A broken one is reported, and spoils no other."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import TYPE_CHECKING
+
+import pluggy
+
+from toolspan.backends import hookspecs
+from toolspan.backends.backend import Backend
+from toolspan.types.errors import ConfigError, ToolspanError, suggest
+
+if TYPE_CHECKING:
+    from toolspan.conversation.store import Store
+    from toolspan.tools.tool import Tool
+
+log = logging.getLogger("toolspan")
+
+_HOOKS = [name for name in vars(hookspecs) if name.startswith("toolspan_")]
+
+
+class Plugins:
+    """The loaded plugins, their backends by name, and one line on each that is broken."""
+
+    def __init__(self, points: Iterable[EntryPoint]) -> None:
+        self.backends: dict[str, Backend] = {}
+        self.problems: list[str] = []
+        self._owners: dict[str, str] = {}
+        self._manager = pluggy.PluginManager("toolspan")
+        self._manager.add_hookspecs(hookspecs)
+        # Ours go first, so that nothing can take their names.
+        for point in sorted(
+            points, key=lambda p: (_distribution(p) != "toolspan", _distribution(p))
+        ):
+            name = f"{_distribution(point)}:{point.name}"
+            try:
+                self._load(point, name)
+            except (Exception, SystemExit) as error:
+                if self._manager.has_plugin(name):
+                    self._manager.unregister(name=name)
+                cause = error if isinstance(error, ToolspanError) else repr(error)
+                self.problems.append(f"Plugin {point.name!r} of {_distribution(point)}: {cause}")
+
+    def _load(self, point: EntryPoint, name: str) -> None:
+        plugin = point.load()
+        self._manager.register(plugin, name)
+        hooks = [hook.name for hook in self._manager.get_hookcallers(plugin) or ()]
+        for hook in set(hooks).difference(_HOOKS):
+            raise ConfigError(f"there is no hook {hook!r}. {suggest(hook, _HOOKS)}")
+        if not hooks:
+            raise ConfigError(
+                f"it has no function marked @hookimpl. The hooks: {', '.join(_HOOKS)}."
+            )
+        offered = plugin.toolspan_backends() if "toolspan_backends" in hooks else ()
+        backends = {normalised(backend.name): backend for backend in offered}
+        for taken in backends.keys() & self.backends.keys():
+            raise ConfigError(f"the backend name {taken!r} belongs to {self._owners[taken]}.")
+        self.backends |= backends
+        self._owners |= dict.fromkeys(backends, _distribution(point))
+
+    def backend(self, wanted: str | Backend, own: Sequence[Backend] = ()) -> Backend:
+        """The backend of that name. An application's `own` backends come first."""
+        if isinstance(wanted, Backend):
+            return wanted
+        known = self.backends | {normalised(backend.name): backend for backend in own}
+        if normalised(wanted) not in known:
+            broken = "".join(f" {problem}" for problem in self.problems)
+            nearest = suggest(wanted, known)
+            choices = f" Known: {', '.join(known)}." if nearest.startswith("Did") else ""
+            raise ConfigError(f"Unknown backend {wanted!r}. {nearest}{choices}{broken}")
+        return known[normalised(wanted)]
+
+    def import_tools(self, source: object) -> Sequence[Tool] | None:
+        """The tools in a platform's own object, if a plugin knows its kind."""
+        for plugin in self._manager.hook.toolspan_import_tools.get_hookimpls():
+            try:
+                if (tools := plugin.function(source)) is not None:
+                    return tools  # type: ignore[return-value]
+            except ToolspanError:
+                raise
+            except Exception:
+                log.exception("Plugin %s failed while importing tools", plugin.plugin_name)
+        return None
+
+    def open_store(self, url: str) -> Store | None:
+        """The store at a URL, if a plugin knows its scheme."""
+        return self._manager.hook.toolspan_open_store(url=url)  # type: ignore[no-any-return]
+
+
+def normalised(name: str) -> str:
+    """`LiveKit` means `livekit`, and an environment variable can only spell `-` as `_`."""
+    return name.strip().lower().replace("_", "-")
+
+
+def _distribution(point: EntryPoint) -> str:
+    return point.dist.name if point.dist else point.module
+
+
+@cache
+def installed_plugins() -> Plugins:
+    """The plugins of this environment, loaded once."""
+    plugins = Plugins(entry_points(group="toolspan"))
+    for problem in plugins.problems:
+        log.warning("%s", problem)
+    return plugins

@@ -1,0 +1,145 @@
+"""A text conversation through a platform's real SDK."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from toolspan.backends.protocol import Driver
+from toolspan.types import events
+from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
+from toolspan.types.capabilities import Capabilities
+from toolspan.types.errors import UnsupportedError
+
+
+class Call(NamedTuple):
+    """A finished call. `arguments` is what the model sent: a dict, or text that was not JSON."""
+
+    name: str
+    arguments: Any
+    text: str
+    is_error: bool
+    media: Sequence[Media] = ()
+
+
+class Turn(NamedTuple):
+    """What the agent said and did. `pending` holds calls that wait for `chat.resume`."""
+
+    text: str
+    calls: list[Call]
+    pending: list[ToolCall]
+
+
+class Chat:
+    """The caller's side of one conversation. `app.chat()` makes it.
+
+    Attributes:
+        greeting: What the agent said before the caller spoke.
+        ended: Whether the agent hung up or transferred the call.
+        transferred_to: Where the call went, if it was transferred.
+    """
+
+    capabilities: Capabilities
+    _driver: Driver
+
+    def __init__(self, on_event: events.Emit | None) -> None:
+        self.greeting = ""
+        self.ended = False
+        self.transferred_to: str | None = None
+        self._on_event = on_event
+        self._one_turn = asyncio.Lock()
+        self._utterances = [""]
+        self._calls: dict[int, tuple[FunctionCall, Outcome | None]] = {}
+        self._pending: list[ToolCall] = []
+        self._errors: list[Exception] = []
+
+    @property
+    def agent(self) -> str:
+        """The active agent's name."""
+        return self._driver.conversation.agent
+
+    @property
+    def userdata(self) -> Any:
+        """The conversation's userdata."""
+        return self._driver.conversation.session.userdata
+
+    async def send(self, text: str, *, media: Sequence[Media] = ()) -> Turn:
+        """Say something, and wait for the agent's turn.
+
+        Raises `ModelError` or `StateError` if the turn met one. The conversation can go on.
+        """
+        if media:
+            self._require("media")
+        async with self._one_turn:
+            if self.ended:
+                raise UnsupportedError("The conversation has ended.")
+            return await self._turn(self._driver.send(text, media))
+
+    async def interrupt(self) -> None:
+        """Talk over the turn in progress. A call that outlasts it shows in a later turn."""
+        self._require("interruption")
+        await self._driver.interrupt()  # type: ignore[attr-defined]
+
+    async def resume(self, answers: Mapping[str, Any]) -> Turn:
+        """Answer a turn's `pending` calls by id, each as a resolver would."""
+        self._require("pause")
+        async with self._one_turn:
+            return await self._turn(self._driver.resume(answers))  # type: ignore[attr-defined]
+
+    def _require(self, feature: str) -> None:
+        if not self.capabilities.has(feature):
+            raise UnsupportedError(f"This backend has no {feature}.")
+
+    def _attach(self, driver: Driver) -> None:
+        self._driver = driver
+        self.greeting = self._take_turn().text
+
+    async def _turn(self, playing: Awaitable[None]) -> Turn:
+        try:
+            await playing
+        except Exception as error:
+            self._errors.append(error)
+        return self._take_turn()
+
+    def _take_turn(self) -> Turn:
+        text = " ".join(filter(str.strip, self._utterances))
+        calls = [_finished(call, outcome) for call, outcome in self._calls.values() if outcome]
+        turn, errors = Turn(text, calls, self._pending), self._errors
+        self._calls = {key: entry for key, entry in self._calls.items() if entry[1] is None}
+        self._utterances, self._pending, self._errors = [""], [], []
+        if errors:
+            raise errors[0]
+        return turn
+
+    def _observe(self, event: events.Event) -> None:
+        match event:
+            case events.Spoke(text, final):
+                self._utterances[-1] += text
+                self._utterances += [""] * final
+            case events.CallStarted(call):  # Keeps the model's order, whichever finishes first.
+                self._calls[id(call)] = (call, None)
+            case events.CallFinished(call, outcome):
+                self._calls[id(call)] = (call, outcome)
+            case events.Paused(request):
+                self._pending.append(request)
+            case events.Ended(number):
+                self.ended, self.transferred_to = True, number
+            case events.Failed(error):
+                self._errors.append(error)
+        if self._on_event:
+            self._on_event(event)
+
+
+def parsed_arguments(call: FunctionCall) -> Any:
+    """The call's arguments as data, or as text if they are not JSON."""
+    if not isinstance(call.arguments, str):
+        return dict(call.arguments)
+    try:
+        return from_json(call.arguments.strip().encode() or b"{}")
+    except ValueError:
+        return call.arguments
+
+
+def _finished(call: FunctionCall, outcome: Outcome) -> Call:
+    return Call(call.name, parsed_arguments(call), outcome.text, outcome.is_error, outcome.media)

@@ -1,0 +1,127 @@
+"""Config: a flag beats the environment, which beats `toolspan.toml`."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from toolspan.backends.discovery import normalised
+from toolspan.types.errors import ConfigError, suggest
+from toolspan.types.model import Model
+
+M = TypeVar("M", bound=BaseModel)
+
+FILE_NAME = "toolspan.toml"
+PATH_VARIABLE = "TOOLSPAN_CONFIG"
+
+
+class ModelConfig(BaseModel):
+    """The `[model]` table. Rarer request fields go in `params`, so that a typo is caught."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str | None = None
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    reasoning_effort: str | None = None
+    params: dict[str, Any] = {}
+
+    def resolve(self, name: str | None = None) -> Model | None:
+        """The model, if it has a name. Another name picks another model at the same endpoint."""
+        if not (name := name or self.name):
+            return None
+        key = self.api_key.get_secret_value() if self.api_key else None
+        own = self.model_dump(exclude={"name", "base_url", "api_key", "params"}, exclude_none=True)
+        return Model(name, self.base_url, key, **own | self.params)
+
+
+class Config(BaseSettings):
+    """A project's settings."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="TOOLSPAN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
+    )
+
+    app: str | None = None
+    backend: str | None = None
+    model: ModelConfig = ModelConfig()
+    backends: dict[str, dict[str, Any]] = {}
+
+    @classmethod
+    def settings_customise_sources(  # type: ignore[override]
+        cls, settings_cls: Any, init_settings: Any, env_settings: Any, **others: Any
+    ) -> tuple[Any, ...]:
+        return env_settings, init_settings  # The file's values arrive as init arguments.
+
+
+def find_config(path: str | Path | None = None) -> Path | None:
+    """The file at `path`, or in that folder. The default is the current folder's, if any."""
+    given = path or os.environ.get(PATH_VARIABLE)
+    file = Path(given or ".")
+    file = (file / FILE_NAME if file.is_dir() else file).absolute()
+    if given and not file.is_file():
+        raise ConfigError(f"There is no {file}. Run `toolspan init` to start a project.")
+    return file if file.is_file() else None
+
+
+def load_config(file: Path | None) -> Config:
+    """The file's settings, under those of the environment."""
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{file}: {_unreadable(error)}") from None
+    where = str(file or "The environment")
+    for key in values.keys() - Config.model_fields.keys():
+        raise ConfigError(f"{where}: unknown key {key!r}. {suggest(key, Config.model_fields)}")
+    if isinstance(tables := values.get("backends"), dict):
+        # Spelt as the environment spells them, so that the two merge.
+        values["backends"] = {normalised(k).replace("-", "_"): v for k, v in tables.items()}
+    try:
+        config = Config(**values)
+    except ValidationError as error:
+        raise ConfigError(f"{where}: {explain(error, Config)}") from None
+    except SettingsError as error:
+        raise ConfigError(f"{error}. Nest with two underscores: TOOLSPAN_MODEL__NAME.") from None
+    config.backends = {normalised(name): table for name, table in config.backends.items()}
+    return config
+
+
+def _unreadable(error: Exception) -> str:
+    return (
+        "it is not UTF-8 text. Save it as UTF-8." if isinstance(error, UnicodeError) else str(error)
+    )
+
+
+def validated(kind: type[M], values: Mapping[str, Any], where: str) -> M:
+    """Settings of that kind, or an error on one line."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError(f"{where}: {explain(error, kind)}") from None
+
+
+def explain(error: ValidationError, kind: type[BaseModel]) -> str:
+    """The first fault, with its place and the nearest valid name. Never the value."""
+    faults = error.errors(include_input=False)
+    fault = next((each for each in faults if each["type"] == "extra_forbidden"), faults[0])
+    place = ".".join(map(str, fault["loc"]))
+    if fault["type"] != "extra_forbidden":
+        return f"{place}{': ' if place else ''}{fault['msg'].removeprefix('Value error, ')}"
+    for part in fault["loc"][:-1]:
+        if part in kind.model_fields:
+            kind = _model_in(kind.model_fields[str(part)].annotation) or kind
+    return f"unknown key {place!r}. {suggest(str(fault['loc'][-1]), kind.model_fields)}"
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,1 @@
+"""The one implementation of `RunContext` and `Session`, over what a platform supplies."""

@@ -1,0 +1,121 @@
+"""Crossing between the event loop and the threads that sync code runs in."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+MAX_THREADS = 256  # Sync tools mostly wait, so asyncio's pool of a few per core is too small.
+
+
+class Done:
+    """An awaitable that is already finished, and that nobody has to await."""
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+DONE = Done()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="toolspan")
+
+
+@cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="toolspan-loop", daemon=True).start()
+    return loop
+
+
+_starting = threading.Lock()
+
+if hasattr(os, "register_at_fork"):  # A forked child inherits these objects but not their threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_background_loop.cache_clear)
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    """This thread's running loop, if it has one."""
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine for sync code, on one long-lived loop that dependencies can belong to."""
+    with _starting:
+        loop = _background_loop()
+    if running_loop() is loop:
+        coroutine.close()
+        raise RuntimeError("A sync run cannot start inside an async tool. Use the async API.")
+    return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+
+def _call_in_thread(function: Callable[[], Any]) -> Any:
+    try:
+        value = function()
+    except StopIteration as error:  # A future cannot carry this one, and would never finish.
+        raise RuntimeError("the function raised StopIteration") from error
+    return joined(list(value)) if inspect.isgenerator(value) else value
+
+
+def joined(pieces: list[Any]) -> Any:
+    """All that a generator yielded: one text if it was all text, or else the list."""
+    return "".join(pieces) if pieces and all(isinstance(each, str) for each in pieces) else pieces
+
+
+async def in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a sync function off the loop. It may be a wrapper that returns an awaitable."""
+    value = await asyncio.get_running_loop().run_in_executor(
+        _pool(), contextvars.copy_context().run, _call_in_thread, partial(function, *args, **kwargs)
+    )
+    return await value if inspect.isawaitable(value) else value
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Whether a function, partial or callable object is defined with `async def`."""
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+def call_hook(hook: Callable[..., Any], *args: Any) -> Awaitable[Any]:
+    """Call a user's sync or async function without blocking the loop."""
+    return hook(*args) if is_async(hook) else in_thread(hook, *args)
+
+
+def on_loop(loop: asyncio.AbstractEventLoop | None, action: Callable[[], T]) -> T:
+    """Do something quick on the loop, from any thread."""
+    if loop is None or running_loop() is loop:
+        return action()
+
+    async def act() -> T:
+        return action()
+
+    return asyncio.run_coroutine_threadsafe(act(), loop).result()
+
+
+def wait_on(
+    loop: asyncio.AbstractEventLoop | None, waiting: Coroutine[Any, Any, None]
+) -> Awaitable[None]:
+    """Give async code something to await. Block sync code, which cannot."""
+    if running_loop() is not None:
+        return waiting
+    if loop is None:
+        run_sync(waiting)
+    else:
+        asyncio.run_coroutine_threadsafe(waiting, loop).result()
+    return DONE

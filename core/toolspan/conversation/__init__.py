@@ -1,0 +1,1 @@
+"""Agents, the rules of a conversation between them, and its state."""

@@ -1,0 +1,296 @@
+"""Python values as JSON that gives them back equal and of the same type. No pickle.
+
+Plain JSON stays as it is. Anything else is `{"$": kind, "v": value}`.
+"""
+
+import base64
+import dataclasses
+import enum
+import math
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import reduce
+from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
+from typing import Any, Protocol, get_type_hints
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel
+
+from toolspan.tools.annotations import mentioned_classes
+from toolspan.types.limits import MAX_STATE_DEPTH
+
+_AS_IS = {str, int, bool, type(None)}
+_FACTORIES = {each.__name__: each for each in (list, dict, set, int, float, str, Decimal)}
+_SEQUENCES = {each.__name__: each for each in (tuple, set, frozenset)}
+_MAPPINGS = {each.__name__: each for each in (dict, OrderedDict, Counter)}
+
+
+def _zoned(value: datetime | time) -> list[Any]:
+    return [value.isoformat(), getattr(value.tzinfo, "key", None), value.fold]
+
+
+def _unzoned(cls: Any) -> Callable[[list[Any]], Any]:
+    def read(stored: list[Any]) -> Any:
+        value = cls.fromisoformat(stored[0]).replace(fold=stored[2])
+        return value.replace(tzinfo=ZoneInfo(stored[1])) if stored[1] else value
+
+    return read
+
+
+_SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    float: ("float", str, float),  # Only the infinities and NaN get here.
+    date: ("date", date.isoformat, date.fromisoformat),
+    datetime: ("datetime", _zoned, _unzoned(datetime)),
+    time: ("time", _zoned, _unzoned(time)),
+    timedelta: (
+        "timedelta",
+        lambda v: [v.days, v.seconds, v.microseconds],
+        lambda v: timedelta(*v),
+    ),
+    Decimal: ("decimal", str, Decimal),
+    UUID: ("uuid", str, UUID),
+    bytes: ("bytes", lambda v: base64.b64encode(v).decode(), base64.b64decode),
+    type(Path()): ("path", str, Path),
+    PurePosixPath: ("posixpath", str, PurePosixPath),
+}
+_READERS = {kind: read for kind, _, read in _SCALARS.values()}
+
+
+class UnstorableError(Exception):
+    """A value would not come back equal. Each container adds its step to the path."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self.path = ""
+
+
+@contextmanager
+def step(name: str) -> Iterator[None]:
+    """Add a step to the path of a value that cannot be stored."""
+    try:
+        yield
+    except UnstorableError as error:
+        error.path = name + error.path
+        raise
+
+
+class Classes:
+    """The data classes that stored state may name. Nothing is ever imported to find one."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, type] = {}
+        self._names: dict[type, str] = {}
+
+    def learn(self, cls: type) -> None:
+        """Know a class and those of its fields by their bare names, so modules can move."""
+        if cls in self._names or not _is_data_class(cls):
+            return
+        self._register(cls, cls.__name__)
+        try:
+            if issubclass(cls, BaseModel):
+                hints = [field.annotation for field in cls.model_fields.values()]
+            else:
+                hints = list(get_type_hints(cls).values())
+        except (NameError, TypeError):
+            return  # The classes of its fields are then stored under their full names.
+        for hint in hints:
+            for each in mentioned_classes(hint):
+                self.learn(each)
+
+    def name(self, cls: type) -> str:
+        return self._names.get(cls) or self._register(cls, _full_name(cls))
+
+    def find(self, name: str) -> Any:
+        if name in self._by_name:
+            return self._by_name[name]
+        module, _, path = name.partition(":")
+        found = reduce(
+            lambda at, part: getattr(at, part, None), path.split("."), sys.modules.get(module)
+        )
+        if not isinstance(found, type):
+            found = self._by_name.get(path.rpartition(".")[2])  # type: ignore[assignment]
+        if not (isinstance(found, type) and _is_data_class(found)):
+            raise ValueError(f"it holds a {name}, which this program does not define")
+        return found
+
+    def _register(self, cls: type, name: str) -> str:
+        if self._by_name.setdefault(name, cls) is not cls:
+            name = _full_name(cls)
+            self._by_name[name] = cls
+        self._names[cls] = name
+        return name
+
+
+def _full_name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _is_data_class(cls: type) -> bool:
+    is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return is_named_tuple or dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum | BaseModel)
+
+
+class Names(Protocol):
+    """The objects that are stored by name, not by value."""
+
+    def name_of(self, value: Any) -> list[str] | None: ...
+    def named(self, name: list[str]) -> Any: ...
+
+
+class Codec:
+    """Writes and reads one conversation's values."""
+
+    def __init__(self, classes: Classes, names: Names) -> None:
+        self._classes = classes
+        self._names = names
+
+    def write(self, value: Any, depth: int = 0) -> Any:
+        """The value as JSON data."""
+        cls = type(value)
+        if cls in _AS_IS or (cls is float and math.isfinite(value)):
+            return value
+        if depth > MAX_STATE_DEPTH:
+            raise UnstorableError(f"holds itself, or is deeper than the limit of {MAX_STATE_DEPTH}")
+        if name := self._names.name_of(value):
+            return {"$": "named", "v": name}
+        return self.write_contents(value, depth + 1)
+
+    def write_contents(self, value: Any, depth: int = 1) -> Any:
+        """The value as JSON data, even if it has a name."""
+        cls = type(value)
+        if cls is dict and "$" not in value and {str}.issuperset(map(type, list(value))):
+            return self.write_fields(value, depth, "[{!r}]")
+        if cls is list:
+            return self._write_items(value, depth)
+        if cls in _AS_IS:
+            return value
+        if cls in _SCALARS:
+            return {"$": _SCALARS[cls][0], "v": _SCALARS[cls][1](value)}
+        if cls in _SEQUENCES.values():
+            return {"$": cls.__name__, "v": self._write_items(value, depth)}
+        if cls is deque:
+            return {"$": "deque", "v": self._write_items(value, depth), "of": value.maxlen}
+        if cls in _MAPPINGS.values():
+            return {"$": cls.__name__, "v": self._write_pairs(value, depth)}
+        if cls is defaultdict and value.default_factory in _FACTORIES.values():
+            factory = value.default_factory.__name__
+            return {"$": "defaultdict", "v": self._write_pairs(value, depth), "of": factory}
+        if cls is SimpleNamespace:
+            return {"$": "namespace", "v": self.write_fields(vars(value), depth)}
+        if not _is_data_class(cls):
+            raise UnstorableError(f"is a {cls.__qualname__}, which would not come back equal")
+        if isinstance(value, enum.Enum):
+            stored = self.write(value.value, depth)
+        else:
+            stored = self.write_fields(_fields_of(value), depth)
+        return {"$": "object", "v": stored, "of": self._classes.name(cls)}
+
+    def write_fields(self, fields: Mapping[str, Any], depth: int = 1, form: str = ".{}") -> Any:
+        """Values by name, as JSON data."""
+        written = dict(fields)  # A copy, because a tool in a thread may be changing the original.
+        try:
+            for key, item in written.items():
+                if type(item) not in _AS_IS:
+                    written[key] = self.write(item, depth)
+        except UnstorableError as error:
+            error.path = form.format(key) + error.path
+            raise
+        return written
+
+    def _write_items(self, items: Any, depth: int) -> list[Any]:
+        written = list(items)
+        try:
+            for index, item in enumerate(written):
+                if type(item) not in _AS_IS:
+                    written[index] = self.write(item, depth)
+        except UnstorableError as error:
+            error.path = f"[{index}]{error.path}"
+            raise
+        return written
+
+    def _write_pairs(self, mapping: Mapping[Any, Any], depth: int) -> list[Any]:
+        values = self.write_fields(mapping, depth, "[{!r}]")
+        return [[self.write(key, depth), item] for key, item in values.items()]
+
+    def read(self, stored: Any) -> Any:
+        """The value that `write` was given."""
+        if type(stored) is list:
+            return [item if type(item) in _AS_IS else self.read(item) for item in stored]
+        if type(stored) is not dict:
+            return stored
+        if "$" not in stored:
+            return {
+                k: item if type(item) in _AS_IS else self.read(item) for k, item in stored.items()
+            }
+        kind, value = stored["$"], self.read(stored["v"])
+        if kind == "object":
+            return _instance(self._classes.find(stored["of"]), value)
+        if kind == "named":
+            return self._names.named(value)
+        if kind == "deque":
+            return deque(value, stored["of"])
+        if kind == "defaultdict":
+            return defaultdict(_FACTORIES[stored["of"]], value)
+        if kind == "namespace":
+            return SimpleNamespace(**value)
+        if kind in _MAPPINGS:
+            return _MAPPINGS[kind](dict(value))
+        return (_READERS.get(kind) or _SEQUENCES[kind])(value)
+
+
+def _fields_of(value: Any) -> Mapping[str, Any]:
+    if isinstance(value, BaseModel):
+        return vars(value) | (value.model_extra or {}) | (value.__pydantic_private__ or {})
+    if isinstance(value, tuple):
+        return value._asdict()  # type: ignore[attr-defined,no-any-return]
+    if not hasattr(value, "__slots__"):
+        return dict(vars(value))
+    names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+    return {name: getattr(value, name) for name in names} | getattr(value, "__dict__", {})
+
+
+def _instance(cls: Any, stored: Any) -> Any:
+    """Validators and `__post_init__` do not run again. A field added since gets its default."""
+    if issubclass(cls, enum.Enum):
+        return cls(stored)
+    if issubclass(cls, tuple):
+        return cls(**stored)
+    if issubclass(cls, BaseModel):
+        missing = [
+            n for n, field in cls.model_fields.items() if field.is_required() and n not in stored
+        ]
+        private = {name: stored.pop(name) for name in cls.__private_attributes__ if name in stored}
+        value = cls.model_construct(**stored)
+        vars(value).update({k: v for k, v in stored.items() if k not in (value.model_extra or ())})
+        (value.__pydantic_private__ if private else {}).update(private)
+    else:
+        value, missing = object.__new__(cls), []
+        for field in dataclasses.fields(cls):
+            if field.name in stored:
+                continue
+            if field.default_factory is not dataclasses.MISSING:
+                stored[field.name] = field.default_factory()
+            elif field.default is not dataclasses.MISSING:
+                stored[field.name] = field.default
+            elif field.init:
+                missing.append(field.name)
+        for name, item in stored.items():
+            object.__setattr__(value, name, item)
+    if missing:
+        raise ValueError(f"it has no value for {cls.__name__}.{missing[0]}; give that a default")
+    return value
+
+
+def is_data(value: Any) -> bool:
+    """Whether a value is of a kind that is stored, rather than a live object such as a client."""
+    cls = type(value)
+    is_container = isinstance(
+        value, dict | list | tuple | set | frozenset | deque | SimpleNamespace
+    )
+    return is_container or cls in _AS_IS or cls in _SCALARS or _is_data_class(cls)

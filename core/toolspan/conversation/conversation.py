@@ -1,0 +1,342 @@
+"""The rules of one conversation. An adapter drives it, and decides nothing.
+
+await conversation.begin_turn()
+while True:
+    calls = ask_the_model(conversation.view())
+    await asyncio.gather(*map(conversation.call, calls))
+    if not (await conversation.settle()).reply:
+        break
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from toolspan.context.context import Context
+from toolspan.context.host import Host, Speech
+from toolspan.context.session import LiveSession
+from toolspan.context.threads import call_hook
+from toolspan.conversation.agent import Agent
+from toolspan.conversation.approval import Resolver
+from toolspan.conversation.blueprint import Blueprint
+from toolspan.conversation.cast import Member, is_enabled
+from toolspan.conversation.dispatch import dispatch, log_call, log_event, unavailable
+from toolspan.conversation.keeper import Keeper
+from toolspan.conversation.roster import ToolList
+from toolspan.tools.results import failure_of
+from toolspan.tools.tool import Tool, ToolFlag
+from toolspan.types.calls import FunctionCall, Media, Outcome
+from toolspan.types.context import Caller
+from toolspan.types.errors import DefinitionError
+from toolspan.types.events import CallFinished, CallStarted, Emit, HandedOff
+from toolspan.types.model import Model
+
+log = logging.getLogger("toolspan")
+
+T = TypeVar("T")
+
+OVERRUN_WAIT_SECONDS = 5.0
+_NO_TOOLS = ToolList()
+
+
+class Setting(NamedTuple):
+    """What all the conversations of one build share."""
+
+    blueprint: Blueprint
+    backend: str
+    model: Model | None
+    emit: Emit | None
+    running: set[asyncio.Task[Any]]
+
+
+class View(NamedTuple):
+    """What the model is to be given for its next step."""
+
+    agent: str
+    instructions: str
+    tools: ToolList
+    enabled: ToolList
+    """The tools before this step's or turn's limits, for a platform without `step_control`."""
+    model: Model | None
+    options: Mapping[str, Any]
+    """The agent's native options for this backend."""
+
+
+class Settled(NamedTuple):
+    """What follows a model's step."""
+
+    reply: bool
+    """Whether to ask the model again."""
+    handed_off: bool = False
+    """Another agent is now active."""
+    farewell: bool = False
+    """The outgoing agent speaks once. The next `settle` completes the handoff."""
+
+
+class _Handoff(NamedTuple):
+    target: Member
+    farewell: bool
+
+
+class Conversation:
+    """One caller's conversation with the app. Use it on one event loop."""
+
+    def __init__(
+        self, setting: Setting, caller: Caller, host: Host, dependencies: Any, state: str | None
+    ) -> None:
+        self._setting = setting
+        self._blueprint = setting.blueprint
+        self.session = LiveSession(caller, host, None, dependencies)
+        self._keeper = Keeper(self._blueprint, self.session, state)
+        self.progress = self._keeper.progress
+        self._batch: list[asyncio.Task[Outcome]] = []
+        self._running: set[asyncio.Task[Any]] = set()
+        self._handoff: _Handoff | None = None
+        self._in_farewell = False
+        self._switching: asyncio.Task[None] | None = None
+        self._closing: asyncio.Task[None] | None = None
+
+    @property
+    def agent(self) -> str:
+        """The active agent's declared name."""
+        return self._keeper.active.declared.name
+
+    async def start(self) -> Settled:
+        """Run `on_start` and the first `on_enter`, once. `reply` says whether to greet."""
+        if self.progress.started:
+            return Settled(reply=False)
+        self.progress.started = True
+        if on_start := self._blueprint.on_start:
+            await _run_hook(on_start, self._context(), seconds=self._blueprint.start_timeout)
+        await self._enter()
+        return Settled(reply=bool(self.progress.cues))
+
+    async def begin_turn(self) -> None:
+        """Note that the caller has spoken."""
+        await self.commit_handoff()
+        self.session.turn += 1
+        self.progress.steps, self.progress.entering = 0, False
+        self._batch = []
+
+    def view(self) -> View:
+        """The active agent's instructions, tools and model, as they are now."""
+        member, ctx, setting = self._keeper.active, self._context(), self._setting
+        agent = member.agent
+        tools = enabled = member.enabled_tools(ctx)
+        if self._must_answer():
+            tools = _NO_TOOLS
+        elif self.progress.entering and (member.table.flagged or member.toolsets):
+            tools = ToolList(tool for tool in enabled if not self._withheld(tool))
+        instructions = (
+            agent.instructions(ctx) if callable(agent.instructions) else agent.instructions
+        )
+        if self.progress.cues:
+            instructions = "\n\n".join(filter(None, [instructions, *self.progress.cues]))
+        model = setting.model
+        if own := Model(agent.model) if isinstance(agent.model, str) else agent.model:
+            model = model.for_agent(own) if model else own
+        options = agent.options.get(setting.backend, {})
+        return View(member.declared.name, instructions, tools, enabled, model, options)
+
+    def offered(self, name: str) -> Tool | None:
+        """The tool that a call of this name would run now."""
+        if self.progress.closed or self._must_answer():
+            return None
+        tool = self._keeper.active.find(name)
+        if tool is None or self._withheld(tool):
+            return None
+        return tool if not tool.enabled or is_enabled(tool, self._context()) else None
+
+    def call(
+        self,
+        call: FunctionCall,
+        *,
+        native: Any = None,
+        speech: Speech | None = None,
+        media: Sequence[Media] = (),
+        idempotency_key: str | None = None,
+        resolver: Resolver | None = None,
+    ) -> asyncio.Future[Outcome]:
+        """Start one call. Start a batch's calls in the model's order.
+
+        The future never raises. Cancelling it stops only the wait: the tool runs to its end.
+
+        Args:
+            call: As the model sent it, with the original argument text if the platform has it.
+            native: The platform's own context.
+            speech: The turn that the call belongs to.
+            media: What the caller attached.
+            idempotency_key: For a platform that can deliver one call twice.
+            resolver: Replaces the app's, to pass on the answer to a native pause.
+        """
+        member = self._keeper.active
+        ctx = Context(
+            self.session,
+            call,
+            agent=member.agent,
+            native=native,
+            speech=speech,
+            media=media,
+            idempotency_key=idempotency_key,
+        )
+        if self._setting.emit:
+            self._setting.emit(CallStarted(call))
+        try:
+            tool: Tool | Outcome = self.offered(call.name) or unavailable(call.name)
+        except Exception as error:  # A toolset's `tools` is users' code.
+            tool = failure_of(call.name[:64], error)
+        resolver = resolver or self._blueprint.resolver
+        task = self._spawn(self._run(tool, member, ctx, resolver, self._batch, len(self._batch)))
+        self._batch.append(task)
+        return asyncio.shield(task)
+
+    async def _run(
+        self,
+        tool: Tool | Outcome,
+        member: Member,
+        ctx: Context,
+        resolver: Resolver | None,
+        batch: list[asyncio.Task[Outcome]],
+        position: int,
+    ) -> Outcome:
+        began, call = time.perf_counter(), ctx.function_call
+        if isinstance(tool, Outcome):
+            outcome = tool
+        else:
+            outcome = await dispatch(tool, ctx, self._blueprint.middleware, resolver)
+        if outcome.handoff is not None:
+            if position:  # An earlier call may hand off too, and would win.
+                await asyncio.wait(batch[:position])
+            outcome = self._claim_handoff(outcome, member)
+        name = member.declared.name
+        log_call(self.session.id, name, call.name, outcome, time.perf_counter() - began)
+        if self._setting.emit:
+            self._setting.emit(CallFinished(call, outcome))
+        return outcome
+
+    def _claim_handoff(self, outcome: Outcome, source: Member) -> Outcome:
+        assert isinstance(outcome.handoff, Agent)
+        if self._handoff or source is not self._keeper.active:
+            winner = self._handoff.target.declared.name if self._handoff else self.agent
+            lost = f"Not transferred: an earlier call already transferred the caller to {winner}."
+            return Outcome(f"{lost} {outcome.text}".rstrip(), media=outcome.media)
+        try:
+            target = self._keeper.cast.admit(outcome.handoff)
+        except DefinitionError as error:
+            log.error("A handoff failed: %s", error)
+            return Outcome(f"The tool ran, but its handoff failed: {error}", is_error=True)
+        except Exception as error:  # A constructor is users' code.
+            return failure_of("handoff", error)
+        self._handoff = _Handoff(target, farewell=bool(outcome.text) and outcome.reply)
+        outcome.text = outcome.text or f"Transferred to {target.declared.name}."
+        outcome.reply = True
+        return outcome
+
+    async def settle(self) -> Settled:
+        """Close one step of the model, with or without calls, once its calls have finished."""
+        finished = [task.result() for task in self._batch if task.done()]
+        self._batch = [task for task in self._batch if not task.done()]
+        self.progress.cues = []
+        if finished and not self._in_farewell:
+            self.progress.steps += 1
+        if self._handoff is None:
+            # One step over the limit means that the model called a tool though it was given none.
+            within_limit = self.progress.steps <= self._blueprint.max_tool_steps
+            return Settled(reply=within_limit and any(each.reply for each in finished))
+        if self._handoff.farewell and not self._in_farewell:
+            self._in_farewell = True
+            return Settled(reply=True, farewell=True)
+        await self.commit_handoff()
+        return Settled(reply=True, handed_off=True)
+
+    async def commit_handoff(self) -> bool:
+        """Complete a waiting handoff at once, as after an interruption. Says if there was one."""
+        if self._handoff and not self._switching:
+            self._switching = self._spawn(self._switch(self._handoff.target))
+        if self._switching is None:
+            return False
+        await asyncio.shield(self._switching)
+        return True
+
+    async def _switch(self, target: Member) -> None:
+        source, name = self.agent, target.declared.name
+        try:
+            await _run_agent_hook(self._keeper.active.agent, "on_exit")
+            self._keeper.active = self._keeper.cast.members[name] = target
+            self._handoff, self._in_farewell = None, False
+            if log.isEnabledFor(logging.INFO):
+                ids = {"conversation": self.session.id, "agent": source, "target": name}
+                log_event({"event": "handoff", **ids})
+            if self._setting.emit:
+                self._setting.emit(HandedOff(source, name))
+            await self._enter()
+        finally:
+            self._switching = None
+
+    async def _enter(self) -> None:
+        self.progress.entering = True
+        self.progress.cues = self.session.cues = []
+        try:
+            await _run_agent_hook(self._keeper.active.agent, "on_enter")
+        finally:
+            self.session.cues = None
+
+    async def close(self) -> None:
+        """End the conversation: let running tools finish, then run `on_exit` and `on_end`, once."""
+        if not self.progress.closed:
+            self.progress.closed = True
+            self._closing = self._spawn(self._close(set(self._running)))
+        if self._closing:
+            await asyncio.shield(self._closing)
+
+    async def _close(self, running: set[asyncio.Task[Any]]) -> None:
+        if running:
+            await asyncio.wait(running)
+        if self.session.overrunning:
+            await asyncio.wait(self.session.overrunning, timeout=OVERRUN_WAIT_SECONDS)
+        if self.progress.started:
+            await _run_agent_hook(self._keeper.active.agent, "on_exit")
+            if self._blueprint.on_end:
+                await _run_hook(self._blueprint.on_end, self._context())
+
+    def dump(self) -> str:
+        """The state as JSON text, for `plan.open`.
+
+        If it cannot be stored, that is logged and reported to `chat`, and the conversation goes
+        back to its last good state, which is returned. So call this before `view`.
+        """
+        return self._keeper.dump(self._setting.emit)
+
+    def _context(self) -> Context:
+        return Context(self.session, agent=self._keeper.active.agent)
+
+    def _must_answer(self) -> bool:
+        return self._in_farewell or self.progress.steps >= self._blueprint.max_tool_steps
+
+    def _withheld(self, tool: Tool) -> bool:
+        return self.progress.entering and ToolFlag.IGNORE_ON_ENTER in tool.flags
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        for group in (self._running, self._setting.running):
+            group.add(task)
+            task.add_done_callback(group.discard)
+        return task
+
+
+async def _run_agent_hook(agent: Agent, name: str) -> None:
+    if getattr(type(agent), name) is not getattr(Agent, name):
+        await _run_hook(getattr(agent, name))
+
+
+async def _run_hook(
+    hook: Callable[..., Awaitable[Any] | Any], *args: Any, seconds: float | None = None
+) -> None:
+    """A hook that fails or overruns is logged, and the conversation goes on."""
+    try:
+        async with asyncio.timeout(seconds):
+            await call_hook(hook, *args)
+    except Exception:
+        log.exception("%s failed or timed out", getattr(hook, "__qualname__", "A hook"))

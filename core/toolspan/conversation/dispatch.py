@@ -1,0 +1,115 @@
+"""One call's way to its tool: validation, then middleware, then approval."""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from toolspan.context.context import Context
+from toolspan.conversation.approval import Resolver, run_approved
+from toolspan.tools.results import TOOL_FAULTS, failure_of, outcome_of, unshown
+from toolspan.tools.tool import Tool
+from toolspan.types.calls import Outcome, ToolCall
+from toolspan.types.context import RunContext
+from toolspan.types.errors import ToolError
+
+log = logging.getLogger("toolspan")
+
+Next = Callable[[RunContext[Any], ToolCall], Awaitable[Outcome]]
+Middleware = Callable[[RunContext[Any], ToolCall, Next], Awaitable[Any]]
+
+
+async def dispatch(
+    tool: Tool,
+    ctx: Context,
+    middleware: Sequence[Middleware] = (),
+    resolver: Resolver | None = None,
+) -> Outcome:
+    """The outcome of the context's call. Whatever goes wrong, there is one."""
+    arguments = tool.signature.arguments
+    try:
+        values = arguments.parse(ctx.function_call.arguments)
+    except Exception as error:
+        return failure_of(tool.name, error)
+    if middleware or tool.needs:
+        outcome = await _guarded(tool, values, ctx, middleware, resolver)
+    else:
+        outcome = await tool.run(values, ctx)
+    if outcome.media and not ctx.session.host.can("media"):
+        log.warning("Tool %s returned media, which this backend cannot carry", tool.name)
+        outcome.text += "\n(The tool also returned media, which cannot be shown here.)"
+        outcome.media = ()
+    return outcome
+
+
+async def _guarded(
+    tool: Tool,
+    values: dict[str, Any],
+    ctx: Context,
+    middleware: Sequence[Middleware],
+    resolver: Resolver | None,
+) -> Outcome:
+    has_run = False
+
+    async def proceed(depth: int, ctx: Any, call: ToolCall) -> Outcome:
+        nonlocal has_run
+        if depth < len(middleware):
+            value = await middleware[depth](ctx, call, partial(proceed, depth + 1))
+            return outcome_of(tool.name, value)
+        try:
+            given = call.arguments
+            if changed := [
+                k for k in given | values if given.get(k, ...) is not values.get(k, ...)
+            ]:
+                call = ToolCall(call.id, call.name, tool.signature.arguments.check(given, changed))
+            if tool.needs:
+                outcome = await run_approved(tool, call, ctx, resolver)
+            else:
+                outcome = await tool.run(call.arguments, ctx)
+        except TOOL_FAULTS as error:
+            return failure_of(tool.name, error)
+        has_run |= not outcome.is_error
+        return outcome
+
+    try:
+        return await proceed(0, ctx, ToolCall(ctx.function_call.id, tool.name, dict(values)))
+    except TOOL_FAULTS as error:
+        if has_run and isinstance(error, ToolError):
+            return outcome_of(tool.name, f"The tool did run. {error}")
+        if has_run and isinstance(error, Exception):
+            return unshown(tool.name, error)
+        return failure_of(tool.name, error)
+
+
+def unavailable(name: str) -> Outcome:
+    """The outcome of a call to a tool that is not on offer."""
+    return Outcome(f"The tool {name[:64]!r} is not available now, and did not run.", is_error=True)
+
+
+def log_call(
+    conversation: str,
+    agent: str,
+    tool: str,
+    outcome: Outcome,
+    seconds: float,
+    *,
+    redelivery: bool = False,
+) -> None:
+    """One structured event for a call. It holds no arguments, result or userdata."""
+    if log.isEnabledFor(logging.INFO):
+        fields = {
+            "event": "call",
+            "conversation": conversation,
+            "agent": agent,
+            "tool": tool[:64],
+            "latency_ms": round(seconds * 1000, 2),
+            "outcome": "error" if outcome.is_error else "ok",
+            "error_id": outcome.error_id,
+            "redelivery": redelivery,
+        }
+        log_event(fields)
+
+
+def log_event(fields: dict[str, Any]) -> None:
+    """Log fields as attributes of the record, and quoted in its message."""
+    log.info("%s", " ".join(f"{key}={value!r}" for key, value in fields.items()), extra=fields)

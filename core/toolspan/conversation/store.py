@@ -1,0 +1,91 @@
+"""What replicas share so that nothing runs twice and no write is lost."""
+
+import asyncio
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Protocol
+
+from toolspan.types.errors import StoreError
+
+
+class Store(Protocol):
+    """Expiring values and locks, by key. Every method raises `StoreError` if the store is down."""
+
+    shared: bool
+    """Whether other processes see it."""
+
+    async def get(self, key: str) -> str | None:
+        """The value, unless it is missing or has expired."""
+
+    async def set(self, key: str, value: str, ttl: float) -> None:
+        """Keep the value for `ttl` seconds."""
+
+    def lock(self, key: str, wait: float) -> AbstractAsyncContextManager[None]:
+        """Hold the key alone, or raise `StoreError` after `wait` seconds.
+
+        Another task may release it. If the holder's process dies, it comes free by itself.
+        """
+
+
+class MemoryStore:
+    """The default store, for one process and any number of threads.
+
+    Past either bound, the value that was written longest ago goes first.
+    """
+
+    shared = False
+
+    def __init__(self, max_entries: int = 50_000, max_characters: int = 200_000_000) -> None:
+        self._max_entries, self._max_characters = max_entries, max_characters
+        self._values: OrderedDict[str, tuple[str, float]] = OrderedDict()
+        self._characters = 0
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}  # Has a key while it is locked.
+        self._mutex = threading.Lock()
+
+    async def get(self, key: str) -> str | None:
+        value, expires = self._values.get(key, (None, 0.0))
+        return value if expires > time.monotonic() else None
+
+    async def set(self, key: str, value: str, ttl: float) -> None:
+        now, values = time.monotonic(), self._values
+        with self._mutex:
+            self._characters += len(value) - len(values.pop(key, ("",))[0])
+            values[key] = (value, now + ttl)
+            while values and (
+                len(values) > self._max_entries
+                or self._characters > self._max_characters
+                or next(iter(values.values()))[1] <= now
+            ):
+                self._characters -= len(values.popitem(last=False)[1][0])
+
+    @asynccontextmanager
+    async def lock(self, key: str, wait: float) -> AsyncIterator[None]:
+        turn = None
+        with self._mutex:
+            if key in self._waiting:
+                turn = asyncio.get_running_loop().create_future()
+                self._waiting[key].append(turn)
+            else:
+                self._waiting[key] = deque()
+        try:
+            if turn and not (await asyncio.wait([turn], timeout=wait))[0]:
+                raise StoreError(f"The conversation was still busy after {wait:g} s.")
+            yield
+        finally:
+            self._leave(key, turn)
+
+    def _leave(self, key: str, turn: asyncio.Future[None] | None) -> None:
+        with self._mutex:
+            queue = self._waiting[key]
+            if turn and turn in queue:  # It gave up while waiting.
+                queue.remove(turn)
+                return
+            while queue:
+                following = queue.popleft()
+                with suppress(RuntimeError):  # Its loop has closed.
+                    following.get_loop().call_soon_threadsafe(following.set_result, None)
+                    return
+            del self._waiting[key]

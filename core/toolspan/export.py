@@ -1,0 +1,42 @@
+"""Tools out: toolspan's tools inside an agent that was built with a platform's own API."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from toolspan.backends.backend import Backend
+from toolspan.backends.discovery import installed_plugins
+from toolspan.conversation.plan import check_platform
+from toolspan.tools.toolset import Flattener, Toolset, by_name
+from toolspan.types.errors import DefinitionError
+
+
+def export_tools(tools: Iterable[Any] | Toolset, backend: str | Backend, **settings: Any) -> Any:
+    """The tools in the form that a platform's own agent takes.
+
+    That is a list for LiveKit's or Agno's `Agent(tools=...)`, a list of keyword arguments for
+    SignalWire's `define_tool`, and a `ToolRegistry` for Smallest. Schema, validation, result text
+    and error masking are toolspan's. The loop and the state are the host's.
+
+    Args:
+        tools: Tools, functions, toolsets or another platform's tools.
+        backend: The platform.
+        **settings: That backend's settings, such as `tool_schema`. Config is not read.
+    """
+    from toolspan.config import validated
+
+    plugins = installed_plugins()
+    chosen = plugins.backend(backend)
+    sources = [tools] if isinstance(tools, Toolset) else list(tools)
+    flattener = Flattener(plugins.import_tools)
+    for tool in flattener.possible(sources):
+        tool.signature  # noqa: B018  (a faulty definition fails now, not during a call)
+    flat = list(by_name(flattener.offered(sources), "The export").values())
+    check_platform(flat, chosen.name)
+    for tool in flat:
+        if tool.needs and not chosen.capabilities.has("pause"):
+            raise DefinitionError(
+                f"Tool {tool.name!r} needs approval, which an agent of {chosen.name} cannot ask "
+                "for. Run it in an App with a resolver."
+            )
+    kind = chosen.load()
+    return kind(validated(kind.Settings, settings, "export_tools")).export(flat)

@@ -1,0 +1,218 @@
+"""The turn loop: ask the model, run its calls, and keep a history that stays valid."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Sequence
+from contextlib import aclosing
+from functools import cached_property
+
+from toolspan.context.host import Host, Speech
+from toolspan.conversation.conversation import Conversation, View
+from toolspan.conversation.plan import Plan
+from toolspan.conversation.roster import ToolList
+from toolspan.loop.client import ModelClient, openai_tool
+from toolspan.loop.messages import (
+    ChatMessage,
+    as_history,
+    assistant_message,
+    tool_message,
+    user_message,
+)
+from toolspan.loop.settings import ModelSettings
+from toolspan.types.calls import FunctionCall, Media, Outcome
+from toolspan.types.context import Caller, Message
+from toolspan.types.errors import UnsupportedError
+from toolspan.types.events import Ended
+
+CATCH_UP_SECONDS = 2.0
+STILL_RUNNING = "The tool is still running. Its result will follow, so do not call it again."
+
+
+class ToolLoop(Host, ABC):
+    """One conversation on a platform with no loop of its own.
+
+    Set `capabilities` and write `speak` and `hang_up`. Override `stream` to use the platform's
+    model client, and `execute` to go through its tool registry.
+    """
+
+    conversation: Conversation
+
+    def __init__(self, plan: Plan, settings: ModelSettings) -> None:
+        self.plan = plan
+        self.settings = settings
+        self.messages: list[ChatMessage] = []
+        """The history, without the system prompt."""
+        self.speech: Speech | None = None
+        """The turn in progress."""
+        self._one_turn = asyncio.Lock()
+        self._batches: set[asyncio.Future[None]] = set()
+        self._unrecorded: list[ChatMessage] = []
+        self._ending: asyncio.Task[None] | None = None
+
+    @abstractmethod
+    def speak(self, text: str, final: bool) -> None:
+        """Deliver a piece of the agent's speech. `final` closes the utterance."""
+
+    @abstractmethod
+    async def hang_up(self, how: Ended) -> None:
+        """End or transfer the call. The agent has finished speaking."""
+
+    def stream(
+        self, view: View, messages: list[ChatMessage]
+    ) -> AsyncGenerator[str | FunctionCall, None]:
+        """One reply of the model: pieces of text, then calls. Raises `ModelError`."""
+        tools = view.tools.translated(openai_tool, self.settings.tool_schema)
+        return self._client.stream(view.model or self.plan.require_model(), messages, tools)
+
+    def execute(
+        self, call: FunctionCall, speech: Speech, media: Sequence[Media]
+    ) -> Awaitable[Outcome]:
+        """Run one call."""
+        return self.conversation.call(call, native=self, speech=speech, media=media)
+
+    @cached_property
+    def _client(self) -> ModelClient:
+        return ModelClient(self.settings.model_timeout)
+
+    async def open(self, caller: Caller) -> None:
+        """Open the conversation. No user code runs yet but constructors."""
+        self.conversation = await self.plan.open(caller, self)
+
+    async def greet(self) -> None:
+        """Start the conversation, and speak first if `on_enter` asks for that."""
+        await self._take_turn(None, ())
+
+    async def send(self, text: str, media: Sequence[Media] = ()) -> None:
+        """Answer the caller. Cancelling this is an interruption. Raises `ModelError`."""
+        await self._take_turn(text, media)
+
+    async def interrupt(self) -> None:
+        """Stop the turn in progress, unless a tool has disallowed that. Its tools go on."""
+        if self.speech:
+            self.speech.interrupt()
+
+    async def close(self) -> None:
+        """The caller has gone."""
+        await self.interrupt()
+        await self.conversation.close()
+        if "_client" in vars(self):
+            await self._client.aclose()
+
+    async def _take_turn(self, text: str | None, media: Sequence[Media]) -> None:
+        async with self._one_turn:
+            if self.conversation.progress.closed:
+                raise UnsupportedError("The conversation has ended.")
+            speech = self.speech = Speech()
+            try:
+                greeting = await self.conversation.start()
+                if text is not None:
+                    await self._hear(text, media)
+                if text is not None or greeting.reply:
+                    await self._respond(speech, media)
+            finally:
+                self.speech = None
+        if self._ending:
+            await asyncio.shield(self._ending)
+
+    async def _hear(self, text: str, media: Sequence[Media]) -> None:
+        try:
+            if self._batches:  # From an interrupted turn. A result beats a note that it is coming.
+                await asyncio.wait(self._batches, timeout=CATCH_UP_SECONDS)
+        finally:
+            self._record()
+            self.messages.append(user_message(text, media))
+        await self.conversation.begin_turn()
+
+    async def _respond(self, speech: Speech, media: Sequence[Media]) -> None:
+        steps = asyncio.create_task(self._steps(speech, media))
+        try:
+            await speech.wait_if_not_interrupted([steps])
+        finally:
+            if steps.cancel():
+                speech.interruptible = True
+                speech.interrupt()
+                await asyncio.wait([steps])
+            await self.conversation.commit_handoff()
+        if not steps.cancelled():
+            steps.result()
+
+    async def _steps(self, speech: Speech, media: Sequence[Media]) -> None:
+        conversation = self.conversation
+        while not speech.interrupted:
+            await conversation.session.until_played()
+            if calls := await self._ask(conversation.view()):
+                batch = self._start_batch(calls, speech, media)
+                await asyncio.shield(batch)
+            if not (await conversation.settle()).reply:
+                break
+        await conversation.session.until_played()
+
+    async def _ask(self, view: View) -> list[FunctionCall]:
+        system = [{"role": "system", "content": view.instructions}] if view.instructions else []
+        pieces: list[str] = []
+        calls: list[FunctionCall] = []
+        try:
+            async with aclosing(self.stream(view, [*system, *self.messages])) as reply:
+                async for piece in reply:
+                    if isinstance(piece, str):
+                        pieces.append(piece)
+                        self.speak(piece, False)
+                    else:
+                        calls.append(piece)
+        finally:
+            if pieces:  # Even half a sentence was heard.
+                self.speak("", True)
+                self.messages.append(assistant_message("".join(pieces)))
+        return calls
+
+    def _start_batch(
+        self, calls: list[FunctionCall], speech: Speech, media: Sequence[Media]
+    ) -> asyncio.Future[None]:
+        # Calls join the history only with their results, and after what was said meanwhile.
+        results = [tool_message(call.id, STILL_RUNNING) for call in calls]
+        block = self._unrecorded = [assistant_message("", calls), *results]
+        running = [self.execute(call, speech, media) for call in calls]
+
+        async def finish(work: Awaitable[Outcome], result: ChatMessage) -> Sequence[Media]:
+            outcome = await work
+            result["content"] = outcome.text
+            return outcome.media
+
+        async def finish_all() -> None:
+            returned = await asyncio.gather(*map(finish, running, results))
+            if self._unrecorded is block:
+                await self.conversation.session.until_played()
+                self._record()
+            if shown := [each for some in returned for each in some]:
+                self.messages.append(user_message("The tools returned this.", shown))
+            if speech.interrupted:
+                await self.conversation.commit_handoff()
+
+        return self.conversation.session.watch(asyncio.create_task(finish_all()), self._batches)
+
+    def _record(self) -> None:
+        self.messages += self._unrecorded
+        self._unrecorded = []
+
+    def history(self) -> Sequence[Message]:
+        return as_history(self.messages)
+
+    def say(self, text: str) -> None:
+        self.messages.append(assistant_message(text))
+        self.speak(text, True)
+
+    def generate_reply(self, instructions: str) -> Awaitable[object]:
+        view = self.conversation.view()
+        prompt = "\n\n".join(filter(None, [view.instructions, instructions]))
+        return self._ask(view._replace(instructions=prompt, tools=ToolList()))
+
+    def end(self) -> None:
+        self._ending = self._ending or asyncio.create_task(self._end_after_turn(Ended()))
+
+    def transfer(self, number: str) -> None:
+        self._ending = self._ending or asyncio.create_task(self._end_after_turn(Ended(number)))
+
+    async def _end_after_turn(self, how: Ended) -> None:
+        async with self._one_turn:
+            await self.hang_up(how)
+            await self.conversation.close()

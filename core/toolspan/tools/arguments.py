@@ -1,0 +1,192 @@
+"""From the model's argument text to values of the declared types, or a refusal that says why."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import from_json, to_json
+from typing_extensions import TypedDict
+
+from toolspan.tools.mending import DATE_FORMATS, Mender, Path
+from toolspan.tools.schema import Schema, compact, subschemas
+from toolspan.types.errors import ToolError
+from toolspan.types.limits import MAX_ARGUMENT_CHARACTERS, MAX_ARGUMENT_DEPTH
+
+_MAX_PROBLEMS = 8
+_TOO_DEEP = f"they are nested deeper than the limit of {MAX_ARGUMENT_DEPTH} levels"
+_QUOTED_NUMBER = re.compile(r'"[-+]?[0-9.]+"')
+
+
+def _refusal(reason: str) -> ToolError:
+    return ToolError(f"The tool did not run, because of its arguments: {reason}.")
+
+
+def _refuse(problems: Iterable[tuple[Path, str]]) -> ToolError:
+    lines = [
+        f"{'.'.join(map(str, path))[:100] or 'arguments'}: {wanted[:500]}"
+        for (path, wanted), _ in zip(problems, range(_MAX_PROBLEMS), strict=False)
+    ]
+    return _refusal("; ".join(lines))
+
+
+class Arguments(ABC):
+    """One tool's schema and validator, built once."""
+
+    def __init__(self, full_schema: Schema) -> None:
+        self._full_schema = full_schema
+        self.schema = compact(full_schema)
+
+    def parse(self, arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
+        """Valid arguments by name. Raises a `ToolError` that tells the model what to change."""
+        text = arguments if isinstance(arguments, str) else _as_text(arguments)
+        if len(text) > MAX_ARGUMENT_CHARACTERS:
+            raise _refusal(
+                f"they are over the size limit of {MAX_ARGUMENT_CHARACTERS:,} characters"
+            )
+        return self._parse_text(text)
+
+    def _parse_text(self, text: str) -> dict[str, Any]:
+        try:
+            value = from_json(text.encode(), allow_inf_nan=False) if text.strip() else None
+        except ValueError as error:
+            too_deep = "recursion limit" in str(error)
+            raise _refusal(
+                _TOO_DEEP if too_deep else f"they are not valid JSON ({error})"
+            ) from None
+        mender = Mender(self._full_schema)
+        try:
+            value = mender.mend({} if value is None else value, self._full_schema)
+            if not isinstance(value, dict):
+                raise _refusal("they must be one JSON object")
+            if mender.problems:
+                raise _refuse(mender.problems)
+            return self._validate(value)
+        except RecursionError:  # JSON text inside JSON text can outgrow the parser's own limit.
+            raise _refusal(_TOO_DEEP) from None
+
+    @abstractmethod
+    def _validate(self, mended: dict[str, Any]) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def check(self, values: dict[str, Any], changed: Iterable[str]) -> dict[str, Any]:
+        """All the values, with those that middleware or a resolver set validated too."""
+
+
+class _LeanSchema(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def sort(self, value: Any, parent_key: str | None = None) -> Any:
+        return value
+
+
+def _adapter(fields: Mapping[str, Any]) -> TypeAdapter[Any]:
+    # A TypedDict, since a model would reserve names such as `schema` and `_id`.
+    arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
+    return TypeAdapter(with_config(ConfigDict(allow_inf_nan=False))(arguments))
+
+
+class TypedArguments(Arguments):
+    """Arguments described by Python types. `hidden` ones are not the model's to give."""
+
+    def __init__(self, fields: Mapping[str, Any], hidden: Iterable[str] = ()) -> None:
+        self._fields = fields
+        self._one_field: dict[str, TypeAdapter[Any]] = {}
+        adapter = _adapter({name: kind for name, kind in fields.items() if name not in hidden})
+        super().__init__(adapter.json_schema(schema_generator=_LeanSchema))
+        self._validate_json = adapter.validator.validate_json
+
+        # Even strict pydantic reads true as the choice 1, and "2030" as a timestamp. Text that
+        # could meet either goes the careful way, as does a tool whose models allow extra keys.
+        nodes = list(subschemas(self._full_schema))
+        choices = [c for node in nodes for c in node.get("enum", [node.get("const")])]
+        numbered = any(type(choice) in (int, float) for choice in choices)
+        self._suspect_words = ("NaN", "Infinity", *(("true", "false") if numbered else ()))
+        self._has_dates = any(node.get("format") in DATE_FORMATS for node in nodes)
+        self._is_open = any("properties" in n and n.get("additionalProperties") for n in nodes)
+
+    def _parse_text(self, text: str) -> dict[str, Any]:
+        for word in self._suspect_words:
+            if word in text:
+                break
+        else:
+            if not (self._is_open or (self._has_dates and _QUOTED_NUMBER.search(text))):
+                try:
+                    return self._validate_json(text, strict=True, extra="forbid")  # type: ignore[no-any-return]
+                except ValidationError:
+                    pass
+        return super()._parse_text(text)
+
+    def _validate(self, mended: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self._validate_json(to_json(mended), extra=None if self._is_open else "forbid")  # type: ignore[no-any-return]
+        except ValidationError as error:
+            raise _refuse_for(error) from None
+
+    def check(self, values: dict[str, Any], changed: Iterable[str]) -> dict[str, Any]:
+        checked = dict(values)
+        for name in changed:
+            if name not in self._fields:
+                raise _refuse([((name,), "is unknown")])
+            if name not in self._one_field:
+                self._one_field[name] = _adapter({name: self._fields[name]})
+            given = {name: values[name]} if name in values else {}
+            try:
+                checked |= self._one_field[name].validate_python(given, by_name=True)
+            except ValidationError as error:
+                raise _refuse_for(error) from None
+        return checked
+
+
+class SchemaArguments(Arguments):
+    """Arguments described by a JSON Schema. `hidden` ones are not the model's to give."""
+
+    def __init__(self, schema: Schema, hidden: Iterable[str] = ()) -> None:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        kind = validators.validator_for(schema, Draft202012Validator)
+        kind.check_schema(schema)
+        for node in subschemas(schema):
+            if not node.get("$ref", "#").startswith("#"):
+                raise ValueError(f"it refers to {node['$ref']!r}; inline that, as none is fetched")
+        shown = {"type": "object", **schema}
+        if hidden:
+            properties = schema.get("properties", {}).items()
+            shown["properties"] = {name: each for name, each in properties if name not in hidden}
+            shown["required"] = [name for name in schema.get("required", ()) if name not in hidden]
+        super().__init__(shown)
+        # An empty registry, because the default one downloads references.
+        self._shown, self._whole = (kind(each, registry=Registry()) for each in (shown, schema))
+
+    def _validate(self, mended: dict[str, Any]) -> dict[str, Any]:
+        return _conforming(self._shown, mended)
+
+    def check(self, values: dict[str, Any], changed: Iterable[str]) -> dict[str, Any]:
+        return _conforming(self._whole, values)
+
+
+def _conforming(validator: Any, values: dict[str, Any]) -> dict[str, Any]:
+    if validator.is_valid(values):
+        return values
+    raise _refuse(
+        (tuple(each.absolute_path), each.message) for each in validator.iter_errors(values)
+    )
+
+
+def _refuse_for(error: ValidationError) -> ToolError:
+    problems = error.errors(include_url=False, include_input=False, include_context=False)
+    return _refuse((each["loc"], each["msg"]) for each in problems)
+
+
+def _as_text(arguments: object) -> str:
+    try:
+        return to_json(arguments).decode()
+    except ValueError as error:
+        too_deep = "depth exceeded" in str(error)
+        raise _refusal(_TOO_DEEP if too_deep else "they cannot be written as JSON") from None

@@ -1,0 +1,112 @@
+"""From what a tool returned or raised to the text that the model reads."""
+
+import asyncio
+import logging
+import os
+from typing import Any
+
+from pydantic_core import to_json
+
+from toolspan.types.calls import HandoffTarget, Outcome, ToolResult
+from toolspan.types.errors import ToolError
+from toolspan.types.limits import MAX_RESULT_CHARACTERS
+
+log = logging.getLogger("toolspan")
+
+# A tool must not end the process, nor pass off another task's cancellation as its own.
+TOOL_FAULTS = (Exception, SystemExit, asyncio.CancelledError)
+
+
+def outcome_of(name: str, value: Any) -> Outcome:
+    """The outcome of a tool that returned. It did run, so this is never an error."""
+    if type(value) is str:
+        outcome = Outcome(value)
+    elif isinstance(value, Outcome):
+        return value
+    else:
+        result = _as_result(value)
+        if result is None:
+            outcome = _rendered(name, value)
+        else:
+            outcome = _rendered(name, result.value)
+            outcome.handoff, outcome.media = result.handoff, tuple(result.media)
+            outcome.reply = result.reply and (outcome.reply or bool(result.media))
+    if len(outcome.text) > MAX_RESULT_CHARACTERS:
+        log.error(
+            "Tool %s returned %d characters, which is over the limit", name, len(outcome.text)
+        )
+        outcome.text = (
+            f"The tool did run, but its result is over the size limit of "
+            f"{MAX_RESULT_CHARACTERS:,} characters and cannot be shown. Do not repeat it."
+        )
+    elif not outcome.text.isascii():
+        outcome.text = _encodable(outcome.text)
+    return outcome
+
+
+def _as_result(value: Any) -> ToolResult | None:
+    if isinstance(value, HandoffTarget):
+        return ToolResult(handoff=value)
+    if isinstance(value, tuple):
+        if isinstance(value, ToolResult):
+            is_agent = isinstance(value.value, HandoffTarget)
+            return value._replace(value=None, handoff=value.value) if is_agent else value
+        if len(value) == 2:
+            for agent, other in (value, value[::-1]):
+                if isinstance(agent, HandoffTarget):
+                    return ToolResult(other, handoff=agent)
+    return None
+
+
+def _rendered(name: str, value: Any) -> Outcome:
+    if value is None:
+        return Outcome("", reply=False)
+    if isinstance(value, str):
+        return Outcome(str.__str__(value))
+    try:
+        return Outcome(to_json(value, inf_nan_mode="strings").decode())
+    except Exception as error:
+        return unshown(name, error)
+
+
+def unshown(name: str, error: BaseException) -> Outcome:
+    """The outcome of a tool that ran, when something went wrong afterwards."""
+    error_id = _logged(f"The result of tool {name} cannot be shown", error)
+    text = (
+        f"The tool did run, but its result cannot be shown (error id {error_id}). Do not repeat it."
+    )
+    return Outcome(text, error_id=error_id)
+
+
+def unknown_outcome(name: str, seconds: float) -> Outcome:
+    """The outcome of a tool that may or may not have done its work."""
+    log.warning("Tool %s did not answer within %g s", name, seconds)
+    return Outcome(
+        f"The tool did not answer within {seconds:g} s, so its outcome is unknown: it may have "
+        "taken effect. Do not repeat it without checking."
+    )
+
+
+def failure_of(name: str, error: BaseException) -> Outcome:
+    """The outcome of a call that raised. Only a `ToolError` shows its text."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise error
+    if isinstance(error, ToolError):
+        text = str(error)[:MAX_RESULT_CHARACTERS] or "The tool refused the request."
+        return Outcome(_encodable(text), is_error=True)
+    error_id = _logged(f"Tool {name} raised", error)
+    text = f"The tool met an internal error (error id {error_id})."
+    return Outcome(text, is_error=True, error_id=error_id)
+
+
+def _logged(what: str, error: BaseException) -> str:
+    error_id = os.urandom(4).hex()
+    log.error("%s (error id %s)", what, error_id, exc_info=error, extra={"error_id": error_id})
+    return error_id
+
+
+def _encodable(text: str) -> str:
+    """A lone surrogate would break the platform's own JSON, after the tool has run."""
+    return text.encode(errors="replace").decode()

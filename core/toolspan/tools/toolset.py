@@ -1,0 +1,135 @@
+"""A group of tools, and the flattening of whatever `tools=[...]` was given."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from types import MethodType
+from typing import Any, ClassVar
+
+from toolspan.tools.holder import ToolHolder
+from toolspan.tools.tool import Tool, snake_case
+from toolspan.types.errors import DefinitionError, suggest
+
+ImportHook = Callable[[Any], Sequence[Tool] | None]
+
+
+class Toolset(ToolHolder):
+    """Tools that belong together. Each conversation gets its own copy.
+
+    Pass `tools`, decorate methods, or override the `tools` property, which is read at each step.
+
+    Args:
+        id: The group's name. The default is the class name in snake case.
+        tools: Tools, functions, other toolsets, or a platform's own tools.
+        include: Offer only the tools with these names.
+        exclude: Offer all but the tools with these names.
+    """
+
+    shared: ClassVar[bool] = False
+    """Set this on a class with no state of its own, to use one instance in every conversation."""
+
+    id = "toolset"
+    include: Collection[str] | None = None
+    exclude: Collection[str] = ()
+
+    def __init__(
+        self,
+        id: str | None = None,
+        tools: Iterable[Any] = (),
+        *,
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+    ) -> None:
+        if not isinstance(id, str | None):
+            raise DefinitionError("A toolset's first argument is its id. Write tools=[...].")
+        if id is not None:
+            self.id = id
+        if include is not None:
+            self.include = _names(include)
+        if exclude is not None:
+            self.exclude = _names(exclude)
+        self._give(tools)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "id" not in vars(cls):
+            cls.id = snake_case(cls.__name__)
+
+    @property
+    def tools(self) -> Sequence[Any]:
+        """The tools on offer now."""
+        return [each for each in self._own_tools() if type(each) is not Tool or self._admits(each)]
+
+    def _admits(self, tool: Tool) -> bool:
+        return tool.name not in self.exclude and (self.include is None or tool.name in self.include)
+
+
+def _names(names: Iterable[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)
+
+
+class Flattener:
+    """Turns sources into tools. It asks the plugins about each source only once."""
+
+    def __init__(self, import_hook: ImportHook, parent: "Flattener | None" = None) -> None:
+        self.import_hook = import_hook
+        self._inherited = parent._seen if parent else {}
+        self._seen: dict[object, tuple[Any, Sequence[Tool]]] = {}
+
+    def offered(self, sources: Iterable[Any]) -> Iterator[Tool]:
+        """The tools that the sources offer now."""
+        for source in sources:
+            if type(source) is Tool:
+                yield source
+            elif isinstance(source, Toolset):
+                yield from filter(source._admits, self.offered(source.tools))
+            else:
+                yield from self._converted(source)
+
+    def possible(self, sources: Iterable[Any]) -> Iterator[Tool]:
+        """Those tools, and the ones that a toolset holds ready for later."""
+        for source in sources:
+            if isinstance(source, Toolset):
+                held = [*source.tools, *source._own_tools(), *tools_in_attributes(source)]
+                tools = list(dict.fromkeys(self.possible(held)))
+                names = [tool.name for tool in tools]
+                for name in {*(source.include or ()), *source.exclude}.difference(names):
+                    raise DefinitionError(
+                        f"Toolset {source.id!r} has no tool {name!r}. {suggest(name, names)}"
+                    )
+                yield from filter(source._admits, tools)
+            else:
+                yield from self.offered([source])
+
+    def _converted(self, source: Any) -> Sequence[Tool]:
+        key = (id(source.__self__), source.__func__) if type(source) is MethodType else id(source)
+        if not (known := self._seen.get(key) or self._inherited.get(key)):
+            tools = [source] if isinstance(source, Tool) else self.import_hook(source)
+            # The source is kept, so that its id is not reused.
+            known = self._seen[key] = (source, [_as_tool(source)] if tools is None else tools)
+        return known[1]
+
+
+def _as_tool(source: Any) -> Tool:
+    if isinstance(source, type) and issubclass(source, ToolHolder):
+        raise DefinitionError(f"{source.__name__} is a class. Pass an instance in tools=[...].")
+    return Tool(source)
+
+
+def tools_in_attributes(holder: object) -> Iterator[Tool]:
+    """The tools that an object keeps in its attributes, alone or in a list or dict."""
+    for name, value in list(vars(holder).items()):
+        if name not in ("_given", "_constructed_with"):
+            values = value.values() if isinstance(value, dict) else value
+            members = values if isinstance(value, dict | list | tuple) else [value]
+            yield from (each for each in members if isinstance(each, Tool))
+
+
+def by_name(tools: Iterable[Tool], where: str) -> dict[str, Tool]:
+    """Tools by name. The same tool twice is one tool, but two tools of one name are an error."""
+    named: dict[str, Tool] = {}
+    for tool in tools:
+        first = named.setdefault(tool.name, tool)
+        if tool is not first and tool is not first.origin and tool.function != first.function:
+            raise DefinitionError(
+                f"{where} has two tools named {tool.name!r}. Give one another name=."
+            )
+    return named

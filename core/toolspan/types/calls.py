@@ -1,0 +1,69 @@
+"""One tool call on its way through toolspan: asked for, validated, answered."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+Need = Literal["confirmation", "user_input", "external_execution"]
+
+
+class HandoffTarget:
+    """What a tool may return to hand over the conversation. `Agent` is the only kind."""
+
+
+class Media(NamedTuple):
+    """An image, audio clip, video or file, given as bytes or by URL."""
+
+    mime_type: str
+    data: bytes | None = None
+    url: str | None = None
+    name: str | None = None
+
+    def as_url(self) -> str:
+        """The URL, or the bytes as a `data:` URL."""
+        from base64 import b64encode
+
+        return self.url or f"data:{self.mime_type};base64,{b64encode(self.data or b'').decode()}"
+
+
+class FunctionCall(NamedTuple):
+    """A call as the model sent it. `arguments` is unchecked JSON text, or a host's parse of it."""
+
+    id: str
+    name: str
+    arguments: str | Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A call with validated arguments, as middleware and resolvers see it.
+
+    `needs` tells a resolver what is asked of it, and `fields` which parameters to supply.
+    """
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    needs: Need | None = None
+    fields: Sequence[str] = ()
+
+
+class ToolResult(NamedTuple):
+    """A tool's value, with media, a handoff, or `reply=False` to ask for no answer."""
+
+    value: Any = None
+    media: Sequence[Media] = ()
+    handoff: HandoffTarget | None = None
+    reply: bool = True
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a call ended. `text` is what the model reads."""
+
+    text: str
+    is_error: bool = False
+    reply: bool = True
+    handoff: HandoffTarget | None = None
+    media: Sequence[Media] = ()
+    error_id: str | None = None

@@ -1,0 +1,45 @@
+"""Every error that toolspan raises on purpose."""
+
+from collections.abc import Iterable
+
+
+class ToolError(Exception):
+    """Raise this in a tool to tell the model what went wrong. The model reads the message."""
+
+
+class ToolspanError(Exception):
+    """The base of errors meant for the developer. The message names the cause and the fix."""
+
+
+class DefinitionError(ToolspanError, ValueError):
+    """A tool, agent or app cannot work as written."""
+
+
+class ConfigError(ToolspanError, ValueError):
+    """A setting is wrong or missing, or its backend is not installed."""
+
+
+class StateError(ToolspanError):
+    """Conversation state cannot be saved or opened."""
+
+
+class StoreError(ToolspanError):
+    """The store is down, or a lock was not free in time."""
+
+
+class ModelError(ToolspanError):
+    """The model's endpoint failed, refused the request or was too slow."""
+
+
+class UnsupportedError(ToolError, ToolspanError):
+    """This backend or this call lacks a feature. If a tool lets it pass, the model reads it."""
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """Advice for a name that is not valid: the nearest one, or else the choices."""
+    from difflib import get_close_matches
+
+    names = sorted(valid)
+    if nearest := get_close_matches(wrong.lower(), names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

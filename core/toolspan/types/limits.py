@@ -1,0 +1,7 @@
+"""Limits on what one call may carry. Each is far above real use."""
+
+MAX_ARGUMENT_CHARACTERS = 1_000_000
+MAX_ARGUMENT_DEPTH = 200  # Where pydantic's JSON parser stops.
+MAX_RESULT_CHARACTERS = 1_000_000
+MAX_STATE_BYTES = 2_000_000
+MAX_STATE_DEPTH = 50
