@@ -1,0 +1,85 @@
+"""Rules for calls that need a yes, more input, or a result from elsewhere."""
+
+from typing import Any
+
+import pytest
+
+from toolspan import (
+    RunContext,
+    Tool,
+    ToolCall,
+    UnsupportedError,
+    function_tool,
+    spoken_confirmation,
+)
+from toolspan.testing.conformance.rig import Rig, Rules, app_with, needs
+from toolspan.testing.script import call
+
+
+def payment(paid: list[Any], **options: Any) -> Tool:
+    def pay(amount: int, pin: int = 0) -> str:
+        paid.append((amount, pin))
+        return "Paid."
+
+    return function_tool(pay, **options)
+
+
+class Approval(Rules):
+    async def test_resolver_decides(self, rig: Rig) -> None:
+        """Only what the resolver approves runs. If it fails, nothing does."""
+        paid: list[Any] = []
+
+        async def resolver(ctx: RunContext, request: ToolCall) -> bool:
+            return bool(100 // request.arguments["amount"] > 10)
+
+        app = app_with(payment(paid, requires_confirmation=True), resolver=resolver)
+        batch = [call("pay", amount=amount) for amount in ("5", 50, 0)]
+        async with rig.chat(app, batch, "Done.") as chat:
+            turn = await chat.send("Pay.")
+        assert paid == [(5, 0)]
+        assert sorted(each.is_error for each in turn.calls) == [False, True, True]
+
+    async def test_user_input(self, rig: Rig) -> None:
+        """Fields that the user supplies are hidden from the model, which cannot set them."""
+        paid: list[Any] = []
+        tool = payment(paid, requires_user_input=["pin"])
+        app = app_with(tool, resolver=lambda ctx, request: {"pin": "1234", "amount": 999})
+        async with rig.chat(app, call("pay", amount=5, pin=1), call("pay", amount=5), "A") as chat:
+            await chat.send("Pay.")
+        assert paid == [(5, 1234)]
+        assert list(rig.model.last.tools["pay"]["parameters"]["properties"]) == ["amount"]
+        assert "1234" not in str(rig.model.last.messages)
+
+    async def test_external_execution(self, rig: Rig) -> None:
+        """The resolver's answer is the result, and the body does not run."""
+        paid: list[Any] = []
+        tool = payment(paid, external_execution=True)
+        app = app_with(tool, resolver=lambda ctx, request: request.arguments)
+        async with rig.chat(app, call("pay", amount=5), "Done.") as chat:
+            await chat.send("Pay.")
+        assert (paid, rig.model.last.results) == ([], ['{"amount":5,"pin":0}'])
+
+    async def test_spoken_confirmation(self, rig: Rig) -> None:
+        """Exactly what was asked about runs, once, and only after the caller has spoken again."""
+        paid: list[Any] = []
+        app = app_with(payment(paid, requires_confirmation=True), resolver=spoken_confirmation())
+        five, six = call("pay", amount=5), call("pay", amount=6)
+        async with rig.chat(app, five, five, "Five?", six, "Six?", six, six, "Done.") as chat:
+            await chat.send("Pay five.")
+            await chat.send("No, six.")
+            assert not paid
+            await chat.send("Yes.")
+        assert paid == [(6, 0)]
+
+    @needs("pause")
+    async def test_native_pause(self, rig: Rig) -> None:
+        """With no resolver the turn pauses. Approval runs the call once, and a replay nothing."""
+        paid: list[Any] = []
+        app = app_with(payment(paid, requires_confirmation=True))
+        async with rig.chat(app, [call("pay", amount=5), call("pay", amount=6)], "Done.") as chat:
+            five, six = (await chat.send("Pay.")).pending
+            assert (five.arguments["amount"], five.needs, paid) == (5, "confirmation", [])
+            assert (await chat.resume({five.id: True, six.id: False})).text == "Done."
+            with pytest.raises(UnsupportedError):
+                await chat.resume({five.id: True, six.id: True})
+        assert paid == [(5, 0)]

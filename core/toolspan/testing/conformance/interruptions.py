@@ -1,0 +1,108 @@
+"""Rules for a caller who talks over the agent."""
+
+import asyncio
+
+from toolspan import Agent, App, RunContext
+from toolspan.testing.conformance.rig import Rig, Rules, app_with, eventually, needs
+from toolspan.testing.script import Step, call
+
+
+class Interruptions(Rules):
+    @needs("interruption")
+    async def test_interrupted_confirmation(self, rig: Rig) -> None:
+        """When the caller talks over a confirmation, the call stays in the history, once."""
+        bookings: list[int] = []
+
+        def book() -> str:
+            bookings.append(1)
+            return "Booked."
+
+        async with rig.chat(app_with(book), call("book"), Step("All set.", delay=3)) as chat:
+            turn = asyncio.create_task(chat.send("Book it."))
+            await eventually(lambda: len(rig.model.requests) == 2)
+            await chat.interrupt()
+            assert "All set." not in (await turn).text
+            rig.model.add("Yes.")
+            assert (await chat.send("Is it booked?")).text == "Yes."
+        assert (rig.model.last.results, bookings) == (["Booked."], [1])
+
+    @needs("interruption", "handoff")
+    async def test_interrupted_tool(self, rig: Rig) -> None:
+        """An interruption cancels no tool and loses no handoff. The tool can notice it."""
+        seen: list[bool] = []
+        billing = Agent("Bill.", name="billing")
+
+        async def pay(ctx: RunContext) -> tuple[Agent, str]:
+            seen.append(ctx.speech_handle.interrupted)
+            waiting = asyncio.ensure_future(asyncio.sleep(30))
+            await ctx.speech_handle.wait_if_not_interrupted([waiting])
+            waiting.cancel()
+            await asyncio.sleep(0.1)
+            seen.append(ctx.speech_handle.interrupted)
+            return billing, "Paid."
+
+        app = App(Agent("Sell.", tools=[pay]), agents=[billing])
+        rig.model.otherwise = "Billing here."
+        async with rig.chat(app, call("pay")) as chat:
+            turn = asyncio.create_task(chat.send("Pay."))
+            await eventually(lambda: seen)
+            await chat.interrupt()
+            await turn
+            await chat.send("Hello?")
+            assert (seen, chat.agent) == ([False, True], "billing")
+        assert rig.model.last.results == ["Paid."]
+        assert "Bill." in rig.model.last.instructions
+
+    @needs("interruption")
+    async def test_caller_speaks_during_a_long_lookup(self, rig: Rig) -> None:
+        """The agent answers while a tool still runs, with a valid history, and gets its result."""
+        started, release = asyncio.Event(), asyncio.Event()
+
+        async def look() -> str:
+            started.set()
+            await release.wait()
+            return "Found it."
+
+        rig.model.otherwise = "Still here."
+        async with rig.chat(app_with(look), call("look")) as chat:
+            try:
+                turn = asyncio.create_task(chat.send("Look it up."))
+                await started.wait()
+                await chat.interrupt()
+                await turn
+                assert (await chat.send("Hello?")).text == "Still here."
+                assert len(rig.model.last.results) == 1
+            finally:
+                release.set()
+            await asyncio.sleep(0.1)
+            await chat.send("And now?")
+        assert "Found it." in rig.model.last.results
+
+    @needs("interruption")
+    async def test_interrupted_at_once(self, rig: Rig) -> None:
+        """A turn that is interrupted as it starts leaves nothing hanging."""
+        rig.model.otherwise = Step("Hello.", delay=0.05)
+        async with rig.chat(app_with()) as chat:
+            turn = asyncio.create_task(chat.send("Hi."))
+            await asyncio.sleep(0)
+            await chat.interrupt()
+            await turn
+            assert (await chat.send("Hi again.")).text == "Hello."
+
+    @needs("interruption")
+    async def test_disallow_interruptions(self, rig: Rig) -> None:
+        """A tool can keep its turn from being interrupted."""
+        started = asyncio.Event()
+
+        async def pay(ctx: RunContext) -> bool:
+            ctx.disallow_interruptions()
+            started.set()
+            await asyncio.sleep(0.2)
+            return ctx.speech_handle.interrupted
+
+        async with rig.chat(app_with(pay), call("pay"), "Paid.") as chat:
+            turn = asyncio.create_task(chat.send("Pay."))
+            await started.wait()
+            await chat.interrupt()
+            assert (await turn).text == "Paid."
+        assert rig.model.last.results == ["false"]

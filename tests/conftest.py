@@ -1,0 +1,131 @@
+"""Keeps every test on this machine, and starts the real servers that some need."""
+
+import contextlib
+import getpass
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+import pytest
+from hypothesis import settings
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+for name in list(os.environ):
+    if name.startswith(("TOOLSPAN_", "OPENAI_", "LIVEKIT_", "SIGNALWIRE_", "SWML_", "AGNO_")):
+        del os.environ[name]
+os.environ.update(DO_NOT_TRACK="1", SMALLESTAI_TELEMETRY="0", NO_PROXY="127.0.0.1,localhost")
+
+outside = []
+
+
+def refuse_other_hosts(event, args):
+    if event == "socket.getaddrinfo":
+        host = args[0].decode() if isinstance(args[0], bytes) else args[0]
+    elif event == "socket.connect" and isinstance(args[1], tuple):
+        host = args[1][0]
+    else:
+        return
+    if host not in (None, "", "127.0.0.1", "::1", "localhost"):
+        outside.append(host)
+        raise OSError(f"A test tried to reach {host}.")
+
+
+sys.addaudithook(refuse_other_hosts)
+
+
+@pytest.fixture(autouse=True)
+def nothing_phones_home():
+    """An SDK may swallow the refusal, so the attempt itself fails the test."""
+    yield
+    reached = outside.copy()
+    outside.clear()
+    assert not reached
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture
+def free_port():
+    """Call it for a loopback port that nothing listens on."""
+    return unused_port
+
+
+@contextlib.contextmanager
+def listening(command, port, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            deadline = time.monotonic() + 90
+            while True:
+                assert process.poll() is None, f"{command} exited with {process.returncode}"
+                assert time.monotonic() < deadline, f"{command} never listened"
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.05)
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(20)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+@pytest.fixture
+def start_server():
+    """`start_server(command, port, **popen_options)` gives the process once it listens."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(listening(*args, **options))
+
+
+def program(name, *folders):
+    found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(folders))
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return found
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    pytest.importorskip("redis")
+    port = unused_port()
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with listening(command, port, stdout=subprocess.DEVNULL):
+        yield f"redis://127.0.0.1:{port}/0"
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    folders = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+    initdb, postgres = program("initdb", *folders), program("postgres", *folders)
+    user = "postgres" if getpass.getuser() == "root" else None  # It refuses to run as root.
+    port = unused_port()
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        quiet = {
+            "user": user,
+            "cwd": folder,
+            "stdout": subprocess.DEVNULL,
+            "stderr": subprocess.DEVNULL,
+        }
+        subprocess.run(
+            [initdb, "-D", "data", "-U", "test", "-A", "trust", "-N"], check=True, **quiet
+        )
+        command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        with listening(command, port, **quiet):
+            ready = [program("pg_isready", *folders), "-q", "-h", "127.0.0.1", "-p", str(port)]
+            while subprocess.run(ready, check=False).returncode:
+                time.sleep(0.05)
+            yield f"postgresql://test@127.0.0.1:{port}/postgres"

@@ -1,0 +1,5 @@
+from toolspan.testing.conformance import ConformanceSuite
+
+
+class TestLocal(ConformanceSuite):
+    backend = "local"
