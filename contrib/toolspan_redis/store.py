@@ -1,0 +1,146 @@
+"""Expiring values and leased locks on Redis.
+
+All traffic runs on one background event loop. So any loop or thread may use a store, and a
+holder that blocks its own loop does not lose its lease.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import secrets
+import threading
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from typing import Any
+
+from redis import exceptions
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from toolspan import ConfigError
+from toolspan.adapter import MemoryStore, StoreError
+
+log = logging.getLogger("toolspan")
+
+_starting = threading.Lock()
+_POLL_SECONDS = 0.01
+# Takes the lock or extends it. Like every command here, it is safe to send twice.
+_HOLD = """
+if (redis.call('GET', KEYS[1]) or ARGV[1]) ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+return 1
+"""
+_RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+
+
+class RedisStore:
+    """The `Store` that replicas share. It connects on first use.
+
+    Args:
+        url: A `redis://` or `rediss://` URL, with any of redis-py's query options.
+        lease: Seconds that a lock outlives a holder that was killed.
+        timeout: Seconds that one command may take, connecting included.
+    """
+
+    shared = True
+
+    def __init__(self, url: str, *, lease: float = 5.0, timeout: float = 2.0) -> None:
+        try:
+            _client(url, os.getpid())
+        except ValueError:  # Its message can quote part of the password.
+            raise ConfigError(
+                "The Redis URL is not valid. Use redis://:password@host:port/0, with the "
+                "password percent-encoded."
+            ) from None
+        self._url, self._lease, self._timeout = url, lease, timeout
+        self._local = MemoryStore()
+
+    async def get(self, key: str) -> str | None:
+        value: str | None = await self._send("GET", f"toolspan:value:{key}")
+        return value
+
+    async def set(self, key: str, value: str, ttl: float) -> None:
+        await self._send("SET", f"toolspan:value:{key}", value, "PX", _milliseconds(ttl))
+
+    @asynccontextmanager
+    async def lock(self, key: str, wait: float) -> AsyncIterator[None]:
+        deadline = time.monotonic() + wait
+        name, token = f"toolspan:lock:{key}", secrets.token_hex(16)
+        async with self._local.lock(key, wait):  # This process queues, and only its first polls.
+            while not await self._send(*self._hold(name, token)):
+                if time.monotonic() >= deadline:
+                    raise StoreError(f"The conversation was still busy after {wait:g} s.")
+                await asyncio.sleep(_POLL_SECONDS)
+            released = asyncio.Event()
+            loop = _background()
+            keeping = asyncio.run_coroutine_threadsafe(self._keep(name, token, released), loop)
+            try:
+                yield
+            finally:
+                loop.call_soon_threadsafe(released.set)
+                await asyncio.shield(asyncio.wrap_future(keeping))
+
+    def _hold(self, name: str, token: str) -> tuple[str | int, ...]:
+        return "EVAL", _HOLD, 1, name, token, _milliseconds(self._lease)
+
+    async def _keep(self, name: str, token: str, released: asyncio.Event) -> None:
+        """Renew the lease, then give it up. It never raises, as the holder's tool may have run."""
+        while not await _set_within(released, self._lease / 5):
+            with suppress(StoreError):
+                if not await self._execute(*self._hold(name, token)):
+                    log.error("A lock's lease ran out while it was held, and another has taken it.")
+                    return
+        with suppress(StoreError):
+            await self._execute("EVAL", _RELEASE, 1, name, token)
+
+    async def _send(self, *command: Any) -> Any:
+        return await asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(self._execute(*command), _background())
+        )
+
+    async def _execute(self, *command: Any) -> Any:
+        client: Any = _client(self._url, os.getpid())
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await client.execute_command(*command)
+        except Exception as error:  # Only the kind is shown: a message can quote the URL.
+            raise StoreError(f"The Redis store failed ({type(error).__name__}).") from None
+
+
+async def _set_within(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, math.ceil(seconds * 1000))
+
+
+def _background() -> asyncio.AbstractEventLoop:
+    with _starting:
+        return _start_loop(os.getpid())  # A forked worker inherits no thread.
+
+
+@cache
+def _start_loop(pid: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="toolspan-redis", daemon=True).start()
+    return loop
+
+
+@cache
+def _client(url: str, pid: int) -> Redis:
+    pool = BlockingConnectionPool.from_url(
+        url,
+        decode_responses=True,
+        encoding_errors="surrogatepass",
+        # One more try replaces a pooled connection that Redis has closed.
+        retry=Retry(NoBackoff(), 1, supported_errors=(exceptions.ConnectionError,)),
+    )
+    return Redis(connection_pool=pool)
