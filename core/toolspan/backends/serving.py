@@ -2,8 +2,10 @@
 
 import hmac
 import ipaddress
+import logging
 import pickle
 from collections.abc import Awaitable, Callable, MutableMapping
+from functools import partial
 from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -66,6 +68,19 @@ def has_bearer(scope: Scope, token: str) -> bool:
     return sent[:7].lower() == b"bearer " and hmac.compare_digest(sent[7:], token.encode())
 
 
+def log_to_stderr() -> None:
+    """For a process that toolspan runs: show its events, unless the app set up logging itself."""
+    if not logging.getLogger().handlers:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
+        for name in ("toolspan", "uvicorn.error"):
+            logging.getLogger(name).setLevel(logging.INFO)
+
+
+def _start_worker(factory: Callable[[], AsgiApp]) -> AsgiApp:
+    log_to_stderr()
+    return factory()
+
+
 def serve_asgi(app: AsgiApp, settings: ServerSettings, factory: Callable[[], AsgiApp]) -> None:
     """Run `app` under uvicorn. Each of several workers calls `factory`, which must pickle."""
     import uvicorn
@@ -73,7 +88,7 @@ def serve_asgi(app: AsgiApp, settings: ServerSettings, factory: Callable[[], Asg
 
     several = settings.workers > 1
     config = uvicorn.Config(
-        factory if several else app,
+        partial(_start_worker, factory) if several else app,
         factory=several,
         host=settings.host,
         port=settings.port,

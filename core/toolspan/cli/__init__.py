@@ -1,13 +1,17 @@
 """The `toolspan` command."""
 
+import sys
+
+from toolspan.cli.commands import cli
+from toolspan.types.errors import ToolspanError
+
 
 def main() -> None:
-    import pkgutil
-    import sys
+    """Exit with 0 when all is well, 1 when a check or simulation fails, and 2 on a mistake."""
+    try:
+        cli(prog_name="toolspan")
+    except ToolspanError as error:
+        from toolspan.cli.terminal import complain
 
-    from toolspan.config import find_config, load_config
-
-    sys.path.insert(0, "")
-    app = pkgutil.resolve_name(load_config(find_config()).app or "")
-    _, adapter, plan = app.prepare()
-    adapter.serve(adapter.build(plan))
+        complain(error)
+        sys.exit(2)

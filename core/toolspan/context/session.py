@@ -11,6 +11,7 @@ from toolspan.context.host import Host
 from toolspan.context.threads import DONE, on_loop, running_loop, wait_on
 from toolspan.types.context import Caller, Message
 from toolspan.types.errors import ToolError, UnsupportedError
+from toolspan.types.events import Dictated, Emit
 
 log = logging.getLogger("toolspan")
 
@@ -23,6 +24,7 @@ class LiveSession:
     """The implementation of `Session` on every backend."""
 
     agents: Mapping[str, Any] = MappingProxyType({})
+    emit: Emit | None = None
 
     def __init__(self, caller: Caller, host: Host, userdata: Any, dependencies: Any = None) -> None:
         self.id, self.user_id, self.caller, self.metadata = caller
@@ -48,11 +50,16 @@ class LiveSession:
         return on_loop(self.loop, lambda: self.host.can(feature))
 
     def say(self, text: str) -> Awaitable[None]:
-        return self._start("say", lambda: self.host.say(text))
+        return self._start("say", lambda: self.host.say(self._dictated(text)))
 
     def fill(self, text: str) -> None:
         if self.can("filler"):
-            self._start("filler", lambda: self.host.fill(text))
+            self._start("filler", lambda: self.host.fill(self._dictated(text)))
+
+    def _dictated(self, text: str) -> str:
+        if self.emit:
+            self.emit(Dictated(text))
+        return text
 
     def generate_reply(self, *, instructions: str = "") -> Awaitable[None]:
         if self.cues is not None:

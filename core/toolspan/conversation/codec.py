@@ -92,14 +92,7 @@ class Classes:
         if cls in self._names or not _is_data_class(cls):
             return
         self._register(cls, cls.__name__)
-        try:
-            if issubclass(cls, BaseModel):
-                hints = [field.annotation for field in cls.model_fields.values()]
-            else:
-                hints = list(get_type_hints(cls).values())
-        except (NameError, TypeError):
-            return  # The classes of its fields are then stored under their full names.
-        for hint in hints:
+        for hint in field_types(cls).values():
             for each in mentioned_classes(hint):
                 self.learn(each)
 
@@ -289,8 +282,20 @@ def _instance(cls: Any, stored: Any) -> Any:
 
 def is_data(value: Any) -> bool:
     """Whether a value is of a kind that is stored, rather than a live object such as a client."""
-    cls = type(value)
-    is_container = isinstance(
-        value, dict | list | tuple | set | frozenset | deque | SimpleNamespace
-    )
-    return is_container or cls in _AS_IS or cls in _SCALARS or _is_data_class(cls)
+    return is_data_type(type(value))
+
+
+def is_data_type(cls: type) -> bool:
+    """The same, for a class."""
+    containers = (dict, list, tuple, set, frozenset, deque, SimpleNamespace)
+    return cls in _AS_IS or cls in _SCALARS or issubclass(cls, containers) or _is_data_class(cls)
+
+
+def field_types(cls: type) -> dict[str, Any]:
+    """A class's annotations, or none if they cannot be resolved."""
+    if issubclass(cls, BaseModel):
+        return {name: field.annotation for name, field in cls.model_fields.items()}
+    try:
+        return get_type_hints(cls)
+    except (NameError, TypeError):
+        return {}

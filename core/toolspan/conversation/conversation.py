@@ -89,6 +89,7 @@ class Conversation:
         self._setting = setting
         self._blueprint = setting.blueprint
         self.session = LiveSession(caller, host, None, dependencies)
+        self.session.emit = setting.emit
         self._keeper = Keeper(self._blueprint, self.session, state)
         self.progress = self._keeper.progress
         self._batch: list[asyncio.Task[Outcome]] = []
@@ -307,7 +308,7 @@ class Conversation:
         If it cannot be stored, that is logged and reported to `chat`, and the conversation goes
         back to its last good state, which is returned. So call this before `view`.
         """
-        return self._keeper.dump(self._setting.emit)
+        return self._keeper.dump()
 
     def _context(self) -> Context:
         return Context(self.session, agent=self._keeper.active.agent)

@@ -119,6 +119,6 @@ async def _events(chunks: Any) -> AsyncGenerator[bytes, None]:
 def model_error(model: Model | None, cause: object) -> ModelError:
     """A model's failure on one line, without its key."""
     text = " ".join(str(cause).split())
-    if model and len(model.key) > len("none"):
+    if model and model.has_key:
         text = text.replace(model.key, "***")
     return ModelError(f"The model{f' {model.name!r}' if model else ''} failed: {text[:300]}")

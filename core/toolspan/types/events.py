@@ -13,6 +13,12 @@ class Spoke(NamedTuple):
     final: bool = True
 
 
+class Dictated(NamedTuple):
+    """The app, not the model, chose these words: `say` or a filler. `Spoke` delivers them."""
+
+    text: str
+
+
 class CallStarted(NamedTuple):
     """The model asked for a tool."""
 
@@ -51,5 +57,5 @@ class Failed(NamedTuple):
     error: Exception
 
 
-Event = Spoke | CallStarted | CallFinished | HandedOff | Paused | Ended | Failed
+Event = Spoke | Dictated | CallStarted | CallFinished | HandedOff | Paused | Ended | Failed
 Emit = Callable[[Event], None]

@@ -33,6 +33,11 @@ class Model:
         """The key to use. Never empty: SDKs insist on one, though local servers need none."""
         return self.api_key or os.environ.get("OPENAI_API_KEY") or "none"
 
+    @property
+    def has_key(self) -> bool:
+        """Whether a real key is set."""
+        return self.key != "none"
+
     def for_agent(self, own: "Model") -> "Model":
         """An agent's own model. One that names no endpoint uses this model's endpoint and key."""
         if own.base_url:

@@ -1,0 +1,120 @@
+"""`toolspan chat`."""
+
+import asyncio
+import contextlib
+import sys
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from toolspan.app import App
+from toolspan.chat import Chat, parsed_arguments
+from toolspan.cli.comparison import call_text, result_text
+from toolspan.cli.playback import as_data
+from toolspan.cli.project import Project
+from toolspan.cli.recorder import Recorder
+from toolspan.cli.terminal import compact, complain, console, line, plain
+from toolspan.types import events
+from toolspan.types.calls import ToolCall
+from toolspan.types.errors import ConfigError, ModelError, StateError
+
+
+def run(
+    path: Path | None, backend: str | None, model: str | None, caller: str | None, save: Path | None
+) -> bool:
+    save = save.absolute() if save else None
+    if save and save.exists():
+        raise ConfigError(f"{save} exists already. Choose another name for --save.")
+    app = Project(path).load_app()
+    screen = _Screen(Recorder(caller))
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            asyncio.run(screen.converse(app, backend, model, caller))
+    finally:
+        if save and screen.recorder.save(save):
+            line(plain(f"Saved {save}", "dim"))
+    return not screen.failed
+
+
+class _Screen:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.failed = False
+        self._speaking = False
+
+    async def converse(
+        self, app: App, backend: str | None, model: str | None, caller: str | None
+    ) -> None:
+        chosen, _, plan = app.prepare(backend, model=model, rehearsal=True)
+        name = f"{plan.model.name} on " if plan.model else ""
+        line(plain(f"Talking to {name}{chosen.name}. Ctrl-D hangs up.", "dim"))
+        async with app.chat(chosen, model=model, caller=caller, on_event=self._show) as chat:
+            self.recorder.close_greeting()
+            while not chat.ended and (said := await _read("you")) is not None:
+                if said:
+                    await self._take_turn(chat, said)
+
+    async def _take_turn(self, chat: Chat, said: str) -> None:
+        before = as_data(chat.userdata)
+        try:
+            turn = await chat.send(said)
+            while turn.pending:
+                turn = await chat.resume({call.id: await _answer(call) for call in turn.pending})
+        except (ModelError, StateError) as error:
+            self.failed = True
+            complain(error)
+        if (after := as_data(chat.userdata)) != before:
+            if isinstance(after, dict) and isinstance(before, dict):
+                after = {
+                    key: after.get(key)
+                    for key in before | after
+                    if after.get(key) != before.get(key)
+                }
+            line(plain(f"  state {compact(after)}", "blue"))
+        self.recorder.close_turn(said, chat.agent)
+
+    def _show(self, event: events.Event) -> None:
+        self.recorder.observe(event)
+        match event:
+            case events.Spoke(text, final) if text or self._speaking:
+                label = plain("" if self._speaking else "agent> ", "bold magenta")
+                console.print(label + plain(text), end="\n" if final else "", soft_wrap=True)
+                self._speaking = not final
+            case events.CallFinished(call, outcome):
+                made = call_text(call.name, parsed_arguments(call))
+                line(plain("  ") + made + result_text(outcome.text, outcome.is_error))
+            case events.HandedOff(source, target):
+                line(plain(f"  handoff {source} → {target}", "magenta"))
+            case events.Ended(number):
+                line(plain(f"Transferred to {number}." if number else "The agent hung up.", "dim"))
+
+
+async def _answer(call: ToolCall) -> Any:
+    line(plain("  waiting:", "yellow"), call_text(call.name, as_data(call.arguments)))
+    if call.needs == "confirmation":
+        return (await _read("approve? y/n") or "").lower() in ("y", "yes")
+    if call.needs == "user_input":
+        return {name: await _read(name) for name in call.fields}
+    return await _read("its result")
+
+
+async def _read(prompt: str) -> str | None:
+    """One typed line, or None at the end. A daemon thread reads, so that Ctrl-C need not wait."""
+    console.print(plain(f"{prompt}> ", "bold"), end="")
+    typed: Future[str | None] = Future()
+    typed.set_running_or_notify_cancel()
+
+    def read() -> None:
+        try:
+            typed.set_result(input().strip())
+        except EOFError:
+            typed.set_result(None)
+        except UnicodeError:
+            typed.set_exception(ConfigError("The input is not text in this terminal's encoding."))
+
+    threading.Thread(target=read, daemon=True).start()
+    text = await asyncio.wrap_future(typed)
+    if text is None or not sys.stdin.isatty():
+        line(text or "")
+    return text

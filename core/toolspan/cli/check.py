@@ -1,0 +1,59 @@
+"""`toolspan check`: will this app run there?"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from toolspan.app import App
+from toolspan.backends.backend import Backend
+from toolspan.backends.protocol import Finding
+from toolspan.cli.portability import absent_features, unstorable_state
+from toolspan.cli.project import Project
+from toolspan.cli.terminal import line, plain, print_json
+from toolspan.loop.settings import ModelSettings
+from toolspan.types.errors import ToolspanError
+
+
+def run(path: Path | None, names: Sequence[str], production: bool, as_json: bool) -> bool:
+    project = Project(path)
+    app = project.load_app()
+    if production and not names and project.config.backend:
+        names = [project.config.backend]
+    found = {each.name: _findings(app, each, production) for each in project.backends(app, names)}
+    runs = {name: not any(each.is_error for each in findings) for name, findings in found.items()}
+    if as_json:
+        print_json(
+            {
+                name: {"runs": runs[name], "findings": [each._asdict() for each in findings]}
+                for name, findings in found.items()
+            }
+        )
+        return all(runs.values())
+    for name, findings in found.items():
+        line(
+            plain(name, "bold"),
+            plain("runs", "green") if runs[name] else plain("will not run", "red"),
+        )
+        for message, is_error in findings:
+            line(plain("  error:", "red") if is_error else plain("  note:", "yellow"), message)
+    return all(runs.values())
+
+
+def _findings(app: App, backend: Backend, production: bool) -> list[Finding]:
+    findings: list[Finding] = []
+    try:
+        findings += _examine(app, backend, production)  # Keeps what came before an error.
+    except ToolspanError as error:
+        findings.append(Finding(str(error), is_error=True))
+    return list(dict.fromkeys(findings))
+
+
+def _examine(app: App, backend: Backend, production: bool) -> Iterator[Finding]:
+    _, adapter, plan = app.prepare(backend, rehearsal=True)
+    yield from absent_features(plan, backend.capabilities)
+    if not backend.capabilities.has("live_state"):
+        yield from unstorable_state(plan)
+    yield from adapter.check(plan, production)
+    model = plan.model if isinstance(adapter.settings, ModelSettings) else None
+    if production and model and not model.has_key and model.url.startswith("https:"):
+        yield Finding("The model has no key. Set OPENAI_API_KEY or TOOLSPAN_MODEL__API_KEY.", True)
+    adapter.build(plan)

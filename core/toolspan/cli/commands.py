@@ -1,0 +1,122 @@
+"""Every command's arguments and help. Each imports its work only when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+cli = typer.Typer(
+    help="Write an agent's tools, state and handoffs once. Run them on any platform.",
+    epilog="Example: toolspan init shop, then toolspan simulate shop",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ProjectPath = Annotated[
+    Path | None, typer.Argument(help="toolspan.toml or its folder. The default is this folder.")
+]
+OneBackend = Annotated[str | None, typer.Option("--backend", "-b", help="Overrides config.")]
+Backends = Annotated[
+    list[str] | None,
+    typer.Option("--backend", "-b", help="Repeatable. The default is every installed backend."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+
+
+@cli.command(epilog="Example: toolspan init shop")
+def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path()) -> None:
+    """Write a small project, with a conversation file and a test."""
+    from toolspan.cli.scaffold import write_project
+
+    write_project(folder)
+
+
+@cli.command(epilog="Example: toolspan simulate examples/clinic -b livekit -b agno")
+def simulate(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(help="A project, or conversation files. The default is this folder."),
+    ] = None,
+    backend: Backends = None,
+    json: Json = False,
+) -> None:
+    """Play conversation files on each backend, and compare."""
+    from toolspan.cli.simulate import run
+
+    raise typer.Exit(0 if run(paths or [], backend or [], json) else 1)
+
+
+@cli.command(epilog="Example: toolspan chat -b smallest --save conversations/refund.yaml")
+def chat(
+    path: ProjectPath = None,
+    backend: OneBackend = None,
+    model: Annotated[str | None, typer.Option(help="Another model at the same endpoint.")] = None,
+    caller: Annotated[str | None, typer.Option(help="The phone number to call from.")] = None,
+    save: Annotated[Path | None, typer.Option(help="Write a new file for simulate.")] = None,
+) -> None:
+    """Talk to the configured model through a backend."""
+    from toolspan.cli.chat import run
+
+    raise typer.Exit(0 if run(path, backend, model, caller, save) else 1)
+
+
+@cli.command(epilog="Example: toolspan inspect -b signalwire")
+def inspect(
+    path: ProjectPath = None,
+    backend: OneBackend = None,
+    mermaid: Annotated[bool, typer.Option("--mermaid", help="Print the graph as Mermaid.")] = False,
+    json: Json = False,
+) -> None:
+    """Show agents, tools and handoffs as the model will see them."""
+    from toolspan.cli.inspect import run
+
+    run(path, backend, mermaid, json)
+
+
+@cli.command(epilog="Example: toolspan check --production -b signalwire")
+def check(
+    path: ProjectPath = None,
+    backend: Backends = None,
+    production: Annotated[
+        bool,
+        typer.Option("--production", help="Add the configured backend's credentials and store."),
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Say whether the app will run on each backend."""
+    from toolspan.cli.check import run
+
+    raise typer.Exit(0 if run(path, backend or [], production, json) else 1)
+
+
+@cli.command(epilog="Example: toolspan serve -b signalwire --port 3000")
+def serve(
+    path: ProjectPath = None,
+    backend: OneBackend = None,
+    host: Annotated[str | None, typer.Option(help="The default is loopback.")] = None,
+    port: Annotated[int | None, typer.Option(help="Overrides config.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Several need a shared store.")] = None,
+) -> None:
+    """Run the app the way that its platform expects."""
+    from toolspan.cli.serve import run
+
+    flags = {"host": host, "port": port, "workers": workers}
+    run(path, backend, {name: value for name, value in flags.items() if value is not None})
+
+
+@cli.command(epilog="Example: toolspan backends --json")
+def backends(json: Json = False) -> None:
+    """List the adapters, their SDKs and their capabilities."""
+    from toolspan.cli.backends import run
+
+    run(json)
+
+
+@cli.command(epilog="Example: toolspan new-adapter acme")
+def new_adapter(name: Annotated[str, typer.Argument(help="The backend's name.")]) -> None:
+    """Write ./toolspan-NAME: a working adapter and its tests."""
+    from toolspan.cli.scaffold import write_adapter
+
+    write_adapter(name)

@@ -1,0 +1,120 @@
+"""One conversation's runs, side by side."""
+
+import difflib
+import json
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from toolspan.cli.playback import Run
+from toolspan.cli.scenario import Scenario
+from toolspan.cli.terminal import compact, console, line, plain
+
+_COMPARED = ("calls", "agent", "userdata")
+_DIFF_STYLES = {"+": "green", "-": "red"}
+
+
+class Comparison:
+    """Every backend that played is compared with the first. Speech is not: its timing differs."""
+
+    def __init__(self, scenario: Scenario, runs: dict[str, Run]) -> None:
+        self.scenario = scenario
+        self.runs = runs
+        self._played = {name: run for name, run in runs.items() if not run.skipped}
+        self.differences = list(self._differences())
+        self.passed = not self.differences and not any(run.failures for run in runs.values())
+
+    def _differences(self) -> Iterator[str]:
+        names = list(self._played)
+        for name in names[1:]:
+            pairs = zip(self.runs[names[0]].turns, self.runs[name].turns, strict=False)
+            for number, pair in enumerate(pairs, 1):
+                one, other = ({key: turn[key] for key in _COMPARED} for turn in pair)
+                if one != other:
+                    labels = f"{names[0]}, turn {number}", f"{name}, turn {number}"
+                    diff = difflib.unified_diff(_lines(one), _lines(other), *labels, lineterm="")
+                    yield "\n".join(diff)
+                    break  # Later turns would only repeat it.
+
+    def show(self) -> None:
+        """Print the transcript, the table, and whatever went wrong."""
+        console.rule(plain(self.scenario.path.name, "bold"), align="left")
+        if self._played:
+            self._show_transcript(next(iter(self._played.values())))
+            console.print(self._table())
+        for name, run in self.runs.items():
+            if run.skipped:
+                line(plain(f"Skipped on {name}: {run.skipped}.", "dim"))
+            for failure in run.failures:
+                line(plain(f"{name}:", "bold red"), f"{self.scenario.path.name}, {failure}")
+        for each in "\n".join(self.differences).splitlines():
+            line(plain(each, _DIFF_STYLES.get(each[:1], "")))
+        if self.passed and self._played:
+            line(plain(f"✓ The same on {', '.join(self._played)}.\n", "green"))
+
+    def _show_transcript(self, run: Run) -> None:
+        table = Table.grid(padding=(0, 2))
+        table.add_column(justify="right", no_wrap=True)
+        table.add_column(overflow="fold")
+        if run.greeting:
+            table.add_row(plain("greeting", "magenta"), plain(run.greeting))
+        for exchange, turn in zip(self.scenario.turns, run.turns, strict=False):
+            table.add_row(plain("caller", "bold"), plain(exchange.caller, "bold"))
+            for call in turn["calls"]:
+                table.add_row(
+                    "",
+                    call_text(call["name"], call["arguments"])
+                    + result_text(call["result"], call["is_error"]),
+                )
+            if turn["says"]:
+                table.add_row(plain(turn["agent"], "magenta"), plain(turn["says"]))
+        console.print(table)
+
+    def _table(self) -> Table:
+        table = Table("turn", "", box=box.SIMPLE_HEAD, collapse_padding=True)
+        for position, name in enumerate(self._played):
+            table.add_column(
+                plain(name), overflow="fold", min_width=len(name), no_wrap=position > 0
+            )
+        for number, turns in enumerate(
+            zip_longest(*(run.turns for run in self._played.values())), 1
+        ):
+            cells = [dict(_cells(turn)) if turn else {} for turn in turns]
+            for row, key in enumerate(dict.fromkeys(key for each in cells for key in each)):
+                first, *others = (each.get(key, "(none)") for each in cells)
+                marks = [
+                    plain("same", "green") if e == first else plain("differs", "red")
+                    for e in others
+                ]
+                shown = first if isinstance(first, str) else compact(first)
+                table.add_row(
+                    "" if row else str(number), plain(key[1], "cyan"), plain(shown), *marks
+                )
+        return table
+
+
+def call_text(name: str, arguments: Any) -> Text:
+    """A call as it would be typed."""
+    if isinstance(arguments, dict):
+        arguments = ", ".join(f"{key}={compact(value)}" for key, value in arguments.items())
+    return plain(f"{name}({arguments})", "cyan")
+
+
+def result_text(result: str, is_error: bool) -> Text:
+    """What a call gave, to follow `call_text`."""
+    return plain(f" {'✗' if is_error else '→'} {result}", "yellow" if is_error else "dim")
+
+
+def _cells(turn: dict[str, Any]) -> Iterator[tuple[tuple[int, str], Any]]:
+    for position, call in enumerate(turn["calls"]):
+        yield (position, call["name"]), call["result"]
+    yield (-1, "agent"), turn["agent"]
+    yield (-1, "userdata"), turn["userdata"]
+
+
+def _lines(data: Any) -> list[str]:
+    return json.dumps(data, indent=2, ensure_ascii=False, sort_keys=True).splitlines()

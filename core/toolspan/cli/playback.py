@@ -1,0 +1,120 @@
+"""Play one conversation file on one backend, and check what it expects."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from toolspan.app import App
+from toolspan.backends.backend import Backend
+from toolspan.chat import Chat, Turn
+from toolspan.cli.scenario import Scenario
+from toolspan.cli.terminal import compact
+from toolspan.conversation.plan import Plan
+from toolspan.testing.server import ScriptedModel
+from toolspan.types.errors import ConfigError, ModelError, StateError, UnsupportedError, suggest
+
+
+@dataclass
+class Run:
+    """What one backend made of one conversation file."""
+
+    greeting: str = ""
+    turns: list[dict[str, Any]] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    skipped: str | None = None
+
+
+def check_names(scenario: Scenario, plan: Plan) -> None:
+    """Refuse a file that names a tool or agent that the app does not declare."""
+    known = {"tool": {tool.name for tool in plan.tools}, "agent": set(plan.agents)}
+    for kind, name, line in scenario.names:
+        # A tool made at run time is not declared, so such a file says that it needs live_state.
+        if name not in known[kind] and not (kind == "tool" and "live_state" in scenario.needs):
+            advice = suggest(name, known[kind])
+            raise ConfigError(f"{scenario.path}, line {line}: unknown {kind} {name!r}. {advice}")
+
+
+async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
+    """Hold the conversation through the backend's real SDK."""
+    if lacking := [each for each in scenario.needs if not backend.capabilities.has(each)]:
+        return Run(skipped=f"it has no {', '.join(lacking)}")
+    run, place = Run(), "the greeting"
+    with ScriptedModel(*scenario.greeting if backend.capabilities.has("greeting") else ()) as model:
+        check_names(scenario, app.prepare(backend, model=model.model, rehearsal=True).plan)
+        try:
+            async with app.chat(backend, model=model.model, **scenario.claims) as chat:
+                run.greeting = chat.greeting
+                for exchange in scenario.turns:
+                    run.failures += _unused(model, place)
+                    place = f"line {exchange.line}"
+                    model.add(*exchange.steps)
+                    run.turns.append(observed(chat, await chat.send(exchange.caller)))
+                    run.failures += [
+                        f"{place}: {e}" for e in _unmet(exchange.expect, run.turns[-1])
+                    ]
+                run.failures += _unused(model, place)
+        except (ModelError, StateError, UnsupportedError) as error:
+            run.failures.append(f"{place}: {model.faults[0] if model.faults else error}")
+    return run
+
+
+def _unused(model: ScriptedModel, place: str) -> list[str]:
+    left = len(model.steps)
+    model.steps.clear()
+    return [f"{place}: the turn ended with {left} of the model's steps unused"] if left else []
+
+
+def observed(chat: Chat, turn: Turn) -> dict[str, Any]:
+    """A turn and the state after it, as JSON data."""
+    calls = [
+        {
+            "name": call.name,
+            "arguments": call.arguments,
+            "result": re.sub(r"\(error id \w+\)", "(error id)", call.text),  # It is random.
+            "is_error": call.is_error,
+        }
+        for call in turn.calls
+    ]
+    return {
+        "says": turn.text,
+        "calls": calls,
+        "agent": chat.agent,
+        "userdata": as_data(chat.userdata),
+        "ended": chat.ended,
+        "transferred_to": chat.transferred_to,
+    }
+
+
+def as_data(userdata: Any) -> Any:
+    """A snapshot of userdata as JSON data. An ordinary object shows its public attributes."""
+
+    def attributes(value: Any) -> Any:
+        public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
+        return public if value is userdata else f"<{type(value).__name__}>"
+
+    return to_jsonable_python(userdata, fallback=attributes, bytes_mode="base64")
+
+
+def _unmet(expect: dict[str, Any], turn: dict[str, Any]) -> Iterator[str]:
+    for key, wanted in expect.items():
+        got = [call["result"] for call in turn["calls"]] if key == "results" else turn[key]
+        if key == "results":
+            met = len(got) == len(wanted) and all(map(str.__contains__, got, wanted))
+        else:
+            met = wanted in got if key == "says" else _matches(wanted, got)
+        if not met:
+            yield f"expected {key} {compact(wanted)}, but got {compact(got)}"
+
+
+def _matches(wanted: Any, got: Any) -> bool:
+    """Keys that are not named may hold anything. A bare number also matches its text."""
+    if isinstance(wanted, dict) and isinstance(got, dict):
+        return all(key in got and _matches(item, got[key]) for key, item in wanted.items())
+    if isinstance(wanted, list) and isinstance(got, list):
+        return len(wanted) == len(got) and all(map(_matches, wanted, got))
+    if type(wanted) in (int, float) and isinstance(got, str):
+        return bool(re.fullmatch(r"-?\d+(\.\d+)?", got)) and float(got) == wanted
+    return bool(wanted == got) and isinstance(wanted, bool) == isinstance(got, bool)

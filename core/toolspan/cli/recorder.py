@@ -1,0 +1,73 @@
+"""Turn a live chat's events into a conversation file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from toolspan.chat import parsed_arguments
+from toolspan.types import events
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes all text that starts like a number, as the reader takes `1e3` for one."""
+
+    def represent_str(self, text: str) -> yaml.ScalarNode:
+        style = '"' if text[:1] in "-0123456789" else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+class Recorder:
+    """Works out the model's steps from what was heard and called."""
+
+    def __init__(self, caller: str | None) -> None:
+        self._file: dict[str, Any] = {"from": caller} if caller else {}
+        self._events: list[events.Event] = []
+
+    def observe(self, event: events.Event) -> None:
+        self._events.append(event)
+
+    def close_greeting(self) -> None:
+        if steps := list(self._take_steps()):
+            self._file["greeting"] = steps
+
+    def close_turn(self, said: str, agent: str) -> None:
+        turn = {"caller": said, "model": list(self._take_steps()), "expect": {"agent": agent}}
+        self._file.setdefault("turns", []).append(turn)
+
+    def save(self, path: Path) -> bool:
+        """Write the file, if anything was said."""
+        if "turns" in self._file:
+            text = yaml.dump(self._file, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        return "turns" in self._file
+
+    def _take_steps(self) -> Iterator[Any]:
+        happened, self._events = self._events, []
+        dictated = [each.text.strip() for each in happened if isinstance(each, events.Dictated)]
+        steps: list[dict[str, Any]] = [{}]
+        heard = ""
+        for event in happened:
+            match event:
+                case events.Spoke(text, final):
+                    heard += text
+                    if final:
+                        if (text := heard.strip()) in dictated:
+                            dictated.remove(text)
+                        elif text:
+                            steps.append({"say": text})
+                        heard = ""
+                case events.CallStarted(call):
+                    made = {"call": call.name, "with": parsed_arguments(call)}
+                    steps[-1].setdefault("calls", []).append(made)
+                case events.CallFinished() | events.HandedOff():
+                    steps.append({})
+        for step in filter(None, steps):
+            if len(step.get("calls", ())) == 1:
+                step |= step.pop("calls")[0]
+            yield step["say"] if list(step) == ["say"] else step

@@ -1,0 +1,50 @@
+"""`toolspan init` and `toolspan new-adapter`. Neither overwrites a file."""
+
+import re
+import shlex
+from pathlib import Path
+from string import Template
+
+from toolspan.backends.discovery import installed_plugins, normalised
+from toolspan.cli.terminal import line, plain
+from toolspan.types.errors import ConfigError
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def write_project(folder: Path) -> None:
+    _write("project", folder, {})
+    line("Next:", plain(f"toolspan simulate {shlex.quote(str(folder))}", "bold"))
+
+
+def write_adapter(given: str) -> None:
+    name = normalised(given)
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
+        raise ConfigError(f"{given!r} cannot name a backend. Use letters, digits and hyphens.")
+    if name in installed_plugins().backends:
+        raise ConfigError(f"There is already a backend named {name!r}. Choose another name.")
+    words = {
+        "name": name,
+        "package": f"toolspan_{name.replace('-', '_')}",
+        "Name": name.title().replace("-", ""),
+    }
+    _write("adapter", Path(f"toolspan-{name}"), words)
+    commands = f'pip install -e "./toolspan-{name}[test]" && pytest toolspan-{name}'
+    line("Next:", plain(commands, "bold"))
+
+
+def _write(kind: str, folder: Path, words: dict[str, str]) -> None:
+    files = {}
+    for template in sorted((_TEMPLATES / kind).rglob("*.tmpl")):
+        relative = template.relative_to(_TEMPLATES / kind).with_suffix("")
+        target = folder.joinpath(*(words.get(part, part) for part in relative.parts))
+        if target.exists():
+            raise ConfigError(f"{target} exists already, so nothing was written.")
+        files[target] = Template(template.read_text(encoding="utf-8")).substitute(words)
+    for target, text in files.items():
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise ConfigError(f"{target} cannot be written: {error.strerror}.") from None
+        line(plain("wrote", "green"), str(target))

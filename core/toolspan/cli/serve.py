@@ -1,0 +1,13 @@
+"""`toolspan serve`."""
+
+from pathlib import Path
+from typing import Any
+
+from toolspan.backends.serving import log_to_stderr
+from toolspan.cli.project import Project
+
+
+def run(path: Path | None, backend: str | None, flags: dict[str, Any]) -> None:
+    _, adapter, plan = Project(path).load_app().prepare(backend, flags)
+    log_to_stderr()
+    adapter.serve(adapter.build(plan))

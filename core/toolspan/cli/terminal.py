@@ -1,0 +1,39 @@
+"""Printing. Text from callers, models and files is never read as markup or control codes."""
+
+import json
+import re
+import sys
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+console = Console(markup=False, emoji=False, highlight=False)
+errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text with its control characters spelt out."""
+    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+
+
+def line(*parts: Text | str) -> None:
+    """Print parts on one line, and leave wrapping to the terminal."""
+    console.print(*(p if isinstance(p, Text) else plain(p) for p in parts), soft_wrap=True)
+
+
+def complain(error: object) -> None:
+    """Print an error on one line of standard error."""
+    errors.print(plain("error:", "bold red"), plain(" ".join(str(error).split())), soft_wrap=True)
+
+
+def compact(data: Any) -> str:
+    """JSON data on one line."""
+    return json.dumps(data, ensure_ascii=False)
+
+
+def print_json(data: Any) -> None:
+    """Print a report for a program to read."""
+    sys.stdout.write(json.dumps(data, indent=2) + "\n")
