@@ -9,7 +9,6 @@ import logging
 import math
 import os
 import secrets
-import threading
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -22,11 +21,10 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from toolspan import ConfigError
-from toolspan.adapter import MemoryStore, StoreError
+from toolspan.adapter import MemoryStore, StoreError, background_loop
 
 log = logging.getLogger("toolspan")
 
-_starting = threading.Lock()
 _POLL_SECONDS = 0.01
 # Takes the lock or extends it. Like every command here, it is safe to send twice.
 _HOLD = """
@@ -66,6 +64,10 @@ class RedisStore:
     async def set(self, key: str, value: str, ttl: float) -> None:
         await self._send("SET", f"toolspan:value:{key}", value, "PX", _milliseconds(ttl))
 
+    async def delete(self, *keys: str) -> None:
+        if keys:
+            await self._send("DEL", *(f"toolspan:value:{key}" for key in keys))
+
     @asynccontextmanager
     async def lock(self, key: str, wait: float) -> AsyncIterator[None]:
         deadline = time.monotonic() + wait
@@ -76,7 +78,7 @@ class RedisStore:
                     raise StoreError(f"The conversation was still busy after {wait:g} s.")
                 await asyncio.sleep(_POLL_SECONDS)
             released = asyncio.Event()
-            loop = _background()
+            loop = background_loop("redis")
             keeping = asyncio.run_coroutine_threadsafe(self._keep(name, token, released), loop)
             try:
                 yield
@@ -99,7 +101,7 @@ class RedisStore:
 
     async def _send(self, *command: Any) -> Any:
         return await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(self._execute(*command), _background())
+            asyncio.run_coroutine_threadsafe(self._execute(*command), background_loop("redis"))
         )
 
     async def _execute(self, *command: Any) -> Any:
@@ -122,20 +124,9 @@ def _milliseconds(seconds: float) -> int:
     return max(1, math.ceil(seconds * 1000))
 
 
-def _background() -> asyncio.AbstractEventLoop:
-    with _starting:
-        return _start_loop(os.getpid())  # A forked worker inherits no thread.
-
-
-@cache
-def _start_loop(pid: int) -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="toolspan-redis", daemon=True).start()
-    return loop
-
-
 @cache
 def _client(url: str, pid: int) -> Redis:
+    """By process id, because a forked worker must not use its parent's sockets."""
     pool = BlockingConnectionPool.from_url(
         url,
         decode_responses=True,

@@ -48,6 +48,14 @@ async def test_a_value_expires_unless_it_is_written_again(store, key):
     assert (await store.get(key), await store.get(f"{key}2")) == (None, "lasting")
 
 
+async def test_deleting_takes_any_number_of_keys_and_spares_the_rest(store, key):
+    for each in "abc":
+        await store.set(key + each, each, 60)
+    await store.delete()
+    await store.delete(key + "a", key + "missing", key + "c")
+    assert [await store.get(key + each) for each in "abc"] == [None, "b", None]
+
+
 async def test_overlapping_writers_lose_nothing(store, key):
     await asyncio.gather(*(increment(store, key) for _ in range(50)))
     assert await store.get(key) == "50"
