@@ -1,6 +1,35 @@
-from toolspan.backends import Backend, hookimpl
+"""The `signalwire` backend: an `AgentBase` whose webhooks run the app."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from toolspan.backends import Backend, Capabilities, hookimpl
+
+if TYPE_CHECKING:
+    from toolspan import Tool
+
+CAPABILITIES = Capabilities(
+    handoff="native",
+    greeting="native",
+    say="native",
+    filler="native",
+    end="native",
+    transfer="native",
+)
 
 
 @hookimpl
 def toolspan_backends() -> list[Backend]:
-    return []
+    adapter = "toolspan_signalwire.adapter:SignalWireAdapter"
+    sdk = ["signalwire-sdk", "signalwire-agents"]
+    return [Backend("signalwire", adapter, CAPABILITIES, sdk=sdk, extra="signalwire")]
+
+
+@hookimpl
+def toolspan_import_tools(source: object) -> list[Tool] | None:
+    if getattr(source, "_livewire_tool", None) is not True:
+        return None
+    from toolspan_signalwire.livewire import imported
+
+    return [imported(source)]

@@ -1,0 +1,112 @@
+"""The adapter: build, serve, check, export, and the driver behind `chat`."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from toolspan import ConfigError, DefinitionError, Tool
+from toolspan.adapter import (
+    Adapter,
+    AsgiApp,
+    Caller,
+    Emit,
+    Finding,
+    MemoryStore,
+    Plan,
+    Schema,
+    open_store,
+    serve_asgi,
+)
+from toolspan_signalwire.agent import ToolspanAgent
+from toolspan_signalwire.driver import SignalWireDriver
+from toolspan_signalwire.export import exported
+from toolspan_signalwire.functions import aliases, shown
+from toolspan_signalwire.schema import lost_keywords
+from toolspan_signalwire.settings import SignalWireSettings
+
+log = logging.getLogger("toolspan")
+
+_NO_CREDENTIALS = 'No basic_auth is set, so every call is refused. Set it to "user:password".'
+_MIN_SECRET_LENGTH = 32
+
+
+class SignalWireAdapter(Adapter[SignalWireSettings]):
+    Settings = SignalWireSettings
+
+    def build(self, plan: Plan) -> ToolspanAgent:
+        settings = self.settings
+        for name, declared in plan.agents.items():
+            for option in declared.sample.options.get("signalwire", {}).keys() - {"voice"}:
+                raise DefinitionError(
+                    f"Agent {name!r} has the signalwire option {option!r}. The only one is 'voice'."
+                )
+        if plan.rehearsal:
+            return ToolspanAgent(plan, settings, MemoryStore())
+        settings.require_authentication(settings.basic_auth, "basic_auth")
+        store = open_store(settings.store, settings.workers)
+        if settings.workers > 1 and not settings.secret:
+            raise ConfigError(
+                f"{settings.workers} workers need one secret, or each would refuse the others' "
+                "calls. Set TOOLSPAN_BACKENDS__SIGNALWIRE__SECRET."
+            )
+        return ToolspanAgent(plan, settings, store)
+
+    def serve(self, built: ToolspanAgent) -> None:
+        if not (self.settings.basic_auth or self.settings.hosting_authenticates):
+            log.warning(_NO_CREDENTIALS)
+        serve_asgi(built.get_app(), self.settings, partial(_worker_app, built.plan.rebuild))
+
+    def export(self, tools: Sequence[Tool]) -> list[dict[str, Any]]:
+        return exported(tools)
+
+    def describe(self, tool: Tool) -> Schema:
+        return shown(tool, aliases([tool])[tool.origin])
+
+    def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
+        for tool, alias in aliases(plan.tools).items():
+            if alias != tool.name:
+                yield Finding(f"Tool {tool.name!r} is shown to the model as {alias!r}.")
+            if lost := ", ".join(sorted(lost_keywords(tool.parameters))):
+                yield Finding(
+                    f"Tool {tool.name!r}: SignalWire's schema has no {lost}. The model reads that "
+                    "in a description, and toolspan still enforces it."
+                )
+        if production:
+            yield from self._check_production()
+
+    def _check_production(self) -> Iterator[Finding]:
+        settings = self.settings
+        if not (settings.basic_auth or settings.hosting_authenticates):
+            yield Finding(_NO_CREDENTIALS, is_error=True)
+        if not settings.secret:
+            yield Finding("No secret is set, so a restart breaks every call in progress.", True)
+        elif len(settings.secret) < _MIN_SECRET_LENGTH:
+            yield Finding(f"The secret is short. Use {_MIN_SECRET_LENGTH} random characters.")
+        if not settings.public_url:
+            yield Finding("No public_url is set, so webhook URLs will name this machine.", True)
+        if not settings.signing_key:
+            yield Finding("No signing_key is set, so signatures are not checked.")
+        try:
+            if not open_store(settings.store, settings.workers).shared:
+                yield Finding("The store is in this process. Run one replica, or set store.")
+        except ConfigError as error:
+            yield Finding(str(error), is_error=True)
+
+    @asynccontextmanager
+    async def connect(
+        self, built: ToolspanAgent, caller: Caller, emit: Emit
+    ) -> AsyncIterator[SignalWireDriver]:
+        driver = SignalWireDriver(built, caller, emit)
+        try:
+            await driver.dial()
+            yield driver
+        finally:
+            await driver.hang_up()
+
+
+def _worker_app(rebuild: Callable[[], tuple[Any, Plan]]) -> AsgiApp:
+    adapter, plan = rebuild()
+    app: AsgiApp = adapter.build(plan).get_app()
+    return app

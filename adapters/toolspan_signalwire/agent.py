@@ -1,0 +1,187 @@
+"""The `AgentBase` that `build` gives. Every private name of the SDK that is used, is used here."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import FastAPI, Request, Response
+
+from toolspan import Outcome
+from toolspan.adapter import Plan, Store, new_id
+from toolspan_signalwire.asgi import Shortcut
+from toolspan_signalwire.delivery import Delivery, table
+from toolspan_signalwire.functions import HANGUP, STARTUP, Functions
+from toolspan_signalwire.host import plain_reply
+from toolspan_signalwire.line import Line
+from toolspan_signalwire.sdk import AgentBase, as_handler, is_signed, signing_options
+from toolspan_signalwire.seal import Sealer
+from toolspan_signalwire.settings import SignalWireSettings
+from toolspan_signalwire.switchboard import Switchboard
+from toolspan_signalwire.swml import begin_with, declare
+
+log = logging.getLogger("toolspan")
+
+_JSON = "application/json"
+_BAD_TOKEN = json.dumps(
+    plain_reply(Outcome("The tool did not run: its security token is missing, invalid or expired."))
+)
+
+
+class ToolspanAgent(AgentBase):
+    """An app as SignalWire sees it. Configure and extend it as any other `AgentBase`."""
+
+    def __init__(self, plan: Plan, settings: SignalWireSettings, store: Store) -> None:
+        self.plan, self.settings = plan, settings
+        secret = settings.secret.get_secret_value() if settings.secret else new_id() + new_id()
+        auth = settings.basic_auth
+        self._key = settings.signing_key.get_secret_value() if settings.signing_key else None
+        super().__init__(
+            plan.entry.name,
+            route=settings.route,
+            host=settings.host,
+            port=settings.port,
+            basic_auth=(auth[0], auth[1].get_secret_value()) if auth else ("signalwire", new_id()),
+            use_pom=False,
+            token_expiry_secs=settings.max_call_seconds,
+            **signing_options(self._key),
+        )
+        self._session_manager.secret_key = secret
+        self._public_url = str(settings.public_url or "").rstrip("/")
+        if self._public_url:
+            self._proxy_url_base, self._proxy_url_base_from_env = self._public_url, True
+        functions, sealer = Functions(plan), Sealer(secret)
+        voice = next((each.get("voice") for each in settings.languages), None)
+        new_line = partial(Line, plan, functions, sealer, voice)
+        self.switchboard = Switchboard(plan, settings, store, sealer, new_line)
+        self._handlers = {
+            name: as_handler(partial(self._handle, name))
+            for name in (*functions.tools, STARTUP, HANGUP)
+        }
+        declare(self, plan, settings, functions, self._handlers)
+
+    def get_app(self) -> FastAPI:
+        """The SDK's app, with a shortcut for SignalWire's own requests, and a clean shutdown."""
+        if self._app is None:
+            app = super().get_app()
+            app.router.lifespan_context = self._lifespan
+            routes = {
+                self.route: self._handle_root_request,
+                f"{self.route}/swaig": self._handle_swaig_request,
+            }
+            ready = self.switchboard.is_ready
+            app.add_middleware(Shortcut, routes=routes, is_ready=ready, tls=self.ssl_enabled)
+        return super().get_app()
+
+    def serve(self, host: str | None = None, port: int | None = None) -> None:
+        """Serve as the SDK does, but with the app of `get_app`."""
+        self.get_app()
+        super().serve(host, port)
+
+    def on_function_call(
+        self, name: str, args: dict[str, Any], raw_data: dict[str, Any] | None = None
+    ) -> Any:
+        """For `swaig-test` and serverless hosts. The SDK's argument check would set up logging."""
+        if handler := self._handlers.get(name):
+            return handler(args, raw_data)
+        return super().on_function_call(name, args, raw_data)
+
+    async def _handle(self, name: str, args: Any, body: dict[str, Any] | None) -> Any:
+        call_id = str((body or {}).get("call_id") or new_id())
+        return json.loads(await self.switchboard.answer(Delivery(call_id, name, body or {}, args)))
+
+    @asynccontextmanager
+    async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
+        await self.plan.warm_up()
+        yield
+        try:
+            await asyncio.wait_for(self.switchboard.drain(), self.settings.drain_timeout)
+        except TimeoutError:
+            log.error("Tools were still running at shutdown")
+
+    async def _handle_root_request(self, request: Request) -> Response:
+        """Render the SWML, and start the conversation first if the request names a call."""
+        body = await self._admit(request)
+        if isinstance(body, Response):
+            return body
+        if not isinstance(body.get("call", {}), dict):
+            return _error(400, "`call` must be an object")
+        rendered = await super()._handle_root_request(request)
+        query = request.query_params
+        call_id = body.get("call_id") or table(body, "call").get("call_id") or query.get("call_id")
+        if rendered.status_code != 200 or not (call_id and isinstance(call_id, str)):
+            return rendered
+        delivery = Delivery(call_id, STARTUP, body | {"user_id": query.get("user_id")})
+        document = json.loads(bytes(rendered.body))
+        begin_with(document, json.loads(await self.switchboard.answer(delivery)))
+        return Response(json.dumps(document), media_type=_JSON)
+
+    async def _handle_swaig_request(self, request: Request, response: Any = None) -> Any:
+        if request.method != "POST":
+            return await super()._handle_swaig_request(request, Response())
+        body = await self._admit(request)
+        if isinstance(body, Response):
+            return body
+        name = body.get("function")
+        if not isinstance(name, str):
+            return _error(400, "Missing function name")
+        call_id = self._vouched_call(name, body, request.query_params.get("__token"))
+        if call_id and name in self._handlers:
+            answer = await self.switchboard.answer(Delivery(call_id, name, body))
+            return Response(answer, media_type=_JSON)
+        if not call_id and getattr(self._tool_registry.get_function(name), "secure", False):
+            log.warning("Function %s was refused: its token is not valid for the call", name)
+            return Response(_BAD_TOKEN, media_type=_JSON)
+        other = await super()._handle_swaig_request(request, Response())  # Added with the SDK.
+        return other if isinstance(other, Response) else Response(json.dumps(other), 200, {}, _JSON)
+
+    async def _admit(self, request: Request) -> dict[str, Any] | Response:
+        """The request's body, or its refusal."""
+        if not self._check_basic_auth(request):
+            return _error(401, "Unauthorized", {"WWW-Authenticate": "Basic"})
+        if request.method != "POST":
+            return {}
+        if not self._check_content_type(request):
+            return _error(415, "Content-Type must be application/json")
+        try:
+            raw = await self._read_body_with_limit(request)
+        except ValueError:
+            return _error(413, "Request body too large")
+        if self._key and not is_signed(self._key, self._url_of(request), request.headers, raw):
+            return _error(403, "Invalid signature")
+        try:
+            body = json.loads(raw or b"{}")
+        except (ValueError, RecursionError):
+            body = None
+        return body if isinstance(body, dict) else _error(400, "The body must be a JSON object")
+
+    def _vouched_call(self, name: str, body: dict[str, Any], token: str | None) -> str | None:
+        """The call that the token was made for. A chat's tokens name its conversation instead."""
+        for id in (body.get("call_id"), body.get("conversation_id")) if token else ():
+            if id and self._session_manager.validate_tool_token(name, str(token), id):
+                return str(id)
+        return None
+
+    def _url_of(self, request: Request) -> str:
+        url = request.url
+        if not self._public_url:
+            return str(url)
+        return f"{self._public_url}{url.path}{'?' * bool(url.query)}{url.query}"
+
+    def _check_basic_auth(self, request: Request) -> bool:
+        is_open = self.settings.hosting_authenticates and not self.settings.basic_auth
+        return is_open or super()._check_basic_auth(request)
+
+    def _get_base_url(self, include_auth: bool = True) -> str:
+        """The SDK puts credentials in URLs unquoted, where a `/` or `#` would break them."""
+        url = super()._get_base_url(include_auth=False)
+        credentials = ":".join(quote(each, safe="") for each in self.get_basic_auth_credentials())
+        return url.replace("://", f"://{credentials}@", 1) if include_auth else url
+
+
+def _error(status: int, text: str, headers: dict[str, str] | None = None) -> Response:
+    return Response(json.dumps({"error": text}), status, headers, _JSON)

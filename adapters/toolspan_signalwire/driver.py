@@ -1,0 +1,45 @@
+"""The driver behind `chat`: the stand-in, wired to the built agent's own ASGI app."""
+
+from collections.abc import Awaitable, Sequence
+
+import httpx
+
+from toolspan import Media
+from toolspan.adapter import Caller, Conversation, Emit
+from toolspan_signalwire.agent import ToolspanAgent
+from toolspan_signalwire.standin import StandIn
+
+
+class SignalWireDriver:
+    """`conversation` is opened from storage after each turn. The stand-in never sees it."""
+
+    conversation: Conversation
+
+    def __init__(self, agent: ToolspanAgent, caller: Caller, emit: Emit) -> None:
+        self._agent, self._call_id = agent, caller.id
+        key = agent.settings.signing_key
+        self._call = StandIn(
+            httpx.AsyncClient(transport=httpx.ASGITransport(agent.get_app())),
+            agent.plan.require_model(),
+            caller,
+            emit,
+            key.get_secret_value() if key else None,
+        )
+
+    async def dial(self) -> None:
+        user, password = self._agent.get_basic_auth_credentials()[:2]
+        url = httpx.URL(self._agent.get_full_url(), username=user, password=password)
+        await self._play(self._call.dial(str(url)))
+
+    async def send(self, text: str, media: Sequence[Media]) -> None:
+        await self._play(self._call.send(text))
+
+    async def hang_up(self) -> None:
+        await self._play(self._call.hang_up())
+
+    async def _play(self, playing: Awaitable[None]) -> None:
+        try:
+            await playing
+        finally:
+            switchboard, data = self._agent.switchboard, self._call.global_data
+            self.conversation = (await switchboard.peek(self._call_id, data)).conversation

@@ -1,0 +1,59 @@
+"""Tools out: functions for an `AgentBase` that was built by hand."""
+
+import copy
+import json
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from toolspan import Tool
+from toolspan.adapter import FunctionCall, LiveSession, call_exported, new_id
+from toolspan_signalwire.delivery import Delivery, table
+from toolspan_signalwire.functions import aliases, definition
+from toolspan_signalwire.host import Action, CallHost, Reply
+from toolspan_signalwire.sdk import Handler, as_handler
+
+log = logging.getLogger("toolspan")
+
+
+def exported(tools: Sequence[Tool]) -> list[dict[str, Any]]:
+    """The arguments of `define_tool` for each tool."""
+    names = aliases(tools)
+    return [
+        definition(tool, names[tool.origin]) | {"handler": _handler(tool, names[tool.origin])}
+        for tool in tools
+    ]
+
+
+def _handler(tool: Tool, name: str) -> Handler:
+    return as_handler(partial(_run, tool, name))
+
+
+async def _run(tool: Tool, name: str, args: Any, body: dict[str, Any] | None = None) -> Reply:
+    body = body or {}
+    delivery = Delivery(str(body.get("call_id") or new_id()), name, body, args)
+    host, before = CallHost(body), table(body, "global_data")
+    session = LiveSession(delivery.caller(), host, copy.deepcopy(before))
+    # Only the log can tell a redelivery from a second call here, since no state of ours travels.
+    key, id = next(iter(delivery.identities().items())) if len(delivery.asked) == 1 else (None, "")
+    call = FunctionCall(id, tool.name, delivery.arguments)
+    outcome = await call_exported(tool, call, session, native=body, idempotency_key=key)
+    return host.reply(outcome, _changes(before, session.userdata))
+
+
+def _changes(before: dict[str, Any], after: dict[str, Any]) -> list[Action]:
+    changed = {}
+    for key, value in after.items():
+        try:
+            text = json.dumps({key: value}, allow_nan=False, ensure_ascii=False).encode()
+            stored = json.loads(text)
+        except (TypeError, ValueError):
+            stored = None
+        if stored != {key: value}:
+            log.error("userdata[%r] was not stored: global_data holds only plain JSON", key)
+        elif key not in before or repr(before[key]) != repr(value):  # As 1 == True.
+            changed[key] = value
+    removed = [key for key in before if key not in after]
+    actions = {"set_global_data": changed, "unset_global_data": removed}
+    return [{name: value} for name, value in actions.items() if value]

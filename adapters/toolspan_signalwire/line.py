@@ -1,0 +1,141 @@
+"""One call's conversation, open for as long as its webhooks overlap in this process."""
+
+import logging
+
+from toolspan import Outcome
+from toolspan.adapter import (
+    Caller,
+    CallFinished,
+    Conversation,
+    Failed,
+    FunctionCall,
+    Plan,
+    log_call,
+    unavailable,
+)
+from toolspan_signalwire.delivery import PROMPT_KEY, STATE_KEY, Delivery
+from toolspan_signalwire.functions import HANGUP, STARTUP, Functions
+from toolspan_signalwire.host import Action, CallHost, Reply
+from toolspan_signalwire.seal import Sealer, Snapshot
+from toolspan_signalwire.templates import literal
+
+log = logging.getLogger("toolspan")
+
+
+class Line:
+    """Runs requests on a conversation, and tells the platform what has changed.
+
+    Attributes:
+        sealed: The state as the latest reply gave it.
+    """
+
+    conversation: Conversation
+    sealed: str
+
+    def __init__(self, plan: Plan, functions: Functions, sealer: Sealer, voice: str | None) -> None:
+        self._plan, self._functions, self._sealer, self._voice = plan, functions, sealer, voice
+        self._first = self._told = (plan.entry.name, functions.first_offer.digest)
+        self._running = 0
+        self._greets = False
+
+    async def open(self, delivery: Delivery, snapshot: Snapshot | None) -> None:
+        """Open the snapshot, or else a new conversation. Raises `StateError`."""
+        caller = Caller(delivery.call_id, *snapshot.claims) if snapshot else delivery.caller()
+        self._claims = list(caller[1:])
+        self._host = CallHost(delivery.body)
+        self.conversation = await self._plan.open(
+            caller, self._host, snapshot.state if snapshot else None
+        )
+        if snapshot:
+            self._told = (snapshot.agent, snapshot.offer)
+
+    async def catch_up(self, delivery: Delivery, carried: Snapshot | None) -> None:
+        """Bring the conversation to where the request stands. One request at a time."""
+        conversation, progress = self.conversation, self.conversation.progress
+        self._host.body = delivery.body
+        if delivery.function == HANGUP:
+            return
+        if not progress.started:
+            self._greets = (await conversation.start()).reply
+            self._limit_cues()
+        if carried and carried.revision == progress.revision:
+            progress.cues = []  # The model has been given them.
+        while conversation.session.turn < delivery.turns:
+            await conversation.begin_turn()
+
+    async def run(self, delivery: Delivery, carried: Snapshot | None, key: str, id: str) -> Reply:
+        """Do what the request asks. `key` is its idempotency key, and `id` the model's call id."""
+        handed_off = farewell = False
+        if delivery.function == STARTUP:
+            outcome = Outcome("The call has begun.", reply=self._greets)
+        elif delivery.function == HANGUP:
+            await self.conversation.close()
+            outcome = Outcome("", reply=False)
+        else:
+            self._running += 1
+            try:
+                outcome = await self._call(delivery, key, id)
+                if handed_off := outcome.handoff is not None:
+                    farewell = (await self.conversation.settle()).farewell
+                    await self.conversation.commit_handoff()  # No request would follow a farewell.
+                    self._limit_cues()
+            finally:
+                self._running -= 1
+        actions = self._changes(delivery, carried, handed_off)
+        return self._host.reply(outcome, actions, farewell=farewell, last=not self._running)
+
+    async def _call(self, delivery: Delivery, key: str, id: str) -> Outcome:
+        conversation = self.conversation
+        conversation.progress.steps = delivery.steps
+        call = FunctionCall(id, self._functions.tools[delivery.function].name, delivery.arguments)
+        if self._is_namesake(call.name, delivery.function):
+            outcome = unavailable(delivery.function)
+            log_call(delivery.call_id, conversation.agent, call.name, outcome, 0.0)
+            if self._plan.emit:
+                self._plan.emit(CallFinished(call, outcome))
+        else:
+            outcome = await conversation.call(call, native=delivery.body, idempotency_key=key)
+        if delivery.steps > self._plan.blueprint.max_tool_steps:
+            outcome.reply = False  # The model ignored a refusal, and only silence ends its turn.
+        return outcome
+
+    def _is_namesake(self, name: str, function: str) -> bool:
+        """Whether the name would run another tool than the one that the model was shown."""
+        if name not in self._functions.contested or not (tool := self.conversation.offered(name)):
+            return False
+        return self._functions.name(self.conversation.agent, tool) != function
+
+    def _limit_cues(self) -> None:
+        """The prompt changes only with a webhook's reply, so a cue outlasts the answer it is for."""
+        progress = self.conversation.progress
+        progress.cues = [f"For your first reply only: {cue}" for cue in progress.cues if cue]
+
+    def _changes(
+        self, delivery: Delivery, carried: Snapshot | None, handed_off: bool
+    ) -> list[Action]:
+        conversation = self.conversation
+        state = conversation.dump()
+        # Replies can be lost or overtaken, so the platform may be at either of these.
+        known = {self._told, (carried.agent, carried.offer) if carried else self._first}
+        data: dict[str, str] = {}
+        actions: list[Action] = [{"set_global_data": data}]
+        try:
+            view = conversation.view()
+        except Exception as error:  # Instructions are users' code, and the tool has run by now.
+            log.exception("Conversation %r keeps its last prompt and tools", delivery.call_id)
+            if self._plan.emit:
+                self._plan.emit(Failed(error))
+        else:
+            data[PROMPT_KEY] = literal(view.instructions)
+            offer = self._functions.offer(view.agent, view.enabled)
+            self._told = (view.agent, offer.digest)
+            if moved := handed_off or any(agent != view.agent for agent, _ in known):
+                actions.append({"change_context": self._functions.contexts[view.agent]})
+            if any(digest != offer.digest for _, digest in known):
+                actions.append({"toggle_functions": self._functions.toggles(offer)})
+            voice = view.options.get("voice", self._voice if moved else None)
+            if voice and (moved or not carried):
+                actions.append({"change_voice": voice})
+        snapshot = Snapshot(conversation.progress.revision, *self._told, self._claims, state)
+        self.sealed = data[STATE_KEY] = self._sealer.seal(delivery.call_id, snapshot)
+        return actions

@@ -1,0 +1,40 @@
+"""signalwire-sdk, or its forerunner signalwire-agents. All that differs between them is here."""
+
+from collections.abc import Callable, Coroutine, Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from toolspan import ConfigError
+from toolspan.adapter import install_command, run_sync
+
+IS_LEGACY = not find_spec("signalwire") and bool(find_spec("signalwire_agents"))
+
+if TYPE_CHECKING or not IS_LEGACY:
+    from signalwire import AgentBase
+    from signalwire.core.security.webhook_middleware import validate
+else:
+    from signalwire_agents import AgentBase
+
+__all__ = ["AgentBase", "as_handler", "is_signed", "signing_options"]
+
+Handler = Callable[[dict[str, Any], dict[str, Any] | None], Any]
+
+
+def as_handler(handle: Callable[..., Coroutine[Any, Any, Any]]) -> Handler:
+    """A handler that the SDK's own dispatch can call. signalwire-agents awaits none."""
+    return (lambda args, body: run_sync(handle(args, body))) if IS_LEGACY else handle
+
+
+def signing_options(key: str | None) -> dict[str, Any]:
+    """The arguments that make an `AgentBase` check signatures."""
+    if key and IS_LEGACY:
+        raise ConfigError(
+            "signalwire-agents cannot check signatures. Unset signing_key, or replace that "
+            f"package: {install_command('signalwire')}"
+        )
+    return {"signing_key": key} if key else {}
+
+
+def is_signed(key: str, url: str, headers: Mapping[str, str], body: bytes) -> bool:
+    """Whether a POST carries SignalWire's signature."""
+    return validate("POST", url, headers, body.decode(errors="replace"), signing_key=key) is None

@@ -1,0 +1,64 @@
+"""The state as it travels in `global_data`: encrypted, and bound to its call."""
+
+import hashlib
+import json
+import os
+import zlib
+from binascii import a2b_base64, b2a_base64
+from typing import Any, NamedTuple
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from toolspan import StateError
+
+_PREFIX = "v1."
+_NONCE_BYTES = 12
+_COMPRESS_FROM_BYTES = 4096  # Below this, zlib takes longer to start than the bytes to send.
+
+
+class Snapshot(NamedTuple):
+    """Core's state, and what must be known before that is opened."""
+
+    revision: int
+    agent: str
+    offer: int
+    """The digest of the functions that the same reply made active."""
+    claims: list[Any]
+    """The caller's user id, number and metadata."""
+    state: str
+
+
+class Sealer:
+    """AES-GCM, with the call's id as associated data."""
+
+    def __init__(self, secret: str) -> None:
+        self._cipher = AESGCM(hashlib.sha256(f"toolspan state:{secret}".encode()).digest())
+
+    def seal(self, call_id: str, snapshot: Snapshot) -> str:
+        plain = f"{json.dumps(snapshot[:-1])}\n{snapshot.state}".encode()
+        if len(plain) >= _COMPRESS_FROM_BYTES:
+            plain = zlib.compress(plain, 1)
+        nonce = os.urandom(_NONCE_BYTES)
+        return _as_text(nonce + self._cipher.encrypt(nonce, plain, call_id.encode()))
+
+    def open(self, call_id: str, text: object) -> Snapshot:
+        """What was sealed. Raises `StateError`."""
+        try:
+            sealed = a2b_base64(str(text).removeprefix(_PREFIX))
+            if _as_text(sealed) != text:  # Base64 lets several spellings stand for the same bytes.
+                raise InvalidTag
+            nonce, rest = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
+            plain = self._cipher.decrypt(nonce, rest, call_id.encode())
+        except (ValueError, InvalidTag):
+            raise StateError(
+                "The state cannot be opened: it was altered, belongs to another call, or was "
+                "sealed with another secret. Give every replica the same `secret`."
+            ) from None
+        plain = plain if plain.startswith(b"[") else zlib.decompress(plain)
+        head, _, state = plain.decode().partition("\n")
+        return Snapshot._make([*json.loads(head), state])
+
+
+def _as_text(sealed: bytes) -> str:
+    return _PREFIX + b2a_base64(sealed, newline=False).decode()

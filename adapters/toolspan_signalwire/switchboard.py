@@ -1,0 +1,214 @@
+"""Answers each request once and in time, and loses no write, however many replicas there are.
+
+A process holds a call's lock in the store while it has requests of that call, and they share one
+`Line`. A request is marked in the store before it runs, and the mark then becomes its answer.
+"""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from toolspan import Outcome, StateError
+from toolspan.adapter import Failed, Plan, Store, StoreError, log_call
+from toolspan_signalwire.delivery import Delivery, hook_key
+from toolspan_signalwire.functions import HANGUP, STARTUP
+from toolspan_signalwire.host import plain_reply
+from toolspan_signalwire.line import Line
+from toolspan_signalwire.seal import Sealer, Snapshot
+from toolspan_signalwire.settings import SignalWireSettings
+
+log = logging.getLogger("toolspan")
+
+ANSWER_SECONDS = 900.0  # SignalWire's four attempts take at most ten minutes.
+_TRACKED_ANSWERS = 32  # These are deleted at hang-up. Earlier ones expire.
+_ENDED = "ended"
+
+
+def _answer(text: str) -> str:
+    return json.dumps(plain_reply(Outcome(text)))
+
+
+UNKNOWN = _answer(
+    "The tool has not answered, so its outcome is unknown: it may have taken effect. Do not "
+    "repeat it without checking."
+)
+OVER = _answer("The call has ended, so nothing more can run.")
+UNAVAILABLE = _answer("The tool did not run: the service is not available just now.")
+UNOPENED = _answer("The tool did not run: this conversation's state cannot be opened.")
+
+
+class _Hold:
+    """This process's hold on one call."""
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.mutex = asyncio.Lock()
+        self.lock: AbstractAsyncContextManager[None] | None = None
+        self.line: Line | None = None
+        self.has_ended = False
+        self.answered: list[str] = []
+        self.running: dict[str, asyncio.Task[str]] = {}
+
+
+class Switchboard:
+    """All the calls of one built agent."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        settings: SignalWireSettings,
+        store: Store,
+        sealer: Sealer,
+        new_line: Callable[[], Line],
+    ) -> None:
+        self._plan, self._settings, self._store = plan, settings, store
+        self._sealer, self._new_line = sealer, new_line
+        self._prefix = f"signalwire:{plan.entry.name}:"
+        self._holds: dict[tuple[object, str], _Hold] = {}
+        self._tasks: set[asyncio.Task[str]] = set()
+
+    async def answer(self, delivery: Delivery) -> str:
+        """The reply as JSON, by the deadline. The work goes on if the client or the time is gone."""
+        task = asyncio.create_task(self._answer(delivery))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        await asyncio.wait([task], timeout=self._settings.deadline)
+        if task.done():
+            return task.result()
+        log.warning("Function %s missed the deadline, and goes on", delivery.function)
+        return UNKNOWN
+
+    async def is_ready(self) -> bool:
+        """Whether the store answers."""
+        try:
+            await self._store.get(f"{self._prefix}ready")
+        except StoreError:
+            return False
+        return True
+
+    async def drain(self) -> None:
+        """Let this loop's requests store their state, and then close the dependencies."""
+        loop = asyncio.get_running_loop()
+        if tasks := [task for task in list(self._tasks) if task.get_loop() is loop]:
+            await asyncio.wait(tasks)
+        await self._plan.drain()
+
+    async def _answer(self, delivery: Delivery) -> str:
+        place = (asyncio.get_running_loop(), delivery.call_id)
+        hold = self._holds.get(place) or self._holds.setdefault(place, _Hold())
+        hold.requests += 1
+        try:
+            return await self._once(hold, delivery)
+        except Exception as error:
+            return await self._failed(delivery, error)
+        finally:
+            hold.requests -= 1
+            if not hold.requests:
+                del self._holds[place]
+                await self._release(hold)
+
+    async def _once(self, hold: _Hold, delivery: Delivery) -> str:
+        began, identities = time.perf_counter(), delivery.identities()
+        carried = None
+        if delivery.carried is not None:
+            carried = self._sealer.open(delivery.call_id, delivery.carried)
+        async with hold.mutex:
+            if not (line := await self._line(hold, delivery, carried, began)):
+                return OVER
+            for key in identities:
+                if (earlier := await self._store.get(self._prefix + key)) is None:
+                    await self._store.set(self._prefix + key, UNKNOWN, ANSWER_SECONDS)
+                    hold.running[key] = asyncio.current_task()  # type: ignore[assignment]
+                    await line.catch_up(delivery, carried)
+                    break
+        if earlier is None:
+            answer = json.dumps(await line.run(delivery, carried, key, identities[key]))
+            await self._save(hold, line, delivery, key, answer)
+            return answer
+        answer = await asyncio.shield(hold.running[key]) if key in hold.running else earlier
+        outcome, seconds = Outcome("", answer == UNKNOWN), time.perf_counter() - began
+        agent = line.conversation.agent
+        log_call(delivery.call_id, agent, delivery.function, outcome, seconds, redelivery=True)
+        return answer
+
+    async def _line(
+        self, hold: _Hold, delivery: Delivery, carried: Snapshot | None, began: float
+    ) -> Line | None:
+        """The call's line, opened from the newer of its two states. An ended call has none."""
+        if hold.line:
+            return None if hold.has_ended else hold.line
+        name = self._record_name(delivery)
+        if hold.lock is None:
+            wait = self._settings.deadline - (time.perf_counter() - began)
+            lock = self._store.lock(name, max(wait, 0.0))
+            await lock.__aenter__()  # The last request to leave releases it.
+            hold.lock = lock
+        record, newest = await self._store.get(name), carried
+        if record == _ENDED and delivery.function != STARTUP:  # A call can come back to the app.
+            return None
+        if record and record != _ENDED:
+            sealed, *hold.answered = record.split(" ")
+            if sealed != delivery.carried:
+                stored = self._sealer.open(delivery.call_id, sealed)
+                newest = carried if carried and carried.revision > stored.revision else stored
+        line = self._new_line()
+        await line.open(delivery, newest)
+        hold.line = line
+        return line
+
+    async def _save(
+        self, hold: _Hold, line: Line, delivery: Delivery, key: str, answer: str
+    ) -> None:
+        store, name = self._store, self._record_name(delivery)
+        try:
+            async with hold.mutex:
+                hold.answered = [*hold.answered[1 - _TRACKED_ANSWERS :], key]
+                if delivery.function == HANGUP or hold.has_ended:
+                    hold.has_ended = True
+                    await store.set(name, _ENDED, ANSWER_SECONDS)
+                    keys = [hook_key(delivery.call_id, STARTUP), *hold.answered]
+                    await store.delete(*(self._prefix + each for each in keys))
+                else:
+                    record = " ".join([line.sealed, *hold.answered])
+                    await store.set(name, record, self._settings.max_call_seconds)
+                    await store.set(self._prefix + key, answer, ANSWER_SECONDS)
+        except StoreError as error:  # The tool has run, and its reply carries the state too.
+            log.error("Conversation %r was not stored. %s", delivery.call_id, error)
+
+    async def _release(self, hold: _Hold) -> None:
+        try:
+            if hold.lock:
+                await hold.lock.__aexit__(None, None, None)
+        except StoreError as error:
+            log.error("A call's lock is left to expire. %s", error)
+
+    async def _failed(self, delivery: Delivery, error: Exception) -> str:
+        """A refusal, unless the store shows that the tool may have run."""
+        known = isinstance(error, StateError | StoreError)
+        message = "Function %s of conversation %r failed. %s"
+        log.error(message, delivery.function, delivery.call_id, error, exc_info=not known)
+        if self._plan.emit:
+            self._plan.emit(Failed(error))
+        if isinstance(error, StateError):
+            return UNOPENED
+        try:
+            key = next(iter(delivery.identities()))
+            return await self._store.get(self._prefix + key) or UNAVAILABLE
+        except StoreError:
+            return UNAVAILABLE if known else UNKNOWN
+
+    def _record_name(self, delivery: Delivery) -> str:
+        return f"{self._prefix}call:{delivery.call_id}"
+
+    async def peek(self, call_id: str, global_data: dict[str, Any]) -> Line:
+        """The call as it stands, for a look. Nothing is locked, run or stored."""
+        delivery = Delivery(call_id, STARTUP, {"global_data": global_data})
+        record = await self._store.get(self._record_name(delivery)) or _ENDED
+        sealed = delivery.carried if record == _ENDED else record.partition(" ")[0]
+        line = self._new_line()
+        await line.open(delivery, self._sealer.open(call_id, sealed))
+        return line

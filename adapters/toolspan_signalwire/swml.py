@@ -1,0 +1,65 @@
+"""The SWML document: what is the same for every call, and then each call's own beginning."""
+
+from typing import Any
+
+from toolspan.adapter import Plan
+from toolspan_signalwire.delivery import PROMPT_KEY
+from toolspan_signalwire.functions import HANGUP, STARTUP, Functions, definition
+from toolspan_signalwire.host import Reply
+from toolspan_signalwire.sdk import AgentBase, Handler
+from toolspan_signalwire.settings import SignalWireSettings
+from toolspan_signalwire.templates import literal
+
+_SCOPE = "toolspan"  # A toggle reaches only the functions that share its sender's token.
+_OPENING_ACTIONS = {"set_global_data", "toggle_functions", "say"}
+
+
+def declare(
+    agent: AgentBase,
+    plan: Plan,
+    settings: SignalWireSettings,
+    functions: Functions,
+    handlers: dict[str, Handler],
+) -> None:
+    """Give the agent its prompt, contexts and functions."""
+    agent.set_prompt_text("Follow the instructions of the current step.")
+    contexts: Any = agent.define_contexts()
+    for name in dict.fromkeys(functions.contexts.values()):
+        # Instructions can follow state, so each reply brings them.
+        contexts.add_context(name).add_step("talk").set_text(f"${{global_data.{PROMPT_KEY}}}")
+    if isinstance(instructions := plan.entry.sample.instructions, str):
+        agent.set_global_data({PROMPT_KEY: literal(instructions)})
+    agent.set_params(settings.params | {"swaig_post_conversation": True})
+    agent.set_languages(settings.languages)
+    for name, tool in functions.tools.items():
+        agent.define_tool(
+            **definition(tool, name),
+            handler=handlers[name],
+            meta_data_token=_SCOPE,
+            active=name in functions.first_offer.names,
+        )
+    for hook, moment in ((STARTUP, "begins"), (HANGUP, "ends")):
+        description = f"The platform calls this when the call {moment}."
+        agent.define_tool(hook, description, {}, handlers[hook], meta_data_token=_SCOPE)
+
+
+def begin_with(document: dict[str, Any], opening: Reply) -> None:
+    """Write the startup hook's reply into the document, so that the platform need not ask for it.
+
+    If the document cannot hold all of it, the hook stays, and is given the same reply again.
+    """
+    ai = next(verb["ai"] for verb in document["sections"]["main"] if "ai" in verb)
+    actions, functions = opening.get("action", []), ai["SWAIG"]["functions"]
+    if not actions:
+        return
+    ai["params"].setdefault("wait_for_user", not isinstance(opening["response"], str))
+    for action in actions:
+        ai["global_data"] = ai.get("global_data", {}) | action.get("set_global_data", {})
+        active = {each["function"]: each["active"] for each in action.get("toggle_functions", ())}
+        for function in functions if active else ():
+            if function["function"] in active:
+                function["active"] = active[function["function"]]
+    if all(action.keys() <= _OPENING_ACTIONS for action in actions):
+        functions[:] = [each for each in functions if each["function"] != STARTUP]
+        if said := [action["say"] for action in actions if "say" in action]:
+            ai["params"]["static_greeting"] = " ".join(said)
