@@ -1,0 +1,41 @@
+"""Every private name of Agno that this adapter relies on. A test fails when one moves."""
+
+from typing import Any, NoReturn, Self
+
+from agno.models.base import Model
+from agno.tools.function import Function
+
+from toolspan import UnsupportedError
+
+APPROVAL_MARK = "_agno_approval_type"
+"""What `@approval` leaves on a plain function."""
+
+_set = object.__setattr__
+
+
+class CheaplyCopied(Function):
+    """A function whose schema nothing changes, so that every run can share it."""
+
+    __setattr__ = _set  # Agno sets seven attributes a run, and pydantic makes each one slow.
+
+    def _per_run_copy(self) -> Self:
+        twin = object.__new__(type(self))
+        _set(twin, "__dict__", self.__dict__.copy())
+        _set(twin, "__pydantic_fields_set__", self.__pydantic_fields_set__)
+        _set(twin, "__pydantic_extra__", None)
+        _set(twin, "__pydantic_private__", self.__pydantic_private__)
+        return twin
+
+    def surroundings(self) -> tuple[Any, Any]:
+        """The run's context, and its agent or team. As parameters, they would reserve names."""
+        return self._run_context, self._agent or self._team
+
+
+class ModelWithoutProvider(Model):
+    """A model that only ever answers through `aresponse` and `aresponse_stream`."""
+
+    def invoke(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UnsupportedError("Give that feature of Agno a model of its own.")
+
+    ainvoke = invoke_stream = ainvoke_stream = invoke
+    _parse_provider_response = _parse_provider_response_delta = invoke

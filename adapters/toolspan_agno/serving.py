@@ -1,0 +1,48 @@
+"""The built agent inside AgentOS."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from agno.os import AgentOS
+from agno.os.settings import AgnoAPISettings
+from fastapi import FastAPI
+from fastapi.responses import JSONResponse
+
+from toolspan import ToolspanError
+from toolspan.adapter import Plan, new_id
+from toolspan_agno.agent import AppAgent
+from toolspan_agno.database import Record
+
+
+def agent_os(agent: AppAgent) -> FastAPI:
+    """AgentOS with no telemetry, which opens the dependencies at start and drains at the end."""
+    runtime, db = agent.runtime, agent.db
+    assert db is not None
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        await runtime.plan.warm_up()
+        yield
+        await runtime.drain()
+
+    async def ready() -> JSONResponse:
+        try:
+            async with runtime.lock(probe := new_id()):
+                await Record.read(db, probe)
+        except ToolspanError:
+            return JSONResponse({"status": "unavailable"}, 503)
+        return JSONResponse({"status": "ok"})
+
+    key = runtime.settings.security_key.get_secret_value() or None
+    # AUTHORIZATION_ENABLED in the environment would otherwise switch the key off.
+    settings = AgnoAPISettings(os_security_key=key, authorization_enabled=False)
+    app = AgentOS(agents=[agent], settings=settings, lifespan=lifespan, telemetry=False).get_app()
+    app.add_api_route("/ready", ready)
+    return app
+
+
+def worker(rebuild: Callable[[], tuple[Any, Plan]]) -> FastAPI:
+    """The same, built anew in a worker process."""
+    adapter, plan = rebuild()
+    return agent_os(adapter.build(plan))
