@@ -1,6 +1,7 @@
 """Everything that an adapter may use, beside `toolspan` itself."""
 
 from toolspan.backends.backend import install_command
+from toolspan.backends.naming import import_name
 from toolspan.backends.protocol import Adapter, Driver, Finding
 from toolspan.backends.serving import (
     AsgiApp,
@@ -12,26 +13,37 @@ from toolspan.backends.serving import (
     open_store,
     serve_asgi,
 )
+from toolspan.chat import parsed_arguments
 from toolspan.context.context import new_id
 from toolspan.context.host import Host, Speech
 from toolspan.context.session import LiveSession
-from toolspan.context.threads import in_thread, run_sync
+from toolspan.context.threads import background_loop, in_thread, run_sync
 from toolspan.conversation.conversation import Conversation, Settled, View
 from toolspan.conversation.dispatch import log_call, unavailable
-from toolspan.conversation.hosted import call_exported
+from toolspan.conversation.hosted import call_exported, offers_exported
 from toolspan.conversation.plan import Plan
 from toolspan.conversation.roster import Declared, ToolList
 from toolspan.conversation.store import MemoryStore, Store
-from toolspan.loop.client import CallAssembler, ModelClient, model_error, openai_tool
+from toolspan.loop.client import (
+    CallAssembler,
+    ModelClient,
+    client_options,
+    model_error,
+    openai_tool,
+    read_reply,
+    tls_context,
+)
 from toolspan.loop.loop import CATCH_UP_SECONDS, STILL_RUNNING, ToolLoop
 from toolspan.loop.messages import (
     ChatMessage,
     as_history,
     assistant_message,
+    text_of,
     tool_message,
     user_message,
 )
-from toolspan.loop.settings import ModelSettings, Settings
+from toolspan.loop.settings import ModelSettings, Settings, validated
+from toolspan.loop.text import TextLoop
 from toolspan.tools.dialects import Dialect, keep_only, unroll
 from toolspan.tools.schema import Schema, map_children
 from toolspan.types.calls import FunctionCall
@@ -76,13 +88,17 @@ __all__ = [
     "Spoke",
     "Store",
     "StoreError",
+    "TextLoop",
     "ToolList",
     "ToolLoop",
     "View",
     "as_history",
     "assistant_message",
+    "background_loop",
     "call_exported",
+    "client_options",
     "has_bearer",
+    "import_name",
     "in_thread",
     "install_command",
     "keep_only",
@@ -90,12 +106,18 @@ __all__ = [
     "map_children",
     "model_error",
     "new_id",
+    "offers_exported",
     "open_store",
     "openai_tool",
+    "parsed_arguments",
+    "read_reply",
     "run_sync",
     "serve_asgi",
+    "text_of",
+    "tls_context",
     "tool_message",
     "unavailable",
     "unroll",
     "user_message",
+    "validated",
 ]

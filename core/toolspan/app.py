@@ -1,7 +1,6 @@
 """`App`: agents and what they share, ready to run on any backend."""
 
 import pkgutil
-import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import cached_property, partial
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins, normalised
+from toolspan.backends.naming import import_name
 from toolspan.backends.protocol import Adapter
 from toolspan.chat import Chat
 from toolspan.context.context import new_id
@@ -20,6 +20,7 @@ from toolspan.conversation.dependencies import Dependencies
 from toolspan.conversation.dispatch import Middleware
 from toolspan.conversation.plan import Plan
 from toolspan.conversation.roster import AgentSource, Roster, check_source
+from toolspan.loop.settings import validated
 from toolspan.types.context import Caller
 from toolspan.types.errors import ConfigError, DefinitionError
 from toolspan.types.events import Emit
@@ -115,14 +116,16 @@ class App:
         backend: str | Backend | None = None,
         settings: Mapping[str, Any] | None = None,
         *,
-        model: Model | str | None = None,
+        model: Any = None,
         config: Path | None = None,
         emit: Emit | None = None,
         rehearsal: bool = False,
     ) -> Prepared:
         """Read config, check the app against its backend, and load the adapter."""
-        from toolspan.config import find_config, load_config, validated
+        from toolspan.config import find_config, load_config
 
+        if not isinstance(model, Model | str | None):  # The platform's own model object.
+            settings, model = {**(settings or {}), "model": model}, None
         file = find_config(config)
         loaded = load_config(file)
         plugins = installed_plugins()
@@ -149,7 +152,7 @@ class App:
         self,
         backend: str | Backend | None = None,
         *,
-        model: Model | str | None = None,
+        model: Any = None,
         **settings: Any,
     ) -> Any:
         """The platform's own top-level object, for its own commands and hosting.
@@ -164,7 +167,7 @@ class App:
         self,
         backend: str | Backend | None = None,
         *,
-        model: Model | str | None = None,
+        model: Any = None,
         user_id: str | None = None,
         caller: str | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -175,7 +178,7 @@ class App:
 
         Args:
             backend: With none, config decides.
-            model: Replaces the app's model.
+            model: Replaces the app's model: a `Model`, or a name at the configured endpoint.
             user_id: Shows as `session.user_id`.
             caller: The phone number that shows as `session.caller`.
             metadata: Shows as `session.metadata`.
@@ -198,15 +201,7 @@ class App:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle by name, as a class does, so that a worker process imports the app."""
-        for module_name, module in sorted(
-            sys.modules.copy().items(), key=lambda m: m[0] == "__main__"
-        ):
-            for name, value in list(getattr(module, "__dict__", {}).items()):
-                if value is self and not module_name.startswith("__mp"):
-                    return pkgutil.resolve_name, (f"{module_name}:{name}",)
-        raise ConfigError(
-            "Worker processes must import the app, so assign it to a name at the top of a module."
-        )
+        return pkgutil.resolve_name, (import_name(self, "the app"),)
 
 
 def _rebuild(

@@ -2,18 +2,16 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from toolspan.backends.discovery import normalised
+from toolspan.loop.settings import explain
 from toolspan.types.errors import ConfigError, suggest
 from toolspan.types.model import Model
-
-M = TypeVar("M", bound=BaseModel)
 
 FILE_NAME = "toolspan.toml"
 PATH_VARIABLE = "TOOLSPAN_CONFIG"
@@ -98,30 +96,3 @@ def _unreadable(error: Exception) -> str:
     return (
         "it is not UTF-8 text. Save it as UTF-8." if isinstance(error, UnicodeError) else str(error)
     )
-
-
-def validated(kind: type[M], values: Mapping[str, Any], where: str) -> M:
-    """Settings of that kind, or an error on one line."""
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        raise ConfigError(f"{where}: {explain(error, kind)}") from None
-
-
-def explain(error: ValidationError, kind: type[BaseModel]) -> str:
-    """The first fault, with its place and the nearest valid name. Never the value."""
-    faults = error.errors(include_input=False)
-    fault = next((each for each in faults if each["type"] == "extra_forbidden"), faults[0])
-    place = ".".join(map(str, fault["loc"]))
-    if fault["type"] != "extra_forbidden":
-        return f"{place}{': ' if place else ''}{fault['msg'].removeprefix('Value error, ')}"
-    for part in fault["loc"][:-1]:
-        if part in kind.model_fields:
-            kind = _model_in(kind.model_fields[str(part)].annotation) or kind
-    return f"unknown key {place!r}. {suggest(str(fault['loc'][-1]), kind.model_fields)}"
-
-
-def _model_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -6,6 +6,7 @@ from typing import Any
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins
 from toolspan.conversation.plan import check_platform
+from toolspan.loop.settings import validated
 from toolspan.tools.toolset import Flattener, Toolset, by_name
 from toolspan.types.errors import DefinitionError
 
@@ -22,8 +23,6 @@ def export_tools(tools: Iterable[Any] | Toolset, backend: str | Backend, **setti
         backend: The platform.
         **settings: That backend's settings, such as `tool_schema`. Config is not read.
     """
-    from toolspan.config import validated
-
     plugins = installed_plugins()
     chosen = plugins.backend(backend)
     sources = [tools] if isinstance(tools, Toolset) else list(tools)

@@ -30,10 +30,16 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="toolspan")
 
 
+def background_loop(name: str) -> asyncio.AbstractEventLoop:
+    """This process's event loop of that name. It runs in a thread of its own until exit."""
+    with _starting:
+        return _background_loop(name)
+
+
 @cache
-def _background_loop() -> asyncio.AbstractEventLoop:
+def _background_loop(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="toolspan-loop", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=f"toolspan-{name}", daemon=True).start()
     return loop
 
 
@@ -54,8 +60,7 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine for sync code, on one long-lived loop that dependencies can belong to."""
-    with _starting:
-        loop = _background_loop()
+    loop = background_loop("loop")
     if running_loop() is loop:
         coroutine.close()
         raise RuntimeError("A sync run cannot start inside an async tool. Use the async API.")

@@ -96,6 +96,7 @@ class Conversation:
         self._running: set[asyncio.Task[Any]] = set()
         self._handoff: _Handoff | None = None
         self._in_farewell = False
+        self._leaving: asyncio.Task[None] | None = None
         self._switching: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
 
@@ -252,6 +253,18 @@ class Conversation:
         await self.commit_handoff()
         return Settled(reply=True, handed_off=True)
 
+    @property
+    def farewell_due(self) -> bool:
+        """Whether a waiting handoff has yet to give the outgoing agent its last line."""
+        return bool(self._handoff and self._handoff.farewell and not self._in_farewell)
+
+    async def leave(self) -> None:
+        """Run a waiting handoff's `on_exit` now, while the outgoing agent still has its voice."""
+        if self._handoff:
+            agent = self._keeper.active.agent
+            self._leaving = self._leaving or self._spawn(_run_agent_hook(agent, "on_exit"))
+            await asyncio.shield(self._leaving)
+
     async def commit_handoff(self) -> bool:
         """Complete a waiting handoff at once, as after an interruption. Says if there was one."""
         if self._handoff and not self._switching:
@@ -264,9 +277,9 @@ class Conversation:
     async def _switch(self, target: Member) -> None:
         source, name = self.agent, target.declared.name
         try:
-            await _run_agent_hook(self._keeper.active.agent, "on_exit")
+            await self.leave()
             self._keeper.active = self._keeper.cast.members[name] = target
-            self._handoff, self._in_farewell = None, False
+            self._handoff, self._leaving, self._in_farewell = None, None, False
             if log.isEnabledFor(logging.INFO):
                 ids = {"conversation": self.session.id, "agent": source, "target": name}
                 log_event({"event": "handoff", **ids})
@@ -298,17 +311,18 @@ class Conversation:
         if self.session.overrunning:
             await asyncio.wait(self.session.overrunning, timeout=OVERRUN_WAIT_SECONDS)
         if self.progress.started:
-            await _run_agent_hook(self._keeper.active.agent, "on_exit")
+            if not self._leaving:
+                await _run_agent_hook(self._keeper.active.agent, "on_exit")
             if self._blueprint.on_end:
                 await _run_hook(self._blueprint.on_end, self._context())
 
-    def dump(self) -> str:
+    def dump(self, emit: Emit | None = None) -> str:
         """The state as JSON text, for `plan.open`.
 
-        If it cannot be stored, that is logged and reported to `chat`, and the conversation goes
-        back to its last good state, which is returned. So call this before `view`.
+        If it cannot be stored, that is logged and reported to `emit` or else to `chat`. The
+        conversation goes back to its last good state, which is returned, so dump before `view`.
         """
-        return self._keeper.dump()
+        return self._keeper.dump(emit or self._setting.emit)
 
     def _context(self) -> Context:
         return Context(self.session, agent=self._keeper.active.agent)

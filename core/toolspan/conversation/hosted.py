@@ -18,6 +18,11 @@ log = logging.getLogger("toolspan")
 _NO_HANDOFF = "The tool ran, but an exported tool cannot hand off. Run it in a toolspan App."
 
 
+def offers_exported(tool: Tool, session: LiveSession, *, agent: Any = None) -> bool:
+    """Whether `enabled=` lets the model see a tool, for a host that asks before each step."""
+    return is_enabled(tool, Context(session, agent=agent))
+
+
 async def call_exported(
     tool: Tool,
     call: FunctionCall,

@@ -9,7 +9,7 @@ from toolspan.conversation.blueprint import Blueprint
 from toolspan.conversation.cast import Cast, Member
 from toolspan.conversation.travelling import TravellingCast
 from toolspan.types.errors import StateError
-from toolspan.types.events import Failed
+from toolspan.types.events import Emit, Failed
 
 log = logging.getLogger("toolspan")
 
@@ -58,7 +58,7 @@ class Keeper:
             raise ValueError(f"its active agent {contents['agent']!r} is no longer declared")
         self._seat(contents["agent"], contents["agents"], contents)
 
-    def dump(self) -> str:
+    def dump(self, emit: Emit | None) -> str:
         """The state as text. If it cannot be stored, report that and go back to the last good."""
         if not isinstance(self.cast, TravellingCast) or self._last_good is None:
             raise StateError("A backend that declares live_state does not store its state.")
@@ -69,8 +69,8 @@ class Keeper:
             text = state.encode(self.progress, session.turn, session.notes, contents)
         except StateError as error:
             log.error("Conversation %r keeps its last good state. %s", session.id, error)
-            if session.emit:
-                session.emit(Failed(error))
+            if emit:
+                emit(Failed(error))
             # Progress and notes move on all the same, or a used approval would come back.
             self._restore(self._last_good)
             return state.encode(self.progress, session.turn, session.notes, self._last_good)

@@ -57,6 +57,11 @@ class Plan:
                     f"Tool {tool.name!r} needs more than a yes, which spoken_confirmation() cannot "
                     "give. Write a resolver, and call that one from it for confirmations."
                 )
+        if isinstance(resolver, SpokenConfirmation) and not capabilities.has("turns"):
+            raise DefinitionError(
+                f"spoken_confirmation() waits for the caller to speak, which {backend} cannot see. "
+                "Pass a resolver that asks by other means."
+            )
         if len(self.agents) > 1 and not capabilities.has("handoff"):
             raise DefinitionError(f"The app has several agents, but {backend} cannot hand off.")
 

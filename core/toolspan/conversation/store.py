@@ -23,6 +23,9 @@ class Store(Protocol):
     async def set(self, key: str, value: str, ttl: float) -> None:
         """Keep the value for `ttl` seconds."""
 
+    async def delete(self, *keys: str) -> None:
+        """Forget the values, if they are there."""
+
     def lock(self, key: str, wait: float) -> AbstractAsyncContextManager[None]:
         """Hold the key alone, or raise `StoreError` after `wait` seconds.
 
@@ -60,6 +63,11 @@ class MemoryStore:
                 or next(iter(values.values()))[1] <= now
             ):
                 self._characters -= len(values.popitem(last=False)[1][0])
+
+    async def delete(self, *keys: str) -> None:
+        with self._mutex:
+            for key in keys:
+                self._characters -= len(self._values.pop(key, ("",))[0])
 
     @asynccontextmanager
     async def lock(self, key: str, wait: float) -> AsyncIterator[None]:

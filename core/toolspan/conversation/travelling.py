@@ -28,6 +28,7 @@ class TravellingCast(Cast):
         super().__init__(roster, session)
         self.codec = Codec(classes, self)
         self._stored = dict(stored)
+        self._probing = False
         self._unfinished: dict[str, Agent] = {}  # Two agents may each be the other's argument.
         self._dependencies = dict(named_parts(session.dependencies))
         self._dependency_names = {id(each): name for name, each in self._dependencies.items()}
@@ -112,10 +113,20 @@ class TravellingCast(Cast):
         vars(holder)["_rebuilt"] = {
             name: value
             for name, value in vars(holder).items()
-            if name in _CONFIGURATION
-            or not is_data(value)
-            or _holds_live_objects(value, self.codec)
+            if name not in _INTERNAL and (name in _CONFIGURATION or self._is_live(value))
         }
+
+    def _is_live(self, value: Any) -> bool:
+        if not is_data(value):
+            return True
+        self._probing = True  # The cast is half built, so a tool cannot be looked up yet.
+        try:
+            self.codec.write(value)
+        except UnstorableError:
+            return True
+        finally:
+            self._probing = False
+        return False
 
     def check_replacement(self, tools: list[Any]) -> None:
         for each in tools:
@@ -136,7 +147,9 @@ class TravellingCast(Cast):
         if isinstance(value, Agent):
             declared = self.roster.declaration_of(value)
             return ["agent", declared.name] if declared else None
-        return self._declared_name(value) if isinstance(value, Tool | Toolset) else None
+        if not isinstance(value, Tool | Toolset):
+            return None
+        return ["tool"] if self._probing else self._declared_name(value)
 
     def named(self, name: list[str]) -> Any:
         match name:
@@ -196,14 +209,6 @@ def _toolsets(member: Member) -> Iterator[tuple[str, Toolset]]:
             key += "+"
         keys.add(key)
         yield key, toolset
-
-
-def _holds_live_objects(value: Any, codec: Codec) -> bool:
-    try:
-        codec.write(value)
-    except UnstorableError:
-        return True
-    return False
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -1,7 +1,7 @@
 """A streaming client for any OpenAI-compatible chat endpoint."""
 
 import ssl
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -44,11 +44,16 @@ class CallAssembler:
 
 
 @cache
-def _tls() -> ssl.SSLContext:
+def tls_context() -> ssl.SSLContext:
     """Loading the certificates takes far longer than a whole turn, so it is done once."""
     import httpx
 
     return httpx.create_ssl_context()
+
+
+def client_options(model: Model, timeout: float) -> dict[str, Any]:
+    """Arguments for an SDK's `AsyncOpenAI`. A caller would sit through retries in silence."""
+    return {"base_url": model.url, "api_key": model.key, "timeout": timeout, "max_retries": 0}
 
 
 class ModelClient:
@@ -58,7 +63,7 @@ class ModelClient:
         import httpx
 
         self._timeout = timeout
-        self._http = httpx.AsyncClient(timeout=timeout, verify=_tls())
+        self._http = httpx.AsyncClient(timeout=timeout, verify=tls_context())
 
     async def stream(
         self, model: Model, messages: Sequence[ChatMessage], tools: Sequence[Mapping[str, Any]]
@@ -67,7 +72,6 @@ class ModelClient:
         import httpx
 
         body = {**model.params, "model": model.name, "messages": messages, "stream": True}
-        calls, finished = CallAssembler(), False
         try:
             async with self._http.stream(
                 "POST",
@@ -81,32 +85,41 @@ class ModelClient:
                 if not response.is_success:
                     said = (await response.aread()).decode(errors="replace")
                     raise model_error(model, f"HTTP {response.status_code}: {said}")
-                async for data in _events(response.aiter_bytes()):
-                    chunk = {} if data == b"[DONE]" else from_json(data)
-                    if chunk.get("error"):
-                        raise model_error(model, str(chunk["error"]))
-                    choice = (chunk.get("choices") or [{}])[0]
-                    finished |= data == b"[DONE]" or bool(choice.get("finish_reason"))
-                    delta = choice.get("delta") or {}
-                    for piece in delta.get("tool_calls") or ():
-                        calls.add(piece)
-                    if text := delta.get("content") or delta.get("refusal"):
-                        yield text
+                async for piece in read_reply(model, response.aiter_bytes()):
+                    yield piece
         except httpx.TimeoutException:
             raise model_error(model, f"no answer within {self._timeout:g} s") from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             raise model_error(model, f"{type(error).__name__}: {error}") from None
-        if not finished:
-            raise model_error(model, "its stream ended early")
-        for call in calls:
-            yield call
 
     async def aclose(self) -> None:
         """Close the connection."""
         await self._http.aclose()
 
 
-async def _events(chunks: Any) -> AsyncGenerator[bytes, None]:
+async def read_reply(
+    model: Model | None, body: AsyncIterator[bytes]
+) -> AsyncGenerator[str | FunctionCall, None]:
+    """A streamed chat completion's text as it comes, then its calls."""
+    calls, finished = CallAssembler(), False
+    async for data in _events(body):
+        chunk = {} if data == b"[DONE]" else from_json(data)
+        if chunk.get("error"):
+            raise model_error(model, str(chunk["error"]))
+        choice = (chunk.get("choices") or [{}])[0]
+        finished |= data == b"[DONE]" or bool(choice.get("finish_reason"))
+        delta = choice.get("delta") or {}
+        for piece in delta.get("tool_calls") or ():
+            calls.add(piece)
+        if text := delta.get("content") or delta.get("refusal"):
+            yield text
+    if not finished:
+        raise model_error(model, "its stream ended early")
+    for call in calls:
+        yield call
+
+
+async def _events(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
     """Split as bytes, because text lines would also break at a U+2028 inside the JSON."""
     rest = b""
     async for chunk in chunks:

@@ -1,10 +1,12 @@
 """The turn loop: ask the model, run its calls, and keep a history that stays valid."""
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
 from functools import cached_property
+from typing import Self
 
 from toolspan.context.host import Host, Speech
 from toolspan.conversation.conversation import Conversation, View
@@ -21,8 +23,10 @@ from toolspan.loop.messages import (
 from toolspan.loop.settings import ModelSettings
 from toolspan.types.calls import FunctionCall, Media, Outcome
 from toolspan.types.context import Caller, Message
-from toolspan.types.errors import UnsupportedError
-from toolspan.types.events import Ended
+from toolspan.types.errors import ModelError, UnsupportedError
+from toolspan.types.events import Ended, Failed
+
+log = logging.getLogger("toolspan")
 
 CATCH_UP_SECONDS = 2.0
 STILL_RUNNING = "The tool is still running. Its result will follow, so do not call it again."
@@ -44,6 +48,8 @@ class ToolLoop(Host, ABC):
         """The history, without the system prompt."""
         self.speech: Speech | None = None
         """The turn in progress."""
+        self.turns: set[asyncio.Future[None]] = set()
+        """What `start_turn` began, until it is over."""
         self._one_turn = asyncio.Lock()
         self._batches: set[asyncio.Future[None]] = set()
         self._unrecorded: list[ChatMessage] = []
@@ -60,7 +66,10 @@ class ToolLoop(Host, ABC):
     def stream(
         self, view: View, messages: list[ChatMessage]
     ) -> AsyncGenerator[str | FunctionCall, None]:
-        """One reply of the model: pieces of text, then calls. Raises `ModelError`."""
+        """One reply of the model: pieces of text, then calls. Raises `ModelError`.
+
+        A turn's steps are all asked in one task, which ends with the turn.
+        """
         tools = view.tools.translated(openai_tool, self.settings.tool_schema)
         return self._client.stream(view.model or self.plan.require_model(), messages, tools)
 
@@ -70,9 +79,23 @@ class ToolLoop(Host, ABC):
         """Run one call."""
         return self.conversation.call(call, native=self, speech=speech, media=media)
 
+    def new_speech(self) -> Speech:
+        """The next turn. A platform with audio gives one that knows when it has played."""
+        return Speech()
+
     @cached_property
     def _client(self) -> ModelClient:
         return ModelClient(self.settings.model_timeout)
+
+    @asynccontextmanager
+    async def connected(self, caller: Caller) -> AsyncIterator[Self]:
+        """Open and greet, then close on the way out."""
+        await self.open(caller)
+        try:
+            await self.greet()
+            yield self
+        finally:
+            await self.close()
 
     async def open(self, caller: Caller) -> None:
         """Open the conversation. No user code runs yet but constructors."""
@@ -80,11 +103,43 @@ class ToolLoop(Host, ABC):
 
     async def greet(self) -> None:
         """Start the conversation, and speak first if `on_enter` asks for that."""
-        await self._take_turn(None, ())
+        await self._take_turn(None, (), asked=False)
 
     async def send(self, text: str, media: Sequence[Media] = ()) -> None:
         """Answer the caller. Cancelling this is an interruption. Raises `ModelError`."""
-        await self._take_turn(text, media)
+        await self._take_turn(text, media, asked=True)
+
+    async def hear(self, text: str) -> None:
+        """The first half of `send`, for a platform that asks for answers separately."""
+        async with self._one_turn:
+            await self.conversation.start()
+            await self._hear(text, ())
+
+    async def answer(self) -> None:
+        """The second half of `send`. By itself it does not count as the caller speaking."""
+        await self._take_turn(None, (), asked=True)
+
+    def start_turn(self, turn: Callable[[], Awaitable[None]]) -> asyncio.Future[None]:
+        """Take a turn on a live line, where nobody awaits it: if it fails, log and apologise."""
+        return self.conversation.session.watch(
+            asyncio.create_task(self._or_apologise(turn)), self.turns
+        )
+
+    async def _or_apologise(self, turn: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await turn()
+        except Exception as error:
+            if self.conversation.progress.closed:
+                return
+            if isinstance(error, ModelError):
+                log.error("Conversation %r: %s", self.conversation.session.id, error)
+            else:
+                log.exception("Conversation %r: a turn failed", self.conversation.session.id)
+            if self.plan.emit:
+                self.plan.emit(Failed(error))
+            self.messages.append(assistant_message(self.settings.apology))
+            self.speak(self.settings.apology, False)
+            self.speak("", True)
 
     async def interrupt(self) -> None:
         """Stop the turn in progress, unless a tool has disallowed that. Its tools go on."""
@@ -93,21 +148,30 @@ class ToolLoop(Host, ABC):
 
     async def close(self) -> None:
         """The caller has gone."""
+        for turn in self.turns:
+            turn.cancel()
+        if self.turns:
+            await asyncio.wait(self.turns)
         await self.interrupt()
-        await self.conversation.close()
+        await self._close_conversation()
         if "_client" in vars(self):
             await self._client.aclose()
 
-    async def _take_turn(self, text: str | None, media: Sequence[Media]) -> None:
+    async def _close_conversation(self) -> None:
+        if self._batches:  # So that `on_end` finds their results in the history.
+            await asyncio.wait(self._batches)
+        await self.conversation.close()
+
+    async def _take_turn(self, text: str | None, media: Sequence[Media], asked: bool) -> None:
         async with self._one_turn:
             if self.conversation.progress.closed:
                 raise UnsupportedError("The conversation has ended.")
-            speech = self.speech = Speech()
+            speech = self.speech = self.new_speech()
             try:
                 greeting = await self.conversation.start()
                 if text is not None:
                     await self._hear(text, media)
-                if text is not None or greeting.reply:
+                if asked or greeting.reply:
                     await self._respond(speech, media)
             finally:
                 self.speech = None
@@ -146,6 +210,7 @@ class ToolLoop(Host, ABC):
             if not (await conversation.settle()).reply:
                 break
         await conversation.session.until_played()
+        await speech.until_played()
 
     async def _ask(self, view: View) -> list[FunctionCall]:
         system = [{"role": "system", "content": view.instructions}] if view.instructions else []
@@ -215,4 +280,4 @@ class ToolLoop(Host, ABC):
     async def _end_after_turn(self, how: Ended) -> None:
         async with self._one_turn:
             await self.hang_up(how)
-            await self.conversation.close()
+            await self._close_conversation()

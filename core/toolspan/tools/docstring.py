@@ -8,7 +8,10 @@ _SECTION = r"(?:args|arguments|parameters|params|keyword arg(?:ument)?s|other pa
 _HEADING = re.compile(rf"\s*{_SECTION}\s*:?\s*", re.IGNORECASE)
 _UNDERLINE = re.compile(r"\s*-{3,}\s*")
 _GOOGLE = re.compile(r"\s*(?:[-*] )?`?(?P<names>\w+)`?\s*(?:\(.*?\))?\s*:(?P<text>.*)")
-_NUMPY = re.compile(r"\s*(?P<names>\w+(?:, *\w+)*)\s*(?: :.*|:(?P<text>.*))?")
+# A bare type after the name says nothing that the schema does not. Any other words are kept.
+_NUMPY = re.compile(
+    r"\s*(?P<names>\w+(?:, *\w+)*)(?: +: *[\w.]+(?:\[.*\])?(?:, optional)?| *:(?P<text>.*))?\s*"
+)
 _SPHINX = re.compile(
     r"\s*:(?:(?:param|parameter|arg|argument|key|keyword)\s+(?:[^:]*\s)?|(?P<type>type)\s+)"
     r"(?P<names>\w+)\s*:(?P<text>.*)"

@@ -27,6 +27,10 @@ class Capabilities(NamedTuple):
     ] = "absent"
     pause: Annotated[Support, "A call can wait for approval with no resolver"] = "absent"
     media: Annotated[Support, "`ctx.media` and `ToolResult(media=)`"] = "absent"
+    # Only a tool server lacks this, so it alone is there unless a backend says otherwise.
+    turns: Annotated[
+        Support, "The backend sees what is said, and decides when the model speaks"
+    ] = "native"
 
     def has(self, feature: str) -> bool:
         """Whether the feature works, natively or not."""

@@ -59,6 +59,7 @@ class Approval(Rules):
             await chat.send("Pay.")
         assert (paid, rig.model.last.results) == ([], ['{"amount":5,"pin":0}'])
 
+    @needs("turns")
     async def test_spoken_confirmation(self, rig: Rig) -> None:
         """Exactly what was asked about runs, once, and only after the caller has spoken again."""
         paid: list[Any] = []

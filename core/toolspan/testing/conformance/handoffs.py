@@ -3,6 +3,8 @@
 import asyncio
 from typing import Any
 
+import pytest
+
 from toolspan import Agent, App, Model, RunContext, function_tool
 from toolspan.testing.conformance.rig import Rig, Rules, needs
 from toolspan.testing.script import Request, Step, call
@@ -72,7 +74,7 @@ class Handoffs(Rules):
             assert request.results[0] == "Saved."
         assert rig.model.last.results[2:] == ["A-7 owes 5.", '{"name":"Ada"}']
 
-    @needs("handoff")
+    @needs("handoff", "turns")
     async def test_farewell(self, rig: Rig) -> None:
         """With `(agent, text)` the outgoing agent speaks once first."""
         async with rig.chat(front(politely), call("politely"), "One moment.", "Billing.") as chat:
@@ -114,9 +116,11 @@ class Handoffs(Rules):
             assert winner == "billing"
             assert "Not transferred" in rig.model.last.results[1]
 
-    @needs("handoff", "batches")
+    @needs("handoff")
     async def test_batch_is_one_step(self, rig: Rig) -> None:
         """However many calls a batch holds, it is one step, and all of it is the old agent's."""
+        if not rig.has("batches"):
+            pytest.skip("without batches, this depends on which call arrives first")
         batch = [call("to_billing"), *[call("save_name", name="Ada")] * 3]
         app = front(save_name, to_billing, max_tool_steps=2)
         async with rig.chat(app, batch, call("balance"), "Five.") as chat:

@@ -76,6 +76,7 @@ class Results(Rules):
             assert not (await chat.send("Pay.")).calls[0].is_error
         assert "did run" in rig.model.last.results[0]
 
+    @needs("turns")
     async def test_none_asks_for_no_reply(self, rig: Rig) -> None:
         """A batch of nothing but None gets no reply, and is recorded as empty text."""
         app = app_with(function_tool(lambda: None, name="note"))
@@ -91,6 +92,7 @@ class Results(Rules):
         async with rig.chat(app_with(*tools), [call("count"), call("note")], "One.") as chat:
             assert (await chat.send("Go.")).text == "One."
 
+    @needs("turns")
     async def test_result_without_reply(self, rig: Rig) -> None:
         """`reply=False` records a value and asks for no reply."""
         app = app_with(function_tool(lambda: ToolResult("Noted.", reply=False), name="note"))

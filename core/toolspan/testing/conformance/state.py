@@ -118,7 +118,7 @@ class State(Rules):
                 await chat.send(line)
         assert rig.model.last.texts("user") == lines
         assert list(filter(None, rig.model.last.texts("assistant"))) == replies
-        assert "Line 0" in rig.model.last.results[0]
+        assert ("Line 0" in rig.model.last.results[0]) == rig.has("turns")
 
     async def test_claims_and_dependencies(self, rig: Rig) -> None:
         """Tools get the caller's claims, and the very dependencies that the app was given."""

@@ -1,0 +1,109 @@
+import asyncio
+import enum
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from toolspan import Agent, ToolError, function_tool
+from toolspan.testing import RecordingContext
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+@dataclass
+class Row:
+    name: str
+
+
+async def outcome_of(body, **options):
+    return await function_tool(body, name="body", **options).invoke("")
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ("", ""),
+        (Colour.RED, "red"),
+        ([Row("é")], '[{"name":"é"}]'),
+        ((1, "a"), '[1,"a"]'),
+        ({"n": float("nan")}, '{"n":"NaN"}'),
+        ("a\ud800", "a?"),
+    ],
+)
+async def test_text(value, text):
+    outcome = await outcome_of(lambda: value)
+    assert (outcome.text, outcome.reply, outcome.is_error) == (text, True, False)
+
+
+async def test_generators_are_collected():
+    def words():
+        yield from ("a", "b")
+
+    async def numbers():
+        yield 1
+
+    assert [(await outcome_of(each)).text for each in (words, numbers)] == ["ab", "[1]"]
+
+
+@pytest.mark.parametrize("value", ["x" * 1_000_001, object(), [Agent()], b"\xff"], ids=range(4))
+async def test_a_tool_that_ran_is_not_reported_as_failed(value):
+    outcome = await outcome_of(lambda: value)
+    assert not outcome.is_error
+    assert "did run" in outcome.text
+
+
+async def cancelled_inside():
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize(
+    "body", [lambda: sys.exit("secret"), lambda: next(iter(())), cancelled_inside]
+)
+async def test_nothing_that_a_tool_raises_escapes(body, caplog):
+    outcome = await outcome_of(body)
+    assert outcome.is_error
+    assert outcome.error_id in outcome.text
+    assert outcome.error_id in caplog.text
+    assert "secret" not in outcome.text
+
+
+async def test_the_callers_own_cancellation_is_not_swallowed():
+    async def wait():
+        await asyncio.sleep(30)
+
+    task = asyncio.create_task(outcome_of(wait))
+    await asyncio.sleep(0)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+async def test_a_timeout_lets_the_tool_finish():
+    release, finished = asyncio.Event(), asyncio.Event()
+
+    async def pay():
+        await release.wait()
+        finished.set()
+
+    outcome = await outcome_of(pay, timeout=0.01)
+    assert ("unknown" in outcome.text, outcome.is_error) == (True, False)
+    release.set()
+    await asyncio.wait_for(finished.wait(), 5)
+
+
+async def test_an_error_within_the_timeout_is_an_error():
+    def refuse():
+        raise ToolError("No.")
+
+    assert (await outcome_of(refuse, timeout=30)).text == "No."
+
+
+@pytest.mark.parametrize("number", ["", "...", "+1555; drop", "${secret}", "sip:a@b\r\nX: y"])
+def test_only_a_number_or_sip_address_is_dialled(number):
+    ctx = RecordingContext()
+    with pytest.raises(ToolError):
+        ctx.session.transfer(number)
+    assert ctx.transferred_to is None

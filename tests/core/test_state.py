@@ -1,0 +1,301 @@
+"""State as it travels: every step here opens the conversation afresh from text."""
+
+import asyncio
+import enum
+import json
+import threading
+from collections import Counter, OrderedDict, defaultdict, deque
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel, Field
+
+from toolspan import Agent, App, RunContext, StateError, Toolset, function_tool, spoken_confirmation
+from toolspan.adapter import Caller, Failed, FunctionCall, Host
+from toolspan.backends import Backend, Capabilities
+
+TRAVELLING = Backend("travelling", "toolspan_local.adapter:LocalAdapter", Capabilities("native"))
+
+
+class Replica:
+    def __init__(self, app, state=None):
+        self.errors, self.state = [], state
+        self.plan = app.prepare(TRAVELLING, emit=self.note).plan
+
+    def note(self, event):
+        if isinstance(event, Failed):
+            self.errors.append(str(event.error))
+
+    async def open(self):
+        return await self.plan.open(Caller("c"), Host(), self.state)
+
+    async def call(self, name, /, **arguments):
+        conversation = await self.open()
+        await conversation.begin_turn()
+        outcome = await conversation.call(FunctionCall("1", name, arguments))
+        await conversation.commit_handoff()
+        self.state = conversation.dump()
+        return outcome.text
+
+    async def carry(self, value):
+        conversation = await self.open()
+        conversation.session.userdata["value"] = value
+        self.state = conversation.dump()
+        return (await self.open()).session.userdata.get("value", "lost")
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+class Pair(NamedTuple):
+    left: object
+
+
+@dataclass(frozen=True, slots=True)
+class Frozen:
+    value: object
+
+
+class Card(BaseModel):
+    last_digits: str = Field(alias="lastDigits")
+    _note: str = ""
+
+
+class Opaque: ...
+
+
+class Subclass(dict): ...
+
+
+scalars = st.one_of(
+    st.none(), st.booleans(), st.integers(), st.floats(allow_nan=False), st.text(), st.binary(),
+    st.dates(), st.times(), st.timedeltas(), st.uuids(), st.decimals(allow_nan=False),
+    st.datetimes(timezones=st.sampled_from([None, UTC, ZoneInfo("Europe/Oslo")])),
+    st.sampled_from([Colour.RED, "$", Path("a/b")]),
+)  # fmt: skip
+values = st.recursive(
+    scalars | st.sets(scalars, max_size=1) | st.builds(Opaque) | st.builds(Subclass),
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=3),
+        st.tuples(inner, inner),
+        st.dictionaries(scalars, inner, max_size=3),
+        st.builds(Pair, inner),
+        st.builds(Frozen, inner),
+    ),
+    max_leaves=6,
+)
+
+
+@given(values)
+def test_a_value_comes_back_equal_or_is_refused_by_path(value):
+    replica = Replica(App(Agent()))
+    back = asyncio.run(replica.carry(value))
+    if replica.errors:
+        assert "userdata['value']" in replica.errors[0]
+        assert "Opaque" in replica.errors[0] or "Subclass" in replica.errors[0]
+        assert back == "lost"
+    else:
+        assert repr(back) == repr(value)
+
+
+async def test_collections_and_models():
+    card = Card(lastDigits="42")
+    card._note = "kept"
+    value = [Counter("aa"), OrderedDict(a=1), defaultdict(list, a=[1]), deque([1], 3), card]
+    back = await Replica(App(Agent())).carry(value)
+    assert (back, repr(back)) == (value, repr(value))
+
+
+async def test_limits():
+    cycle = []
+    cycle.append(cycle)
+    for value, told in [(cycle, "holds itself"), ("x" * 2_000_000, "over the limit of 2,000,000")]:
+        replica = Replica(App(Agent()))
+        assert await replica.carry(value) == "lost"
+        assert told in replica.errors[0]
+
+
+async def test_userdata_of_an_ordinary_class():
+    class Order:
+        def __init__(self):
+            self.items = []
+
+    def add(ctx: RunContext):
+        ctx.userdata.items.append(1)
+        return [type(ctx.userdata) is Order, ctx.userdata.items]
+
+    replica = Replica(App(Agent(tools=[add]), userdata=Order))
+    assert [await replica.call("add") for _ in range(2)][1] == "[true,[1,1]]"
+
+
+class Shelf(Toolset):
+    def __init__(self, first):
+        super().__init__()
+        self.books = first
+        self._shelve = function_tool(self.shelve)
+        self._offered = [self._shelve]
+
+    def shelve(self, book: str):
+        self.books.append(book)
+        self._offered.append(spare)
+        return self.books
+
+    @property
+    def tools(self):
+        return self._offered
+
+
+@function_tool
+def spare():
+    return "spare ran"
+
+
+class Front(Agent):
+    def __init__(self):
+        super().__init__("Greet.")
+        self.clients = {"lock": threading.Lock()}
+
+    @function_tool
+    def onward(self, ctx: RunContext) -> "Back":
+        return Back(date(2030, 1, 2), self, ctx.dependencies["db"], ctx.userdata)
+
+    @function_tool
+    def connect(self):
+        self.connection = threading.Lock()
+
+
+class Back(Agent):
+    def __init__(self, day, front, db, userdata):
+        super().__init__(f"It is {day}.", tools=[Shelf([])])
+        self.front, self.db, self.userdata = front, db, userdata
+
+    @function_tool
+    def links(self, ctx: RunContext):
+        self.instructions = "Changed."
+        front = ctx.session.agents["front"]
+        return [
+            self.front is front,
+            self.db is ctx.dependencies["db"],
+            self.userdata is ctx.userdata,
+        ]
+
+
+def library():
+    return App(Front, tools=[spare], dependencies={"db": threading.Lock()})
+
+
+async def test_arguments_travel_by_value_and_live_objects_by_name():
+    first = Replica(library())
+    await first.call("onward")
+    second = Replica(library(), first.state)
+    assert (await second.open()).view().instructions == "It is 2030-01-02."
+    assert await second.call("links") == "[true,true,true]"
+    await second.call("shelve", book="a")
+    assert await second.call("shelve", book="b") == '["a","b"]'
+    assert await second.call("spare") == "spare ran"
+    assert (await second.open()).view().instructions == "Changed."
+    assert not second.errors
+
+
+async def test_a_live_object_that_no_constructor_makes_is_an_error():
+    replica = Replica(library())
+    await replica.call("connect")
+    assert "agents['front'].connection" in replica.errors[0]
+
+
+async def test_a_template_toolset_keeps_its_arguments_to_itself():
+    books = ["first"]
+    app = App(Agent(tools=[Shelf(books)]), tools=[spare])
+    for _ in range(2):
+        assert await Replica(app).call("shelve", book="a") == '["first","a"]'
+    assert books == ["first"]
+
+
+async def test_a_plain_agent_made_by_a_tool():
+    def make(topic="nothing"):
+        return Agent(f"Discuss {topic}.", name="expert", tools=[spare] if topic == "tax" else [])
+
+    def consult(topic: str):
+        return make(topic)
+
+    replica = Replica(App(Agent(tools=[consult]), agents=[make], tools=[spare]))
+    await replica.call("consult", topic="tax")
+    assert (await replica.open()).view().instructions == "Discuss tax."
+    assert await replica.call("spare") == "spare ran"
+
+
+async def test_a_failed_save_does_not_bring_back_a_used_approval():
+    @function_tool(requires_confirmation=True)
+    def pay(ctx: RunContext):
+        ctx.userdata["lock"] = threading.Lock()
+        return "Paid."
+
+    replica = Replica(App(Agent(tools=[pay]), resolver=spoken_confirmation()))
+    assert [await replica.call("pay") == "Paid." for _ in range(3)] == [False, True, False]
+
+
+def deployed(**fields):
+    order = dataclass(type("Order", (), {"__annotations__": dict.fromkeys(fields, int), **fields}))
+    return App(Agent(), userdata=order)
+
+
+async def test_a_deploy_may_add_a_field_or_roll_back():
+    conversation = await Replica(deployed(a=0)).open()
+    conversation.session.userdata.a = 5
+    newer = await Replica(deployed(a=0, b=7), conversation.dump()).open()
+    assert vars(newer.session.userdata) == {"a": 5, "b": 7}
+    older = await Replica(deployed(a=0), newer.dump()).open()
+    assert vars(older.session.userdata) == {"a": 5, "b": 7}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "told"),
+    [
+        ('"version":1', '"version":2', "version 2"),
+        ('"agent":"agent"', '"agent":"gone"', "'gone' is no longer declared"),
+        ('"userdata":{}', '"userdata":{"$":"object","v":{},"of":"os:system"}', "does not define"),
+        ("}", "", "cannot be opened"),
+    ],
+)
+async def test_state_that_cannot_be_opened(old, new, told):
+    state = (await Replica(App(Agent())).open()).dump()
+    with pytest.raises(StateError, match=told):
+        await Replica(App(Agent()), state.replace(old, new)).open()
+
+
+@dataclass
+class Visit:
+    card: Card | None = None
+    colour: Colour | None = None
+    notes: dict = field(default_factory=dict)
+
+
+VISIT = Visit(
+    Card(lastDigits="42"),
+    Colour.RED,
+    {
+        "at": datetime(2030, 1, 2, 3, tzinfo=ZoneInfo("Europe/Oslo")),
+        "rich": (Decimal("1.10"), {UUID(int=1)}, timedelta(days=1), b"\xff", {1: float("inf")}),
+    },
+)
+
+
+async def test_format_version_1_opens_whole():
+    stored = Path(__file__).with_name("state_v1.json").read_text(encoding="utf-8")
+    assert json.loads(stored)["version"] == 1
+    app = App(Front, tools=[spare], userdata=Visit, dependencies={"db": threading.Lock()})
+    replica = Replica(app, stored)
+    conversation = await replica.open()
+    assert (conversation.agent, conversation.session.userdata) == ("back", VISIT)
+    assert conversation.view().instructions == "It is 2030-01-02."
+    assert await replica.call("links") == "[true,true,true]"
+    assert await replica.call("shelve", book="b") == '["a","b"]'
