@@ -1,0 +1,78 @@
+"""The calls of one model reply, from LiveKit's dispatch to their place in the history."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from livekit.agents import FunctionToolsExecutedEvent, RunContext, llm
+
+from toolspan import Media, Outcome
+from toolspan.adapter import CATCH_UP_SECONDS, STILL_RUNNING, FunctionCall
+from toolspan_livekit.host import Turn
+from toolspan_livekit.media import user_message
+
+if TYPE_CHECKING:
+    from toolspan_livekit.line import Line
+
+
+class Batch:
+    """Its calls answer LiveKit together, so that their results keep the model's order."""
+
+    turn: Turn
+
+    def __init__(self, line: "Line", media: Sequence[Media]) -> None:
+        self.calls: dict[str, FunctionCall] = {}
+        """As the model sent them. LiveKit's own copies have repaired arguments."""
+        self.turn_number = line.conversation.session.turn
+        self._line = line
+        self._media = media
+        self._outcomes: dict[str, asyncio.Future[Outcome]] = {}
+
+    async def run(self, context: RunContext[Any]) -> llm.ToolResult:
+        """Run one call."""
+        if not self._outcomes:
+            self.turn = Turn(context, self._line)
+            self._over = asyncio.create_task(self._wait())
+        call = self.calls[context.function_call.call_id]
+        running = self._outcomes[call.id] = self._line.conversation.call(
+            call, native=context, speech=self.turn, media=self._media
+        )
+        running.add_done_callback(self._note_handoff)
+        await self._over
+        outcome = running.result() if running.done() else Outcome(STILL_RUNNING)
+        return llm.ToolResult(outcome.text, reply_required=outcome.reply)
+
+    def _note_handoff(self, running: asyncio.Future[Outcome]) -> None:
+        if target := running.result().handoff:
+            self._line.expect(target, self.turn)
+
+    async def _wait(self) -> None:
+        await self.turn.handle.wait_if_not_interrupted([asyncio.create_task(self._finish())])
+        if self.turn.interrupted:
+            # LiveKit keeps the caller waiting for this, and would lose a later result's handoff.
+            await asyncio.wait(self._outcomes.values(), timeout=CATCH_UP_SECONDS)
+
+    async def _finish(self) -> None:
+        outcomes = [await each for each in list(self._outcomes.values())]
+        await self._line.report_transfer(outcomes[-1])
+        await self._line.conversation.session.until_played()
+
+    def record(self, event: FunctionToolsExecutedEvent) -> None:
+        """Complete the items that LiveKit is about to add to the history."""
+        answered_at = event.function_call_outputs[0].created_at
+        for call, output in event.zipped():
+            call.created_at = answered_at  # After the hold messages, so the result comes last.
+            if running := self._outcomes.get(call.call_id):
+                if running.done():
+                    self._fill(output, running)
+                else:
+                    running.add_done_callback(partial(self._fill, output))
+
+    def _fill(self, output: llm.FunctionCallOutput, running: asyncio.Future[Outcome]) -> None:
+        outcome = running.result()
+        # Raising LiveKit's ToolError would set the flag too, but would log the text.
+        output.output, output.is_error = outcome.text, outcome.is_error
+        if outcome.media:
+            shown = user_message("The tool returned this.", outcome.media)
+            self._line.steps.shown[output.id] = shown

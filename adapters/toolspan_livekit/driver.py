@@ -1,0 +1,86 @@
+"""`app.chat`: the caller's side of a session that has no room and no audio."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from livekit.agents.voice.io import TextOutput
+
+from toolspan import Media
+from toolspan.adapter import Caller, Conversation, Emit, Ended, Spoke
+from toolspan_livekit.line import Line
+from toolspan_livekit.media import user_message
+from toolspan_livekit.phone import Phone
+from toolspan_livekit.worker import Jobs
+
+
+class _Transcript(TextOutput):
+    def __init__(self, emit: Emit) -> None:
+        super().__init__(label="toolspan.chat", next_in_chain=None)
+        self._emit = emit
+
+    async def capture_text(self, text: str) -> None:
+        self._emit(Spoke(text, final=False))
+
+    def flush(self) -> None:
+        self._emit(Spoke(""))
+
+
+class _PretendPhone(Phone):
+    """Stands in for LiveKit's server. A caller with a number is on a SIP call."""
+
+    def __init__(self, caller: Caller, emit: Emit) -> None:
+        super().__init__(None, None)
+        self._number = caller.number
+        self._emit = emit
+
+    @property
+    def can_transfer(self) -> bool:
+        return self._number is not None
+
+    async def transfer(self, number: str) -> None:
+        pass
+
+    async def hang_up(self, how: Ended) -> None:
+        self._emit(how)
+
+
+class TextDriver:
+    """Types to the session, as a room's text input does."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+
+    @property
+    def conversation(self) -> Conversation:
+        return self._line.conversation
+
+    async def send(self, text: str, media: Sequence[Media]) -> None:
+        await self._line.until_quiet()
+        self._line.session.generate_reply(user_input=user_message(text, media))
+        await self.listen()
+
+    async def interrupt(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The speech disallows it.
+            self._line.session.interrupt()
+
+    async def listen(self) -> None:
+        """Wait until the agent's turn is over, and with it the call if the agent hung up."""
+        await self._line.until_quiet()
+        if self._line.ending:
+            await asyncio.shield(self._line.ending)
+            await self._line.close()
+
+
+@contextlib.asynccontextmanager
+async def connect(jobs: Jobs, caller: Caller, emit: Emit) -> AsyncIterator[TextDriver]:
+    """One conversation, from the end of its greeting."""
+    line = Line(jobs.plan, jobs.settings, _PretendPhone(caller, emit))
+    line.session.output.transcription = _Transcript(emit)
+    driver = TextDriver(line)
+    try:
+        await line.start(caller, record=False)
+        await driver.listen()
+        yield driver
+    finally:
+        await line.close()

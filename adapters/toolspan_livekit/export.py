@@ -1,0 +1,84 @@
+"""toolspan's tools inside an agent that was built with LiveKit's own API."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from livekit.agents import AgentSession, RunContext, function_tool, get_job_context, llm
+
+from toolspan import Outcome, Tool, ToolFlag
+from toolspan.adapter import Caller, Dialect, FunctionCall, Host, LiveSession, call_exported, new_id
+from toolspan_livekit import CAPABILITIES
+from toolspan_livekit.host import SessionHost, Turn
+from toolspan_livekit.phone import Phone
+
+_NO_CONTEXT: Any = None  # LiveKit supplies no context to a parameter that is typed as optional.
+
+_callers: WeakKeyDictionary[AgentSession[Any], Caller] = WeakKeyDictionary()
+
+
+class _ExportHost(SessionHost):
+    capabilities = CAPABILITIES._replace(handoff="absent", media="absent")
+
+    def end(self, *how: Any) -> None:
+        assert self.turn
+        self.track(self.turn.handle)
+        super().end(*how)
+
+
+def exported(tool: Tool, dialect: Dialect) -> llm.RawFunctionTool[..., Any]:
+    """One tool for a native `Agent(tools=...)`."""
+
+    async def run(raw_arguments: dict, context: RunContext = _NO_CONTEXT) -> Any:  # type: ignore[type-arg]
+        outcome = await _call(tool, raw_arguments, context)
+        if outcome.is_error:
+            raise llm.ToolError(outcome.text)
+        if outcome.reply:
+            return outcome.text
+        return llm.ToolResult(outcome.text, reply_required=False) if outcome.text else None
+
+    withheld = ToolFlag.IGNORE_ON_ENTER in tool.flags
+    flags = llm.ToolFlag.IGNORE_ON_ENTER if withheld else llm.ToolFlag.NONE
+    return function_tool(run, raw_schema=tool.definition(dialect), flags=flags)
+
+
+async def _call(tool: Tool, arguments: dict[str, Any], context: RunContext[Any] | None) -> Outcome:
+    if context is None:  # `execute_function_call`, outside any session.
+        return await call_exported(tool, FunctionCall("", tool.name, arguments), _alone())
+    native = context.session
+    host = _ExportHost(native, _phone(native))
+    if native not in _callers:
+        _callers[native] = host.phone.caller()
+    userdata = _userdata(native)
+    session = LiveSession(_callers[native], host, userdata)
+    outcome = await call_exported(
+        tool,
+        FunctionCall(context.function_call.call_id, tool.name, arguments),
+        session,
+        agent=native.current_agent,
+        native=context,
+        speech=Turn(context, host),
+    )
+    if session.userdata is not userdata:
+        native.userdata = session.userdata
+    await host.report_transfer(outcome)
+    return outcome
+
+
+def _alone() -> LiveSession:
+    return LiveSession(Caller(new_id()), Host(), {})
+
+
+def _phone(session: AgentSession[Any]) -> Phone:
+    try:
+        participant = session.room_io.linked_participant
+    except RuntimeError:  # It was started with no room.
+        participant = None
+    return Phone(get_job_context(required=False), participant)
+
+
+def _userdata(session: AgentSession[Any]) -> Any:
+    try:
+        return session.userdata
+    except ValueError:  # It was given none.
+        session.userdata = {}
+        return session.userdata

@@ -1,0 +1,154 @@
+"""One conversation on a native session: its start, its handoffs and its end.
+
+A handoff goes through `update_agent`. Returned from the tool, the native agent would be dropped by
+an interruption, and LiveKit would discard whatever the caller said during a farewell.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from livekit.agents import ConversationItemAddedEvent, FunctionToolsExecutedEvent, llm
+from livekit.agents.voice import SpeechHandle
+
+from toolspan import Agent
+from toolspan.adapter import Caller, Conversation, Plan
+from toolspan_livekit.agent import NativeAgent, NativeSession
+from toolspan_livekit.host import SessionHost, Turn
+from toolspan_livekit.models import Models
+from toolspan_livekit.phone import Phone
+from toolspan_livekit.settings import LiveKitSettings
+from toolspan_livekit.steps import Steps
+
+
+class Line(SessionHost):
+    """Joins core's conversation to an `AgentSession`."""
+
+    conversation: Conversation
+
+    def __init__(self, plan: Plan, settings: LiveKitSettings, phone: Phone) -> None:
+        self.plan = plan
+        self.settings = settings
+        self.models = Models(plan, settings)
+        self.steps = Steps(self)
+        super().__init__(NativeSession(self), phone)
+        self.successor: Agent | None = None
+        """The target of a handoff, until its native agent is on the way."""
+        self._in_farewell = False
+        self._arrival: asyncio.Future[None] | None = None
+        self._speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
+        self._backlog: list[Callable[[], SpeechHandle]] | None = None
+        """Speech that waits while no native agent is there to say it."""
+        self._closing: asyncio.Task[None] | None = None
+        self.session.on("speech_created", lambda event: self.track(event.speech_handle))
+        self.session.on("function_tools_executed", self._after_batch)
+        self.session.on("conversation_item_added", self._after_item)
+        self.session.on("close", self._after_close)
+
+    async def start(self, caller: Caller, **options: Any) -> None:
+        """Open the conversation and start the session. The greeting follows."""
+        self.conversation = await self.plan.open(caller, self)
+        agent = self.conversation.session.agents[self.conversation.agent]
+        await self.session.start(self._arriving(agent, reply=False), **options)
+
+    async def close(self) -> None:
+        """The caller has gone. Running tools finish, and then `on_end` runs."""
+        await self.session.aclose()
+        if self._closing:
+            await asyncio.shield(self._closing)
+
+    def track(self, handle: SpeechHandle) -> asyncio.Future[None]:
+        if handle not in self._speeches:
+            self._speeches[handle] = played = super().track(handle)
+            played.add_done_callback(lambda _: self._speeches.pop(handle))
+        return self._speeches[handle]
+
+    def speak(self, start: Callable[[], SpeechHandle]) -> asyncio.Future[None] | None:
+        if self._backlog is not None:
+            self._backlog.append(start)
+            return None
+        if self.steps.waiting:  # It is queued behind a step that waits for its author.
+            start()
+            return None
+        return super().speak(start)
+
+    def expect(self, target: Any, turn: Turn) -> None:
+        """A tool has handed off. If its turn does not complete that, the next lull does."""
+        self.successor = target
+        self.keep_busy(asyncio.create_task(self._hand_over_when_idle(target, turn)))
+
+    async def _hand_over_when_idle(self, target: Agent, turn: Turn) -> None:
+        # Sooner, and LiveKit would discard what the caller is saying.
+        while self.successor is target:
+            if self._speeches:
+                await asyncio.wait(self._speeches.values())
+                continue
+            with contextlib.suppress(Exception):  # The session is closing.
+                await self.session.wait_for_idle()
+            if self.successor is target and not self._speeches:
+                self.hand_over(reply=not turn.interrupted)
+
+    def _after_batch(self, event: FunctionToolsExecutedEvent) -> None:
+        batch = self.steps.record(event)
+        if batch is None or batch.turn.interrupted:
+            return
+        self._in_farewell = self.conversation.farewell_due
+        if self.successor and not self._in_farewell:
+            self.hand_over(reply=event.has_tool_reply)
+        if self._arrival and not self.session.current_agent.entered.is_set():  # type: ignore[attr-defined]
+            event.cancel_tool_reply()
+
+    def _after_item(self, event: ConversationItemAddedEvent) -> None:
+        item = event.item
+        if self._in_farewell and isinstance(item, llm.ChatMessage) and item.role == "assistant":
+            self._in_farewell = False
+            if self.successor and not item.interrupted:
+                self.hand_over(reply=True)
+
+    def hand_over(self, reply: bool | llm.ChatMessage) -> None:
+        """Have LiveKit put the successor's native agent in charge."""
+        target, self.successor, self._in_farewell = self.successor, None, False
+        if target and not self._closing:
+            self.session.update_agent(self._arriving(target, reply))
+
+    def _arriving(self, agent: Agent, reply: bool | llm.ChatMessage) -> NativeAgent:
+        native = NativeAgent(self, agent, reply)
+        self._arrival = asyncio.create_task(native.entered.wait())
+        self.keep_busy(self._arrival)
+        return native
+
+    async def leave(self) -> None:
+        """The native agent is about to go, at a handoff or at the end."""
+        if self._arrival:
+            await self.conversation.leave()
+        self._backlog = self._backlog or []
+
+    async def enter(self, native: NativeAgent) -> None:
+        """The native agent is in charge: give it the history, run the hooks, and let it speak."""
+        conversation, reply = self.conversation, native.reply
+        try:
+            await native.update_chat_ctx(self.session.history, exclude_invalid_function_calls=False)
+            backlog, self._backlog = self._backlog or [], None
+            for start in backlog:
+                self.speak(start)
+            await self.steps.settle()
+            await conversation.commit_handoff()
+            reply = (await conversation.start()).reply or reply
+            await conversation.session.until_played()
+            if isinstance(reply, llm.ChatMessage):
+                self.speak(partial(self.session.generate_reply, user_input=reply))
+            elif reply and not self.steps.waiting:
+                self.speak(self.session.generate_reply)
+        finally:
+            native.entered.set()
+
+    def _after_close(self, event: object) -> None:
+        if self._arrival:
+            self._arrival.cancel()
+        self._closing = asyncio.create_task(self._close())
+
+    async def _close(self) -> None:
+        await self.conversation.close()
+        await self.models.aclose()

@@ -1,0 +1,65 @@
+"""Which of LiveKit's model clients answers for an agent."""
+
+from typing import Any
+
+import httpx
+from livekit.agents import inference
+from livekit.agents.llm import LLM
+from livekit.plugins import openai
+from openai import AsyncOpenAI
+
+from toolspan import Model
+from toolspan.adapter import Plan, View, tls_context
+from toolspan_livekit.settings import LiveKitSettings, Pipeline, made
+
+
+class Models:
+    """One conversation's clients. Shared ones would report each failure to every session."""
+
+    def __init__(self, plan: Plan, settings: LiveKitSettings) -> None:
+        self._plan = plan
+        self._settings = settings
+        self._clients: dict[Any, LLM] = {}
+        self._http: httpx.AsyncClient | None = None
+        # A chat needs no account, so with a model to talk to it leaves other providers alone.
+        self._rehearsing = plan.rehearsal and plan.model is not None
+
+    def default(self) -> LLM:
+        """The client of every agent that has no model of its own."""
+        native = self._settings.llm
+        if native is None or (self._rehearsing and not isinstance(native, LLM)):
+            return self._client(self._plan.require_model())
+        return self._client(native)
+
+    def for_step(self, view: View) -> LLM:
+        """The active agent's client."""
+        if view.options.get("llm") and not self._rehearsing:
+            return self._client(Pipeline.model_validate(view.options).llm)
+        return self.default() if view.model is self._plan.model else self._client(view.model)
+
+    async def aclose(self) -> None:
+        """Close what was made for this conversation."""
+        for source, client in self._clients.items():
+            if client is not source:
+                await client.aclose()
+        if self._http:
+            await self._http.aclose()
+
+    def _client(self, source: Any) -> LLM:
+        if source not in self._clients:
+            if isinstance(source, Model):
+                self._clients[source] = self._openai(source)
+            else:
+                self._clients[source] = (
+                    inference.LLM(source) if isinstance(source, str) else made(source)
+                )
+        return self._clients[source]
+
+    def _openai(self, model: Model) -> LLM:
+        # The connection must outlast the caller's pauses, or each turn pays for a handshake.
+        limits = httpx.Limits(keepalive_expiry=120)
+        self._http = self._http or httpx.AsyncClient(verify=tls_context(), limits=limits)
+        client = AsyncOpenAI(
+            base_url=model.url, api_key=model.key, max_retries=0, http_client=self._http
+        )
+        return openai.LLM(model=model.name, client=client, extra_body=model.params)

@@ -1,0 +1,91 @@
+"""The `[backends.livekit]` table, and an agent's `options={"livekit": ...}`."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from livekit.agents import EndpointingOptions, InterruptionOptions, PreemptiveGenerationOptions
+from livekit.agents import UserTurnLimitOptions as TurnLimit
+from livekit.agents.llm import LLM
+from livekit.agents.stt import STT
+from livekit.agents.tts import TTS
+from livekit.agents.vad import VAD
+from livekit.agents.voice.room_io import RoomOptions
+from pydantic import AliasChoices, Field, PlainValidator, PositiveInt, SecretStr
+from typing_extensions import TypedDict
+
+from toolspan.adapter import ModelSettings, Settings
+
+
+def _takes(kind: type, *, names: bool = True) -> PlainValidator:
+    """Accepts a native object, a function that makes one, or LiveKit's name for one."""
+
+    def validate(value: Any) -> Any:
+        if isinstance(value, str) and ":" in value and "/" not in value:
+            try:
+                value = pkgutil.resolve_name(value)
+            except (ImportError, AttributeError) as error:
+                raise ValueError(f"cannot be imported: {error}") from None
+        is_name = names and isinstance(value, str) and "/" in value
+        if value is None or is_name or isinstance(value, kind) or callable(value):
+            return value
+        name = 'a "provider/model" name, ' if names else ""
+        raise ValueError(
+            f"takes {name}LiveKit's {kind.__name__}, a function that makes one, or the "
+            '"module:name" of either'
+        )
+
+    return PlainValidator(validate)
+
+
+def made(source: Any) -> Any:
+    """What a setting stands for in one conversation."""
+    return source() if callable(source) else source
+
+
+class TurnHandling(TypedDict, total=False):
+    """LiveKit's `TurnHandlingOptions`, in a form that catches a misspelt key."""
+
+    turn_detection: Literal["stt", "vad", "manual"] | Callable[[], Any] | None
+    endpointing: EndpointingOptions
+    interruption: InterruptionOptions
+    preemptive_generation: PreemptiveGenerationOptions
+    user_turn_limit: TurnLimit
+
+
+class Pipeline(Settings):
+    """What listens, thinks and speaks. An agent's options take the same keys."""
+
+    llm: Annotated[Any, _takes(LLM), Field(validation_alias=AliasChoices("llm", "model"))] = None
+    stt: Annotated[Any, _takes(STT)] = None
+    tts: Annotated[Any, _takes(TTS)] = None
+    vad: Annotated[Any, _takes(VAD, names=False)] = None
+    turn_handling: TurnHandling = {}
+
+    def voice(self) -> dict[str, Any]:
+        """The audio parts that are set, as arguments for a native session or agent."""
+        parts = {"stt": self.stt, "tts": self.tts, "vad": self.vad}
+        turns = {key: made(value) for key, value in self.turn_handling.items()}
+        return {key: made(part) for key, part in parts.items() if part} | {"turn_handling": turns}
+
+
+class LiveKitSettings(Pipeline, ModelSettings):
+    """The worker and its sessions."""
+
+    url: str | None = None
+    api_key: SecretStr | None = None
+    api_secret: SecretStr | None = None
+    agent_name: str = ""
+    """With a name, the worker takes only the calls that are dispatched to it."""
+    host: str = "127.0.0.1"
+    port: int = Field(default=8081, ge=0, le=65535)
+    """Where the health check listens. Calls do not come in there."""
+    drain_timeout: PositiveInt = 1800
+    """Seconds that calls in progress get to finish after SIGTERM."""
+    record: bool = False
+    """Upload audio, transcripts and traces to LiveKit Cloud."""
+    room_options: Annotated[Any, _takes(RoomOptions, names=False)] = None
+    session_options: dict[str, Any] = {}
+    """More arguments for `AgentSession`."""
+    server_options: dict[str, Any] = {}
+    """More arguments for `AgentServer`."""

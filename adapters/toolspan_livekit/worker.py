@@ -1,0 +1,119 @@
+"""The `AgentServer`, and what its job processes run."""
+
+import asyncio
+import contextlib
+import dataclasses
+import pickle
+import pkgutil
+import signal
+from typing import Any
+
+from livekit.agents import AgentServer, JobContext, JobProcess
+from livekit.agents.voice.room_io import RoomOptions
+from pydantic import SecretStr
+
+from toolspan.adapter import Plan, import_name, tls_context
+from toolspan_livekit.line import Line
+from toolspan_livekit.phone import Phone
+from toolspan_livekit.settings import LiveKitSettings, made
+from toolspan_livekit.steps import native_tool
+
+START_SECONDS = 60.0  # For a job process to import the app.
+FINISH_SECONDS = 120.0  # For running tools and `on_end`, once the caller has gone.
+
+
+class Server(AgentServer):
+    """A worker that takes each job as one conversation of the app."""
+
+    def __init__(self, plan: Plan, settings: LiveKitSettings) -> None:
+        self.jobs = Jobs(plan, settings, self)
+        options: dict[str, Any] = {
+            "ws_url": settings.url,
+            "api_key": _revealed(settings.api_key),
+            "api_secret": _revealed(settings.api_secret),
+            "host": settings.host,
+            "port": settings.port,
+            "drain_timeout": settings.drain_timeout,
+            "setup_fnc": self.jobs.prewarm,
+            "preload_modules": ["toolspan.app", "toolspan.config", "toolspan_livekit.adapter"],
+            "initialize_process_timeout": START_SECONDS,
+            "shutdown_process_timeout": FINISH_SECONDS,
+        }
+        super().__init__(**options | settings.server_options)
+        self.rtc_session(self.jobs.run, agent_name=settings.agent_name)
+
+    async def run_until_signalled(self) -> None:
+        """Take jobs until SIGTERM or SIGINT, then let those in progress finish."""
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop.set)
+        running = asyncio.create_task(self.run())
+        running.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        loop.remove_signal_handler(signal.SIGINT)  # A second Ctrl-C does not wait.
+        if not running.done():
+            with contextlib.suppress(TimeoutError):
+                await self.drain()
+        await self.aclose()
+        await running
+
+
+class Jobs:
+    """The app as a job process has it. It travels there by name, and is built again."""
+
+    def __init__(self, plan: Plan, settings: LiveKitSettings, server: Server | None = None) -> None:
+        self.plan = plan
+        self.settings = settings
+        self._server = server
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return _rebuilt, (pickle.dumps(self.plan.rebuild),)
+        except (pickle.PicklingError, TypeError, AttributeError):
+            what = "a server whose settings hold live objects"
+            return _imported, (import_name(self._server, what),)
+
+    def prewarm(self, process: JobProcess) -> None:
+        """Do before the call what would otherwise delay its greeting."""
+        tls_context()
+        for declared in self.plan.agents.values():
+            declared.table.tools.translated(native_tool, self.settings.tool_schema)
+
+    async def run(self, job: JobContext) -> None:
+        """Answer one call."""
+        participant, options = None, {}
+        await self.plan.warm_up()
+        if not job.is_fake_job():  # LiveKit's console and tests bring their own audio.
+            participant = await job.wait_for_participant()
+            options = {"room": job.room, "room_options": self._room(participant.identity)}
+        phone = Phone(job, participant)
+        line = Line(self.plan, self.settings, phone)
+
+        async def finish() -> None:
+            await line.close()
+            await self.plan.drain()
+
+        job.add_shutdown_callback(finish)
+        line.session.on("close", lambda event: job.shutdown(event.reason.value))
+        await line.start(phone.caller(), record=self.settings.record, **options)
+
+    def _room(self, identity: str) -> RoomOptions:
+        settings = self.settings
+        room = made(settings.room_options) or RoomOptions(
+            audio_input=bool(settings.stt), audio_output=bool(settings.tts)
+        )
+        return dataclasses.replace(room, participant_identity=identity)
+
+
+def _rebuilt(pickled: bytes) -> Jobs:
+    adapter, plan = pickle.loads(pickled)()
+    return Jobs(plan, adapter.settings)
+
+
+def _imported(name: str) -> Jobs:
+    server: Server = pkgutil.resolve_name(name)
+    return server.jobs
+
+
+def _revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None
