@@ -1,0 +1,46 @@
+"""The `mcp` backend: an app's tools, for any MCP host."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+
+from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, serve_asgi
+from toolspan_mcp.driver import ChatHost
+from toolspan_mcp.server import ToolServer
+from toolspan_mcp.settings import MCPSettings
+from toolspan_mcp.stdio import serve_stdio
+
+
+class MCPAdapter(Adapter[MCPSettings]):
+    Settings = MCPSettings
+
+    def build(self, plan: Plan) -> ToolServer:
+        self.settings.require_authentication(self.settings.token, "token")
+        return ToolServer(plan, self.settings)
+
+    def serve(self, built: ToolServer) -> None:
+        if self.settings.transport == "stdio":
+            asyncio.run(serve_stdio(built))
+        else:
+            serve_asgi(built.streamable_http_app(), self.settings, built.streamable_http_app)
+
+    @asynccontextmanager
+    async def connect(
+        self, built: ToolServer, caller: Caller, emit: Emit
+    ) -> AsyncIterator[ChatHost]:
+        host = ChatHost(built, caller, emit)
+        try:
+            await host.open()
+            yield host
+        finally:
+            await host.close()
+
+    def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
+        if len(plan.agents) > 1:
+            yield Finding(
+                "A handoff changes the tool list and gives the new instructions as text. The host "
+                "must list the tools again when it is told to, and its model may ignore the text."
+            )
+        for tool in plan.tools:
+            if tool.flags:
+                yield Finding(f"Tool {tool.name!r} has IGNORE_ON_ENTER, which is ignored here.")

@@ -1,0 +1,78 @@
+"""One MCP client's conversation, and what that client has been told about it."""
+
+import asyncio
+from typing import Any
+
+from mcp import types
+from mcp.server import ServerRequestContext
+from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
+
+from toolspan import Tool
+from toolspan.adapter import Conversation, Dialect, FunctionCall, Host, View, new_id
+from toolspan_mcp import CAPABILITIES
+from toolspan_mcp.content import media_block
+
+INSTRUCTIONS_KEY = "toolspan/instructions"
+
+
+class ToolsOnly(Host):
+    capabilities = CAPABILITIES
+
+    def can(self, feature: str) -> bool:
+        # Half of `media` works: a result can carry it, though a caller's attachments never arrive.
+        return feature == "media" or super().can(feature)
+
+
+class Guest:
+    """The server's side of one client. The conversation must have started."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.conversation = conversation
+        self.changes = InMemorySubscriptionBus()
+        self._lift_turn_limits()
+        self.told = conversation.view()
+        self._settling = asyncio.Lock()
+
+    async def list_tools(self) -> types.ListToolsResult:
+        await self._settle()
+        tools = self.conversation.view().tools
+        return types.ListToolsResult(tools=tools.translated(_listed, "canonical"))
+
+    async def call_tool(
+        self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        await self._settle()  # A call that the client cancelled may have handed off since.
+        call = FunctionCall(new_id(), params.name, params.arguments or {})
+        outcome = await self.conversation.call(call, native=ctx)
+        await self._settle()
+        content = [types.TextContent(text=outcome.text), *map(media_block, outcome.media)]
+        before, now = self.told, self.conversation.view()
+        self.told = now
+        if (now.agent, now.instructions) != (before.agent, before.instructions):
+            content.append(_new_instructions(now))
+        if now.tools != before.tools:
+            # Each protocol version drops the form that belongs to the other.
+            await ctx.session.send_tool_list_changed()
+            await self.changes.publish(ToolsListChanged())
+        return types.CallToolResult(content=content, is_error=outcome.is_error)
+
+    async def _settle(self) -> None:
+        async with self._settling:
+            if (await self.conversation.settle()).farewell:
+                await self.conversation.commit_handoff()
+            self._lift_turn_limits()
+
+    def _lift_turn_limits(self) -> None:
+        # Turns are the host's, so nothing waits for one. `begin_turn` would claim that the
+        # caller had spoken, which a resolver may take as consent.
+        progress = self.conversation.progress
+        progress.steps, progress.entering = 0, False
+
+
+def _listed(tool: Tool, dialect: Dialect) -> types.Tool:
+    return types.Tool(name=tool.name, description=tool.description, input_schema=tool.parameters)
+
+
+def _new_instructions(view: View) -> types.TextContent:
+    text = f"These instructions now replace this server's earlier ones:\n{view.instructions}"
+    return types.TextContent(text=text, _meta={INSTRUCTIONS_KEY: view.instructions})

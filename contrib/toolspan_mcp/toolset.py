@@ -1,0 +1,123 @@
+"""The tools of an MCP server, for an agent on any backend."""
+
+import asyncio
+import re
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from mcp import MCPError, StdioServerParameters
+from pydantic_core import to_json
+
+from toolspan import ConfigError, RunContext, Tool, ToolError, ToolResult, Toolset
+from toolspan_mcp.content import read_blocks
+from toolspan_mcp.remote import Remote, Target, submit
+
+_UNKNOWN = (
+    "The tool's server failed before it answered, so the outcome is unknown: the call may have "
+    "taken effect. Do not repeat it without checking."
+)
+
+
+class MCPToolset(Toolset):
+    """An MCP server's tools. The constructor connects, and lists them once.
+
+    All conversations share one connection, as do toolsets that name the same server.
+
+    Args:
+        server: A streamable HTTP URL, a command as a list of words, the SDK's
+            `StdioServerParameters`, or a server object to run in this process.
+        id: The group's name.
+        include: Offer only the tools with these names.
+        exclude: Offer all but the tools with these names.
+        headers: Sent with every HTTP request, such as `Authorization`.
+        timeout: Seconds until the model is told that a call's outcome is unknown.
+    """
+
+    shared = True
+
+    def __init__(
+        self,
+        server: Target | list[str],
+        *,
+        id: str = "mcp",
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 30.0,
+    ) -> None:
+        target, headers = _target(server), dict(headers or {})
+        # An agent's constructor runs for each conversation, and must not start a server each time.
+        self._key = _identity(target), *headers.items(), timeout
+        with _opening:
+            self._catalog = _catalogs.get(self._key) or _Catalog(id, target, headers, timeout)
+            _catalogs[self._key] = self._catalog
+        super().__init__(id, self._catalog.tools, include=include, exclude=exclude)
+
+    def close(self) -> None:
+        """Let running calls finish, then disconnect. Otherwise that happens when Python exits."""
+        _catalogs.pop(self._key, None)
+        submit(self._catalog.remote.close()).result()
+
+    async def aclose(self) -> None:
+        """`close`, for async code."""
+        await asyncio.to_thread(self.close)
+
+
+class _Catalog:
+    """A server's tools. Its connection lasts for as long as any of them is in use."""
+
+    def __init__(self, id: str, target: Target, headers: dict[str, str], timeout: float) -> None:
+        self.remote = remote = Remote(target, headers)
+        try:
+            listed = submit(remote.list_tools()).result()
+        except Exception as error:
+            submit(remote.close()).result()
+            # An HTTP client's message can quote a URL or a header, and so a secret.
+            said = f": {error}" if isinstance(error, MCPError | OSError) and str(error) else ""
+            raise ConfigError(
+                f"Toolset {id!r} cannot list its MCP server's tools ({type(error).__name__}"
+                f"{said}). Check the command, or the URL and headers."
+            ) from None
+        weakref.finalize(self, remote.abandon).atexit = False
+        self.tools = [
+            Tool.from_schema(
+                partial(self._call, each.name),
+                each.input_schema,
+                name=re.sub(r"[^A-Za-z0-9_-]", "_", each.name)[:64],  # Models allow less than MCP.
+                description=each.description or "",
+                timeout=timeout,
+            )
+            for each in listed
+        ]
+
+    async def _call(self, name: str, ctx: RunContext[Any], arguments: dict[str, Any]) -> ToolResult:
+        result = await asyncio.wrap_future(submit(self.remote.call_tool(name, arguments)))
+        if result is None:
+            return ToolResult(_UNKNOWN)
+        text, media = read_blocks(result.content)
+        if not text and result.structured_content is not None:
+            text = to_json(result.structured_content).decode()
+        if result.is_error:
+            raise ToolError(text)
+        return ToolResult(text, media)
+
+
+_catalogs: weakref.WeakValueDictionary[object, _Catalog] = weakref.WeakValueDictionary()
+_opening = threading.RLock()
+
+
+def _target(server: Target | list[str]) -> Target:
+    if isinstance(server, list) and server:
+        return StdioServerParameters(command=str(server[0]), args=list(map(str, server[1:])))
+    if isinstance(server, list) or (isinstance(server, str) and not re.match("https?://", server)):
+        raise ConfigError(
+            'MCPToolset takes an http(s) URL, or a command as a list: ["python", "server.py"].'
+        )
+    return server
+
+
+def _identity(target: Target) -> object:
+    return target.model_dump_json() if isinstance(target, StdioServerParameters) else target

@@ -1,0 +1,62 @@
+"""Serving over streamable HTTP: who may connect, and how the server stops."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from toolspan.adapter import Plan, has_bearer
+from toolspan_mcp.settings import MCPSettings
+
+_PROBES = ("/health", "/ready")
+
+
+def http_options(settings: MCPSettings) -> dict[str, Any]:
+    """Arguments for the SDK's `streamable_http_app`."""
+    hosts = [f"{host}:*" for host in (settings.host, "127.0.0.1", "localhost", "[::1]")]
+    # With no authentication, only this keeps a web page from reaching a loopback server.
+    security = TransportSecuritySettings(
+        enable_dns_rebinding_protection=not (settings.token or settings.hosting_authenticates),
+        allowed_hosts=hosts,
+        allowed_origins=[f"http://{host}" for host in hosts],
+    )
+    return {
+        "json_response": True,  # SIGTERM cuts event streams, which would lose results.
+        "max_sessions": settings.max_sessions,
+        "session_idle_timeout": settings.session_idle_timeout,
+        "transport_security": security,
+    }
+
+
+def guard(app: Starlette, plan: Plan, settings: MCPSettings) -> Starlette:
+    """Add the token, the probes and the app's start and end."""
+    sessions = app.router.lifespan_context
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        await plan.warm_up()
+        async with sessions(app):
+            yield
+        await plan.drain()
+
+    app.router.lifespan_context = lifespan
+    for path in _PROBES:
+        app.add_route(path, lambda request: JSONResponse({"status": "ok"}))
+    if settings.token:
+        app.add_middleware(_require_token, token=settings.token.get_secret_value())
+    return app
+
+
+def _require_token(app: ASGIApp, token: str) -> ASGIApp:
+    async def checked(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] in _PROBES or has_bearer(scope, token):
+            await app(scope, receive, send)
+        else:
+            refusal = JSONResponse({"error": "unauthorized"}, 401, {"WWW-Authenticate": "Bearer"})
+            await refusal(scope, receive, send)
+
+    return checked

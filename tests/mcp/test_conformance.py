@@ -1,0 +1,9 @@
+import pytest
+
+pytest.importorskip("mcp.server")
+
+from toolspan.testing.conformance import ConformanceSuite
+
+
+class TestMCP(ConformanceSuite):
+    backend = "mcp"
