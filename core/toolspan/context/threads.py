@@ -72,19 +72,21 @@ def _call_in_thread(function: Callable[[], Any]) -> Any:
         value = function()
     except StopIteration as error:  # A future cannot carry this one, and would never finish.
         raise RuntimeError("the function raised StopIteration") from error
-    return joined(list(value)) if inspect.isgenerator(value) else value
+    return _joined(list(value)) if inspect.isgenerator(value) else value
 
 
-def joined(pieces: list[Any]) -> Any:
+def _joined(pieces: list[Any]) -> Any:
     """All that a generator yielded: one text if it was all text, or else the list."""
     return "".join(pieces) if pieces and all(isinstance(each, str) for each in pieces) else pieces
 
 
 async def in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a sync function off the loop. It may be a wrapper that returns an awaitable."""
+    """Call a sync function off the loop. It may give an awaitable, or a generator of any kind."""
     value = await asyncio.get_running_loop().run_in_executor(
         _pool(), contextvars.copy_context().run, _call_in_thread, partial(function, *args, **kwargs)
     )
+    if inspect.isasyncgen(value):
+        return _joined([piece async for piece in value])
     return await value if inspect.isawaitable(value) else value
 
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
 from toolspan.tools.mending import DATE_FORMATS, Mender, Path
-from toolspan.tools.schema import Schema, compact, subschemas
+from toolspan.tools.schema import Schema, compact, map_children, subschemas
 from toolspan.types.errors import ToolError
 from toolspan.types.limits import MAX_ARGUMENT_CHARACTERS, MAX_ARGUMENT_DEPTH
 
@@ -41,14 +41,11 @@ class Arguments(ABC):
 
     def parse(self, arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
         """Valid arguments by name. Raises a `ToolError` that tells the model what to change."""
-        text = arguments if isinstance(arguments, str) else _as_text(arguments)
+        text = _as_text(arguments)
         if len(text) > MAX_ARGUMENT_CHARACTERS:
             raise _refusal(
                 f"they are over the size limit of {MAX_ARGUMENT_CHARACTERS:,} characters"
             )
-        return self._parse_text(text)
-
-    def _parse_text(self, text: str) -> dict[str, Any]:
         try:
             value = from_json(text.encode(), allow_inf_nan=False) if text.strip() else None
         except ValueError as error:
@@ -88,7 +85,36 @@ class _LeanSchema(GenerateJsonSchema):
 def _adapter(fields: Mapping[str, Any]) -> TypeAdapter[Any]:
     # A TypedDict, since a model would reserve names such as `schema` and `_id`.
     arguments = TypedDict("Arguments", fields)  # type: ignore[misc]
-    return TypeAdapter(with_config(ConfigDict(allow_inf_nan=False))(arguments))
+    return TypeAdapter(with_config(ConfigDict(allow_inf_nan=False, extra="forbid"))(arguments))
+
+
+def _lean(schema: Schema) -> Schema:
+    """Unknown keys are refused everywhere, so no record needs to say so."""
+    if "properties" in schema and schema.get("additionalProperties") is False:
+        del schema["additionalProperties"]
+    return map_children(schema, _lean)
+
+
+def _suspicion(schema: Schema) -> Callable[[str], object] | None:
+    """A quick test for text that even strict pydantic could misread under this schema.
+
+    It reads true as the choice 1 and "2030" as a timestamp, and lets NaN into a nested model.
+    """
+    nodes = list(subschemas(schema))
+    choices = [choice for node in nodes for choice in node.get("enum", [node.get("const")])]
+    numbered = any(type(choice) in (int, float) for choice in choices)
+    dated = any(node.get("format") in DATE_FORMATS for node in nodes)
+    scalars = ("string", "integer", "number", "boolean")
+    flat = all(each.get("type") in scalars for each in schema["properties"].values())
+    if flat and not (numbered or dated):
+        return None
+    # A search for one letter is many times quicker than one for a word.
+    return lambda text: (
+        ("N" in text and "NaN" in text)
+        or ("I" in text and "Infinity" in text)
+        or (numbered and ("true" in text or "false" in text))
+        or (dated and _QUOTED_NUMBER.search(text))
+    )
 
 
 class TypedArguments(Arguments):
@@ -98,33 +124,29 @@ class TypedArguments(Arguments):
         self._fields = fields
         self._one_field: dict[str, TypeAdapter[Any]] = {}
         adapter = _adapter({name: kind for name, kind in fields.items() if name not in hidden})
-        super().__init__(adapter.json_schema(schema_generator=_LeanSchema))
+        super().__init__(_lean(adapter.json_schema(schema_generator=_LeanSchema)))
         self._validate_json = adapter.validator.validate_json
 
-        # Even strict pydantic reads true as the choice 1, and "2030" as a timestamp. Text that
-        # could meet either goes the careful way, as does a tool whose models allow extra keys.
-        nodes = list(subschemas(self._full_schema))
-        choices = [c for node in nodes for c in node.get("enum", [node.get("const")])]
-        numbered = any(type(choice) in (int, float) for choice in choices)
-        self._suspect_words = ("NaN", "Infinity", *(("true", "false") if numbered else ()))
-        self._has_dates = any(node.get("format") in DATE_FORMATS for node in nodes)
-        self._is_open = any("properties" in n and n.get("additionalProperties") for n in nodes)
+        records = [node for node in subschemas(self._full_schema) if "properties" in node]
+        is_open = any(node.get("additionalProperties") for node in records)
+        self._nested_extra: Any = "forbid" if len(records) > 1 and not is_open else None
+        self._is_suspect = bool if is_open else _suspicion(self._full_schema)
 
-    def _parse_text(self, text: str) -> dict[str, Any]:
-        for word in self._suspect_words:
-            if word in text:
-                break
-        else:
-            if not (self._is_open or (self._has_dates and _QUOTED_NUMBER.search(text))):
-                try:
-                    return self._validate_json(text, strict=True, extra="forbid")  # type: ignore[no-any-return]
-                except ValidationError:
-                    pass
-        return super()._parse_text(text)
+    def parse(self, arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
+        """Arguments that are right as they stand are parsed and validated in one step."""
+        text = arguments if type(arguments) is str else _as_text(arguments)
+        if len(text) <= MAX_ARGUMENT_CHARACTERS and not (
+            self._is_suspect and self._is_suspect(text)
+        ):
+            try:
+                return self._validate_json(text, strict=True, extra=self._nested_extra)  # type: ignore[no-any-return]
+            except ValidationError:
+                pass
+        return super().parse(text)
 
     def _validate(self, mended: dict[str, Any]) -> dict[str, Any]:
         try:
-            return self._validate_json(to_json(mended), extra=None if self._is_open else "forbid")  # type: ignore[no-any-return]
+            return self._validate_json(to_json(mended), extra=self._nested_extra)  # type: ignore[no-any-return]
         except ValidationError as error:
             raise _refuse_for(error) from None
 
@@ -185,6 +207,8 @@ def _refuse_for(error: ValidationError) -> ToolError:
 
 
 def _as_text(arguments: object) -> str:
+    if isinstance(arguments, str):
+        return arguments
     try:
         return to_json(arguments).decode()
     except ValueError as error:

@@ -17,20 +17,19 @@ log = logging.getLogger("toolspan")
 TOOL_FAULTS = (Exception, SystemExit, asyncio.CancelledError)
 
 
+_MEANINGFUL = (tuple, HandoffTarget)
+
+
 def outcome_of(name: str, value: Any) -> Outcome:
     """The outcome of a tool that returned. It did run, so this is never an error."""
     if type(value) is str:
         outcome = Outcome(value)
-    elif isinstance(value, Outcome):
-        return value
+    elif not isinstance(value, _MEANINGFUL) or (result := _as_result(value)) is None:
+        outcome = _rendered(name, value)
     else:
-        result = _as_result(value)
-        if result is None:
-            outcome = _rendered(name, value)
-        else:
-            outcome = _rendered(name, result.value)
-            outcome.handoff, outcome.media = result.handoff, tuple(result.media)
-            outcome.reply = result.reply and (outcome.reply or bool(result.media))
+        outcome = _rendered(name, result.value)
+        outcome.handoff, outcome.media = result.handoff, tuple(result.media)
+        outcome.reply = result.reply and (outcome.reply or bool(result.media))
     if len(outcome.text) > MAX_RESULT_CHARACTERS:
         log.error(
             "Tool %s returned %d characters, which is over the limit", name, len(outcome.text)
@@ -63,6 +62,8 @@ def _rendered(name: str, value: Any) -> Outcome:
         return Outcome("", reply=False)
     if isinstance(value, str):
         return Outcome(str.__str__(value))
+    if type(value) is Outcome:  # Middleware passes one on.
+        return value
     try:
         return Outcome(to_json(value, inf_nan_mode="strings").decode())
     except Exception as error:

@@ -6,13 +6,13 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property, partial
-from types import AsyncGeneratorType, MethodType
+from types import MethodType
 from typing import Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
 from toolspan.context.context import Context
-from toolspan.context.threads import in_thread, is_async, joined
+from toolspan.context.threads import in_thread, is_async
 from toolspan.tools.annotations import innermost
 from toolspan.tools.arguments import SchemaArguments
 from toolspan.tools.dialects import Dialect, function_schema
@@ -52,6 +52,10 @@ class ToolOptions(TypedDict, total=False):
     requires_confirmation: bool
     requires_user_input: Sequence[str]
     external_execution: bool
+
+
+class _Approved(dict[str, Any]):
+    """Arguments that need no more checks. Nothing outside this module can pass for one."""
 
 
 def snake_case(name: str) -> str:
@@ -196,47 +200,51 @@ class Tool(Generic[P, R]):
 
         A tool that needs approval is refused, because only an `App` has a resolver.
         """
-        signature = self.signature
+        parse, is_direct = self._route
         try:
-            if self.needs:
+            if type(arguments) is _Approved:
+                values: dict[str, Any] = arguments
+            elif self.needs:
                 raise ToolError("The tool did not run: it needs approval, and nobody gave it.")
-            values = signature.arguments.parse(arguments)
-        except Exception as error:
-            return failure_of(self.name, error)
-        if ctx is None and (signature.contexts or self.injected):
-            ctx = Context.alone(FunctionCall("", self.name, arguments))
-        return await self.run(values, ctx)
-
-    async def run(self, values: dict[str, Any], ctx: RunContext[Any] | None) -> Outcome:
-        """Run the tool on values that are already validated and approved."""
-        try:
-            if self.filler and isinstance(ctx, Context):
-                ctx.session.fill(self.filler)
-            if self.timeout is None:
-                value = await self._begin(values, ctx)
-            elif (task := await _within(self.timeout, self._begin(values, ctx), ctx)).done():
-                value = task.result()
             else:
-                return unknown_outcome(self.name, self.timeout)
-            if type(value) is AsyncGeneratorType:
-                value = joined([piece async for piece in value])
+                values = parse(arguments)
+            value = await (self.function(**values) if is_direct else self._begin(values, ctx))  # type: ignore[misc,call-arg]
         except TOOL_FAULTS as error:
             return failure_of(self.name, error)
         return outcome_of(self.name, value)
 
+    def run(self, values: dict[str, Any], ctx: RunContext[Any]) -> Awaitable[Outcome]:
+        """Run the tool on values that are already validated and approved."""
+        return self.invoke(_Approved(values), ctx)
+
+    @cached_property
+    def _route(self) -> tuple[Callable[[Any], dict[str, Any]], bool]:
+        """The parser, and whether the function can simply be awaited with what that gives."""
+        signature = self.signature
+        filled = signature.contexts or signature.positional or self.injected
+        return signature.arguments.parse, self._is_async and not (
+            filled or self.filler or self.timeout
+        )
+
     def _begin(self, values: dict[str, Any], ctx: RunContext[Any] | None) -> Awaitable[Any]:
         signature = self.signature
+        if ctx is None and (signature.contexts or self.injected):
+            ctx = Context.alone(FunctionCall("", self.name, dict(values)))
+        if self.filler and isinstance(ctx, Context):
+            ctx.session.fill(self.filler)
         args: Sequence[Any] = ()
         if self._schema is not None:
-            args, values = (ctx, values), {}
-        elif signature.contexts or signature.positional or self.injected:
-            values = values | dict.fromkeys(signature.contexts, ctx)
+            args, values = (ctx, dict(values)), {}
+        else:
+            for name in signature.contexts:
+                values[name] = ctx
             for name, supply in self.injected.items():
                 values[name] = supply(ctx)
-            args = [values.pop(name) for name in signature.positional]
-        if self._is_async:
-            return self.function(*args, **values)  # type: ignore[return-value]
-        return in_thread(self.function, *args, **values)
+            if signature.positional:
+                args = [values.pop(name) for name in signature.positional]
+        start: Any = self.function if self._is_async else partial(in_thread, self.function)
+        work: Awaitable[Any] = start(*args, **values)
+        return work if self.timeout is None else _within(self.name, self.timeout, work, ctx)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -274,16 +282,17 @@ class Tool(Generic[P, R]):
         return f"<Tool {self.name}>"
 
 
-async def _within(seconds: float, work: Awaitable[Any], ctx: object) -> asyncio.Future[Any]:
+async def _within(name: str, seconds: float, work: Awaitable[Any], ctx: object) -> Any:
     """Wait only so long. Late work goes on for a while, since half a payment is worse than one."""
     task = asyncio.ensure_future(work)
     await asyncio.wait([task], timeout=seconds)
-    if not task.done():
-        deadline = task.get_loop().call_later(OVERRUN_SECONDS, task.cancel)
-        task.add_done_callback(lambda _: deadline.cancel())
-        if isinstance(ctx, Context):
-            ctx.session.watch(task, ctx.session.overrunning)
-    return task
+    if task.done():
+        return task.result()
+    deadline = task.get_loop().call_later(OVERRUN_SECONDS, task.cancel)
+    task.add_done_callback(lambda _: deadline.cancel())
+    if isinstance(ctx, Context):
+        ctx.session.watch(task, ctx.session.overrunning)
+    return unknown_outcome(name, seconds)
 
 
 @overload

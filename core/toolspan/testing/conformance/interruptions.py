@@ -2,9 +2,15 @@
 
 import asyncio
 
-from toolspan import Agent, App, RunContext
+from toolspan import Agent, App, Chat, RunContext, Turn
 from toolspan.testing.conformance.rig import Rig, Rules, app_with, eventually, needs
 from toolspan.testing.script import Step, call
+
+
+async def begin(chat: Chat, text: str) -> asyncio.Task[Turn]:
+    """Start a turn that is to be interrupted."""
+    await chat.interrupt()  # In silence this does nothing. Where it is absent, it fails at once.
+    return asyncio.create_task(chat.send(text))
 
 
 class Interruptions(Rules):
@@ -18,7 +24,7 @@ class Interruptions(Rules):
             return "Booked."
 
         async with rig.chat(app_with(book), call("book"), Step("All set.", delay=3)) as chat:
-            turn = asyncio.create_task(chat.send("Book it."))
+            turn = await begin(chat, "Book it.")
             await eventually(lambda: len(rig.model.requests) == 2)
             await chat.interrupt()
             assert "All set." not in (await turn).text
@@ -44,7 +50,7 @@ class Interruptions(Rules):
         app = App(Agent("Sell.", tools=[pay]), agents=[billing])
         rig.model.otherwise = "Billing here."
         async with rig.chat(app, call("pay")) as chat:
-            turn = asyncio.create_task(chat.send("Pay."))
+            turn = await begin(chat, "Pay.")
             await eventually(lambda: seen)
             await chat.interrupt()
             await turn
@@ -66,7 +72,7 @@ class Interruptions(Rules):
         rig.model.otherwise = "Still here."
         async with rig.chat(app_with(look), call("look")) as chat:
             try:
-                turn = asyncio.create_task(chat.send("Look it up."))
+                turn = await begin(chat, "Look it up.")
                 await started.wait()
                 await chat.interrupt()
                 await turn
@@ -83,7 +89,7 @@ class Interruptions(Rules):
         """A turn that is interrupted as it starts leaves nothing hanging."""
         rig.model.otherwise = Step("Hello.", delay=0.05)
         async with rig.chat(app_with()) as chat:
-            turn = asyncio.create_task(chat.send("Hi."))
+            turn = await begin(chat, "Hi.")
             await asyncio.sleep(0)
             await chat.interrupt()
             await turn
@@ -101,7 +107,7 @@ class Interruptions(Rules):
             return ctx.speech_handle.interrupted
 
         async with rig.chat(app_with(pay), call("pay"), "Paid.") as chat:
-            turn = asyncio.create_task(chat.send("Pay."))
+            turn = await begin(chat, "Pay.")
             await started.wait()
             await chat.interrupt()
             assert (await turn).text == "Paid."
