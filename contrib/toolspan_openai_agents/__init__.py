@@ -1,6 +1,24 @@
-from toolspan.backends import Backend, hookimpl
+"""The `openai-agents` backend: the OpenAI Agents SDK."""
+
+from toolspan.backends import Backend, Capabilities, hookimpl
+
+CAPABILITIES = Capabilities(
+    handoff="native",
+    batches="native",
+    step_control="native",
+    greeting="emulated",
+    say="emulated",
+    generate_reply="emulated",
+    filler="emulated",
+    interruption="emulated",
+    end="emulated",
+    agent_model="native",
+    live_state="native",
+    media="emulated",
+)
 
 
 @hookimpl
 def toolspan_backends() -> list[Backend]:
-    return []
+    adapter = "toolspan_openai_agents.adapter:AgentsAdapter"
+    return [Backend("openai-agents", adapter, CAPABILITIES, ["openai-agents"], "openai-agents")]

@@ -1,0 +1,156 @@
+"""Conversations through the SDK's Runner and model client, and tools for its own agents."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import agents
+import openai
+from agents.lifecycle import RunHooksBase
+from agents.tool_context import ToolContext
+
+from toolspan import DefinitionError, Media, Model, Outcome, Tool
+from toolspan.adapter import (
+    Adapter,
+    Caller,
+    ChatMessage,
+    Dialect,
+    Emit,
+    FunctionCall,
+    Host,
+    LiveSession,
+    ModelSettings,
+    Plan,
+    Speech,
+    TextLoop,
+    View,
+    call_exported,
+    client_options,
+    model_error,
+    new_id,
+    offers_exported,
+    tls_context,
+)
+from toolspan_openai_agents import CAPABILITIES
+from toolspan_openai_agents.run import LiveAgent, Run, native_tool, translate
+
+
+class AgentsSettings(ModelSettings):
+    model: agents.Model | None = None
+    """One of the SDK's own model objects, in place of the app's model."""
+    tracing: bool = False
+    """Send traces, with the conversation in them, to the SDK's processors: by default, OpenAI."""
+    hooks: RunHooksBase | None = None  # type: ignore[type-arg]  # pydantic needs a class.
+    """The SDK's `RunHooks`, for every run."""
+
+
+class RunnerLoop(TextLoop):
+    """One conversation, in which each turn is a run."""
+
+    capabilities = CAPABILITIES
+    settings: AgentsSettings
+
+    def __init__(self, plan: Plan, settings: AgentsSettings, emit: Emit) -> None:
+        super().__init__(plan, settings, emit)
+        self._runs: dict[object, Run] = {}
+        self._models = {plan.model: settings.model} if settings.model else {}
+        self._http = openai.DefaultAsyncHttpxClient(verify=tls_context())
+
+    async def stream(
+        self, view: View, messages: list[ChatMessage]
+    ) -> AsyncGenerator[str | FunctionCall, None]:
+        turn = asyncio.current_task()
+        assert turn
+        if turn not in self._runs:
+            turn.add_done_callback(lambda _: self._runs.pop(turn).stop())
+        if turn not in self._runs or not self._runs[turn].resume(view):
+            config = agents.RunConfig(
+                tracing_disabled=not self.settings.tracing,
+                group_id=self.conversation.session.id,
+                tool_not_found_behavior="return_error_to_model",
+            )
+            self._runs[turn] = Run(view, self.messages, self._equip, config, self.settings.hooks)
+        try:
+            async for piece in self._runs[turn].reply():
+                yield piece
+        except Exception as error:
+            raise model_error(view.model, f"{type(error).__name__}: {error}") from None
+
+    def execute(
+        self, call: FunctionCall, speech: Speech, media: Sequence[Media]
+    ) -> Awaitable[Outcome]:
+        native = self._runs[asyncio.current_task()].result.context_wrapper
+        return self.conversation.call(call, native=native, speech=speech, media=media)
+
+    def _equip(self, agent: LiveAgent, view: View) -> list[agents.Tool]:
+        agent.model = self._models.get(view.model) or self._connect(view.model)
+        params = view.model.params if view.model else None
+        agent.model_settings = agents.ModelSettings(**{"extra_body": params, **view.options})
+        offered = view.tools.translated(translate, self.settings.tool_schema)
+        agent.handoffs = [each for each in offered if isinstance(each, agents.Handoff)]
+        return [each for each in offered if isinstance(each, agents.FunctionTool)]
+
+    def _connect(self, model: Model | None) -> agents.Model:
+        assert model
+        options = client_options(model, self.settings.model_timeout)
+        client = openai.AsyncOpenAI(**options, http_client=self._http)
+        return self._models.setdefault(model, agents.OpenAIChatCompletionsModel(model.name, client))
+
+    async def close(self) -> None:
+        await super().close()
+        await self._http.aclose()
+
+
+class Conversations:
+    """What `app.build("openai-agents")` gives."""
+
+    def __init__(self, plan: Plan, settings: AgentsSettings) -> None:
+        self._new_loop = partial(RunnerLoop, plan, settings)
+
+    def open(
+        self, on_event: Emit, caller: Caller | None = None
+    ) -> AbstractAsyncContextManager[RunnerLoop]:
+        """One conversation to `send` text to. `on_event` gets each `Spoke`, and `Ended`."""
+        return self._new_loop(on_event).connected(caller or Caller(new_id()))
+
+
+class AgentsAdapter(Adapter[AgentsSettings]):
+    Settings = AgentsSettings
+
+    def build(self, plan: Plan) -> Conversations:
+        if self.settings.model is None:
+            plan.require_model()
+        known = {each.name for each in fields(agents.ModelSettings)}
+        for name, agent in plan.agents.items():
+            if wrong := set(agent.sample.options.get("openai-agents", ())) - known:
+                raise DefinitionError(
+                    f"Agent {name!r} has the options {sorted(wrong)} for openai-agents. Use the "
+                    "fields of the SDK's ModelSettings."
+                )
+        return Conversations(plan, self.settings)
+
+    def connect(
+        self, built: Conversations, caller: Caller, emit: Emit
+    ) -> AbstractAsyncContextManager[RunnerLoop]:
+        return built.open(emit, caller)
+
+    def export(self, tools: Sequence[Tool]) -> list[agents.FunctionTool]:
+        return [_exported(tool, self.settings.tool_schema) for tool in tools]
+
+
+def _exported(tool: Tool, dialect: Dialect) -> agents.FunctionTool:
+    def session(context: agents.RunContextWrapper[Any]) -> LiveSession:
+        return LiveSession(Caller(new_id()), Host(), context.context)
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+        call = FunctionCall(context.tool_call_id, tool.name, arguments)
+        running = call_exported(tool, call, session(context), agent=context.agent, native=context)
+        return (await running).text
+
+    native = native_tool(tool, dialect, invoke)
+    if tool.enabled:
+        native.is_enabled = lambda run, agent: offers_exported(tool, session(run), agent=agent)
+    return native
