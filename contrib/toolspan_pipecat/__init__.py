@@ -1,6 +1,24 @@
-from toolspan.backends import Backend, hookimpl
+"""The `pipecat` backend: an app as the LLM stage of a Pipecat pipeline."""
+
+from toolspan.backends import Backend, Capabilities, hookimpl
+
+CAPABILITIES = Capabilities(
+    handoff="emulated",
+    batches="emulated",
+    step_control="emulated",
+    greeting="native",
+    say="native",
+    generate_reply="emulated",
+    filler="native",
+    playout="native",
+    interruption="native",
+    end="native",
+    agent_model="emulated",
+    live_state="native",
+)
 
 
 @hookimpl
 def toolspan_backends() -> list[Backend]:
-    return []
+    adapter = "toolspan_pipecat.adapter:PipecatAdapter"
+    return [Backend("pipecat", adapter, CAPABILITIES, ["pipecat-ai"], "pipecat")]

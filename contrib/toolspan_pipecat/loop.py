@@ -1,0 +1,146 @@
+"""One conversation, as frames."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from functools import partial
+
+from pipecat.frames import frames
+from pipecat.services.settings import TTSSettings
+
+from toolspan import Media, Outcome
+from toolspan.adapter import (
+    ChatMessage,
+    Ended,
+    FunctionCall,
+    Plan,
+    Speech,
+    ToolLoop,
+    View,
+    parsed_arguments,
+)
+from toolspan_pipecat import CAPABILITIES
+from toolspan_pipecat.model import ModelService
+
+
+class PipelineSpeech(Speech):
+    def __init__(self, loop: "FrameLoop") -> None:
+        super().__init__()
+        self._frames = loop
+
+    async def until_played(self) -> None:
+        await self._frames.until_played()
+
+
+class FrameLoop(ToolLoop):
+    """Core speaks without awaiting, so frames wait in an outbox that keeps their order."""
+
+    capabilities = CAPABILITIES
+
+    def __init__(self, plan: Plan, service: ModelService) -> None:
+        super().__init__(plan, service.options)
+        self.service = service
+        self.outbox: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
+        self.is_ending = asyncio.Event()
+        self._services = {service.model: service}
+        self._voiced_agent = ""
+        self._in_reply = False
+
+    async def deliver(self) -> None:
+        """Empty the outbox, for as long as the pipeline runs."""
+        while True:
+            await (await self.outbox.get())()
+            self.outbox.task_done()
+
+    def _push(self, frame: frames.Frame) -> None:
+        self.outbox.put_nowait(partial(self.service.push_frame, frame))
+
+    def _broadcast(self, kind: type[frames.Frame], **fields: object) -> None:
+        self.outbox.put_nowait(partial(self.service.broadcast_frame, kind, **fields))
+
+    def speak(self, text: str, final: bool) -> None:
+        if self._voiced_agent != self.conversation.agent:
+            self._voiced_agent = self.conversation.agent
+            if voice := self.conversation.view().options:
+                self._push(frames.TTSUpdateSettingsFrame(delta=TTSSettings.from_mapping(voice)))
+        if final and text:
+            self._push(frames.TTSSpeakFrame(text))
+        elif final:
+            self._in_reply = False
+            self._push(frames.LLMFullResponseEndFrame())
+        elif not (self.speech and self.speech.interrupted):
+            if not self._in_reply:
+                self._push(frames.LLMFullResponseStartFrame())
+            self._in_reply = True
+            self._push(frames.LLMTextFrame(text))
+
+    def say(self, text: str) -> Awaitable[None]:  # type: ignore[override]
+        super().say(text)
+        return self.until_played()
+
+    def fill(self, text: str) -> None:
+        super().say(text)  # The model need not wait for it to play.
+
+    def new_speech(self) -> Speech:
+        return PipelineSpeech(self)
+
+    async def until_played(self) -> None:
+        """The flush probe queues behind the audio. It cannot travel once the pipeline is ending."""
+        await self.outbox.join()
+        racers = [self.service.pipeline_worker.flush_pipeline(), self.is_ending.wait()]
+        tasks = list(map(asyncio.ensure_future, racers))
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def hang_up(self, how: Ended) -> None:
+        await self.service.pipeline_worker.stop_when_done()  # type: ignore[no-untyped-call]
+
+    def stream(
+        self, view: View, messages: list[ChatMessage]
+    ) -> AsyncGenerator[str | FunctionCall, None]:
+        model = view.model or self.service.model
+        if model not in self._services:
+            self._services[model] = ModelService(model, self.settings)
+        return self._services[model].reply(view, self.messages)
+
+    def execute(
+        self, call: FunctionCall, speech: Speech, media: Sequence[Media]
+    ) -> Awaitable[Outcome]:
+        """Announce the call as Pipecat would, for idle timers, mute strategies and clients."""
+        arguments = parsed_arguments(call)
+        about = {"function_name": call.name, "tool_call_id": call.id, "arguments": arguments}
+        started = frames.FunctionCallFromLLM(call.name, call.id, arguments, None)
+        self._broadcast(frames.FunctionCallsStartedFrame, function_calls=[started])
+        self._broadcast(frames.FunctionCallInProgressFrame, **about, cancel_on_interruption=True)
+        running = self.conversation.call(call, native=self.service, speech=speech, media=media)
+
+        async def finish() -> Outcome:
+            outcome = await running
+            kind = frames.FunctionCallResultFrame
+            self._broadcast(kind, **about, result=outcome.text, run_llm=False)
+            return outcome
+
+        return finish()
+
+    def keep_only_heard(self, heard: str) -> None:
+        """Cut what the agent said since the caller last spoke down to as many words as played."""
+        roles = [each["role"] for each in reversed(self.messages)]
+        start = len(roles) - roles.index("user") if "user" in roles else 0
+        left, kept = len(heard.split()), []
+        for message in self.messages[start:]:
+            if message["role"] == "assistant" and message["content"]:
+                words = message["content"].split()
+                if len(words) > left:
+                    message["content"] = " ".join(words[:left])
+                left = max(0, left - len(words))
+            if message["content"] or message["role"] == "tool" or "tool_calls" in message:
+                kept.append(message)
+        self.messages[start:] = kept
+
+    async def close(self) -> None:
+        self.is_ending.set()
+        await super().close()
+        for service in self._services.values():
+            await service.http.aclose()

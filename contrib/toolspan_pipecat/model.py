@@ -1,0 +1,75 @@
+"""Pipecat's OpenAI service, asked for one reply at a time."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+import openai
+from pipecat.adapters.llm.schemas.tools_schema import AdapterType, ToolsSchema
+from pipecat.adapters.llm.services.open_ai_adapter import OpenAILLMAdapter
+from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.services.openai.llm import OpenAILLMService
+
+from toolspan import Model, ModelError
+from toolspan.adapter import (
+    FunctionCall,
+    ModelSettings,
+    View,
+    client_options,
+    model_error,
+    openai_tool,
+    read_reply,
+    tls_context,
+)
+
+
+class Prompt(LLMContext):
+    """One request. It has its own instructions, as a hold message may be made beside a step."""
+
+    instructions = ""
+
+
+class PromptAdapter(OpenAILLMAdapter):
+    async def get_llm_invocation_params(self, context: LLMContext, **options: Any) -> Any:
+        if isinstance(context, Prompt):
+            parts = [context.instructions, options["system_instruction"]]
+            options["system_instruction"] = "\n\n".join(filter(None, parts))
+        return await super().get_llm_invocation_params(context, **options)
+
+    def get_messages_for_logging(self, context: LLMContext) -> list[dict[str, Any]]:
+        return []  # Pipecat's default log would show every argument and result.
+
+
+class ModelService(OpenAILLMService):  # type: ignore[no-untyped-call]
+    """Gives calls as the model wrote them, where Pipecat would drop one with broken JSON."""
+
+    adapter_class = PromptAdapter
+
+    def __init__(self, model: Model, options: ModelSettings) -> None:
+        self.model, self.options = model, options
+        self.http = openai.DefaultAsyncHttpxClient(verify=tls_context())
+        super().__init__(
+            settings=self.Settings(model=model.name, extra={"extra_body": model.params})
+        )
+
+    def create_client(self, *args: Any, **kwargs: Any) -> openai.AsyncOpenAI:
+        options = client_options(self.model, self.options.model_timeout)
+        return openai.AsyncOpenAI(**options, http_client=self.http)
+
+    async def reply(
+        self, view: View, history: list[Any]
+    ) -> AsyncGenerator[str | FunctionCall, None]:
+        """Pieces of text, then calls. Raises `ModelError`."""
+        prompt = Prompt(list(history))
+        prompt.instructions = view.instructions
+        if tools := view.tools.translated(openai_tool, self.options.tool_schema):
+            prompt.set_tools(ToolsSchema([], {AdapterType.OPENAI: tools}))
+        await self.start_ttfb_metrics()
+        try:
+            async with await self.get_chat_completions(prompt) as stream:
+                async for piece in read_reply(self.model, stream.response.aiter_bytes()):
+                    await self.stop_ttfb_metrics()
+                    yield piece
+        except ModelError:
+            raise
+        except Exception as error:
+            raise model_error(self.model, f"{type(error).__name__}: {error}") from None

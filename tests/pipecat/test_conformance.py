@@ -1,0 +1,5 @@
+from toolspan.testing.conformance import ConformanceSuite
+
+
+class TestPipecat(ConformanceSuite):
+    backend = "pipecat"
