@@ -43,7 +43,7 @@ class AgentsSettings(ModelSettings):
     """One of the SDK's own model objects, in place of the app's model."""
     tracing: bool = False
     """Send traces, with the conversation in them, to the SDK's processors: by default, OpenAI."""
-    hooks: RunHooksBase | None = None  # type: ignore[type-arg]  # pydantic needs a class.
+    hooks: RunHooksBase | None = None
     """The SDK's `RunHooks`, for every run."""
 
 

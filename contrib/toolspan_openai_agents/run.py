@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import agents
+from agents.lifecycle import RunHooksBase
 from agents.run import CallModelData, ModelInputData
 from agents.tool_context import ToolContext
 
@@ -29,7 +30,7 @@ class Run:
         history: list[ChatMessage],
         equip: Callable[["LiveAgent", View], list[agents.Tool]],
         config: agents.RunConfig,
-        hooks: agents.RunHooks[Any] | None,
+        hooks: RunHooksBase[Any, Any] | None,
     ) -> None:
         self.view, self.history, self.equip = view, history, equip
         self.calls: list[FunctionCall] = []

@@ -28,7 +28,7 @@ class Prompt(LLMContext):
     instructions = ""
 
 
-class PromptAdapter(OpenAILLMAdapter):
+class PromptAdapter(OpenAILLMAdapter):  # type: ignore[no-untyped-call]
     async def get_llm_invocation_params(self, context: LLMContext, **options: Any) -> Any:
         if isinstance(context, Prompt):
             parts = [context.instructions, options["system_instruction"]]
@@ -39,7 +39,7 @@ class PromptAdapter(OpenAILLMAdapter):
         return []  # Pipecat's default log would show every argument and result.
 
 
-class ModelService(OpenAILLMService):  # type: ignore[no-untyped-call]
+class ModelService(OpenAILLMService):
     """Gives calls as the model wrote them, where Pipecat would drop one with broken JSON."""
 
     adapter_class = PromptAdapter
