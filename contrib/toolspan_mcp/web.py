@@ -1,5 +1,6 @@
 """Serving over streamable HTTP: who may connect, and how the server stops."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -41,7 +42,7 @@ def guard(app: Starlette, plan: Plan, settings: MCPSettings) -> Starlette:
         await plan.warm_up()
         async with sessions(app):
             yield
-        await plan.drain()
+        await asyncio.wait_for(plan.drain(), settings.drain_timeout)
 
     app.router.lifespan_context = lifespan
     for path in _PROBES:

@@ -162,7 +162,7 @@ async def test_a_token_guards_all_but_the_probes(http):
 
 
 async def test_sessions_are_bounded_and_a_silent_one_expires(shop, http):
-    url = http(max_sessions=1, session_idle_timeout=1)
+    url = http(max_sessions=1, session_idle_timeout=3)
     async with Client(url) as client:
         await text(client, "add", item="tea")
         assert httpx.post(url, json=INITIALIZE, headers=ACCEPT).status_code == 503
