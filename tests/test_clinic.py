@@ -21,7 +21,6 @@ def rows(tmp_path, query):
         return database.execute(query).fetchall()
 
 
-@pytest.mark.toolspan_needs("turns")
 async def test_a_confirmed_payment_a_person_and_a_summary(
     app, toolspan_backend, scripted_model, tmp_path
 ):

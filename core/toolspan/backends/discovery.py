@@ -74,6 +74,11 @@ class Plugins:
             raise ConfigError(f"Unknown backend {wanted!r}. {nearest}{choices}{broken}")
         return known[normalised(wanted)]
 
+    def ready(self, own: Sequence[Backend] = ()) -> list[Backend]:
+        """Every installed backend that holds conversations. A tool server must be asked for."""
+        known = (*self.backends.values(), *own)
+        return [each for each in known if each.installed and each.capabilities.has("turns")]
+
     def import_tools(self, source: object) -> Sequence[Tool] | None:
         """The tools in a platform's own object, if a plugin knows its kind."""
         for plugin in self._manager.hook.toolspan_import_tools.get_hookimpls():

@@ -51,16 +51,12 @@ class Project:
         return app
 
     def backends(self, app: App, names: Sequence[str]) -> list[Backend]:
-        """The named backends, or else every installed one."""
+        """The named backends, or else every installed one and the configured one."""
         plugins = installed_plugins()
-        if self.config.backend:
-            plugins.backend(self.config.backend, app.backends)  # A typo there is still a mistake.
-        if names:
-            wanted = [name for each in names for name in each.split(",")]
-            return list(
-                {b.name: b for b in (plugins.backend(n, app.backends) for n in wanted)}.values()
-            )
-        return [each for each in (*plugins.backends.values(), *app.backends) if each.installed]
+        configured = [plugins.backend(self.config.backend or "local", app.backends)]
+        named = [plugins.backend(name, app.backends) for each in names for name in each.split(",")]
+        chosen = named or plugins.ready(app.backends) + configured
+        return list({each.name: each for each in chosen}.values())
 
     def _forget_modules(self) -> None:
         for name in set(sys.modules) - self._imported_before:

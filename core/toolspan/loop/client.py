@@ -90,7 +90,7 @@ class ModelClient:
         except httpx.TimeoutException:
             raise model_error(model, f"no answer within {self._timeout:g} s") from None
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            raise model_error(model, f"{type(error).__name__}: {error}") from None
+            raise model_error(model, error) from None
 
     async def aclose(self) -> None:
         """Close the connection."""
@@ -131,7 +131,10 @@ async def _events(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
 
 def model_error(model: Model | None, cause: object) -> ModelError:
     """A model's failure on one line, without its key."""
-    text = " ".join(str(cause).split())
+    if isinstance(cause, ModelError):
+        return cause
+    kind = f"{type(cause).__name__}: " if isinstance(cause, Exception) else ""
+    text = " ".join(f"{kind}{cause}".split())
     if model and model.has_key:
         text = text.replace(model.key, "***")
     return ModelError(f"The model{f' {model.name!r}' if model else ''} failed: {text[:300]}")

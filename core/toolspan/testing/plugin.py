@@ -30,9 +30,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "toolspan_backend" in metafunc.fixturenames:
         from toolspan.backends.discovery import installed_plugins
 
-        plugins = installed_plugins()
         named = metafunc.config.getoption("--toolspan-backend")
-        installed = [name for name, backend in plugins.backends.items() if backend.installed]
+        installed = [backend.name for backend in installed_plugins().ready()]
         metafunc.parametrize("toolspan_backend", named or installed, indirect=True)
 
 
