@@ -9,8 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from livekit.agents import llm
 
 from toolspan import ConfigError, Tool
-from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan
-from toolspan.config import validated
+from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, validated
 from toolspan_livekit.driver import TextDriver, connect
 from toolspan_livekit.export import exported
 from toolspan_livekit.settings import LiveKitSettings, Pipeline

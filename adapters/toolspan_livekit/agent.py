@@ -28,7 +28,7 @@ class NativeAgent(agents.Agent):
         super().__init__(
             id=agent.name,
             instructions=agent.instructions if isinstance(agent.instructions, str) else "",
-            tools=declared.table.tools.translated(native_tool, line.settings.tool_schema),  # type: ignore[arg-type]
+            tools=declared.table.tools.translated(native_tool, line.settings.tool_schema),
             **(Pipeline.model_validate(options).voice() if options else {}),
         )
         self.reply = reply
@@ -39,7 +39,7 @@ class NativeAgent(agents.Agent):
         await self._line.enter(self)
 
     async def on_exit(self) -> None:
-        await self._line.leave()
+        await self._line.leave(self)
 
     async def on_user_turn_completed(
         self, turn_ctx: llm.ChatContext, new_message: llm.ChatMessage

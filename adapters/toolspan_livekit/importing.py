@@ -55,10 +55,8 @@ def _tool(source: Any) -> Tool:
 
         schema = info.raw_schema
         description = schema.get("description") or ""
-        parameters = schema["parameters"] or {"type": "object"}
-        tool = Tool.from_schema(
-            run, parameters, name=info.name, description=description, flags=flags
-        )
+        accepted = schema["parameters"] or {"type": "object"}
+        tool = Tool.from_schema(run, accepted, name=info.name, description=description, flags=flags)
     else:
         # LiveKit's own reading of a docstring drops the lines after the parameters.
         from_docstring = llm.function_tool(inspect.unwrap(source), name=info.name).info.description

@@ -37,7 +37,8 @@ class Line(SessionHost):
         self.successor: Agent | None = None
         """The target of a handoff, until its native agent is on the way."""
         self._in_farewell = False
-        self._arrival: asyncio.Future[None] | None = None
+        self._interruptions = 0
+        self._arrival: asyncio.Future[Any] | None = None
         self._speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
         self._backlog: list[Callable[[], SpeechHandle]] | None = None
         """Speech that waits while no native agent is there to say it."""
@@ -62,8 +63,12 @@ class Line(SessionHost):
     def track(self, handle: SpeechHandle) -> asyncio.Future[None]:
         if handle not in self._speeches:
             self._speeches[handle] = played = super().track(handle)
-            played.add_done_callback(lambda _: self._speeches.pop(handle))
+            played.add_done_callback(lambda _: self._after_speech(handle))
         return self._speeches[handle]
+
+    def _after_speech(self, handle: SpeechHandle) -> None:
+        del self._speeches[handle]
+        self._interruptions += handle.interrupted
 
     def speak(self, start: Callable[[], SpeechHandle]) -> asyncio.Future[None] | None:
         if self._backlog is not None:
@@ -97,7 +102,7 @@ class Line(SessionHost):
         self._in_farewell = self.conversation.farewell_due
         if self.successor and not self._in_farewell:
             self.hand_over(reply=event.has_tool_reply)
-        if self._arrival and not self.session.current_agent.entered.is_set():  # type: ignore[attr-defined]
+        if self._arrival and not self._arrival.done():
             event.cancel_tool_reply()
 
     def _after_item(self, event: ConversationItemAddedEvent) -> None:
@@ -119,15 +124,15 @@ class Line(SessionHost):
         self.keep_busy(self._arrival)
         return native
 
-    async def leave(self) -> None:
+    async def leave(self, native: NativeAgent) -> None:
         """The native agent is about to go, at a handoff or at the end."""
-        if self._arrival:
+        if self.session.current_agent is not native:
             await self.conversation.leave()
         self._backlog = self._backlog or []
 
     async def enter(self, native: NativeAgent) -> None:
         """The native agent is in charge: give it the history, run the hooks, and let it speak."""
-        conversation, reply = self.conversation, native.reply
+        conversation, reply, interruptions = self.conversation, native.reply, self._interruptions
         try:
             await native.update_chat_ctx(self.session.history, exclude_invalid_function_calls=False)
             backlog, self._backlog = self._backlog or [], None
@@ -139,7 +144,7 @@ class Line(SessionHost):
             await conversation.session.until_played()
             if isinstance(reply, llm.ChatMessage):
                 self.speak(partial(self.session.generate_reply, user_input=reply))
-            elif reply and not self.steps.waiting:
+            elif reply and not self.steps.waiting and self._interruptions == interruptions:
                 self.speak(self.session.generate_reply)
         finally:
             native.entered.set()

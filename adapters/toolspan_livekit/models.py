@@ -19,19 +19,19 @@ class Models:
     def __init__(self, plan: Plan, settings: LiveKitSettings) -> None:
         self._plan = plan
         self._settings = settings
-        self._clients: dict[Any, LLM] = {}
+        self._clients: dict[Any, LLM[Any]] = {}
         self._http: httpx.AsyncClient | None = None
         # A chat needs no account, so with a model to talk to it leaves other providers alone.
         self._rehearsing = plan.rehearsal and plan.model is not None
 
-    def default(self) -> LLM:
+    def default(self) -> LLM[Any]:
         """The client of every agent that has no model of its own."""
         native = self._settings.llm
         if native is None or (self._rehearsing and not isinstance(native, LLM)):
             return self._client(self._plan.require_model())
         return self._client(native)
 
-    def for_step(self, view: View) -> LLM:
+    def for_step(self, view: View) -> LLM[Any]:
         """The active agent's client."""
         if view.options.get("llm") and not self._rehearsing:
             return self._client(Pipeline.model_validate(view.options).llm)
@@ -45,7 +45,7 @@ class Models:
         if self._http:
             await self._http.aclose()
 
-    def _client(self, source: Any) -> LLM:
+    def _client(self, source: Any) -> LLM[Any]:
         if source not in self._clients:
             if isinstance(source, Model):
                 self._clients[source] = self._openai(source)
@@ -55,11 +55,14 @@ class Models:
                 )
         return self._clients[source]
 
-    def _openai(self, model: Model) -> LLM:
+    def _openai(self, model: Model) -> LLM[Any]:
         # The connection must outlast the caller's pauses, or each turn pays for a handshake.
         limits = httpx.Limits(keepalive_expiry=120)
         self._http = self._http or httpx.AsyncClient(verify=tls_context(), limits=limits)
         client = AsyncOpenAI(
-            base_url=model.url, api_key=model.key, max_retries=0, http_client=self._http
+            base_url=model.url,
+            api_key=model.key,
+            max_retries=0,
+            http_client=self._http,  # type: ignore[arg-type]  # As LiveKit's plugin does.
         )
         return openai.LLM(model=model.name, client=client, extra_body=model.params)

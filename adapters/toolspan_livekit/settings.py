@@ -60,7 +60,7 @@ class Pipeline(Settings):
     stt: Annotated[Any, _takes(STT)] = None
     tts: Annotated[Any, _takes(TTS)] = None
     vad: Annotated[Any, _takes(VAD, names=False)] = None
-    turn_handling: TurnHandling = {}
+    turn_handling: TurnHandling = Field(default={})
 
     def voice(self) -> dict[str, Any]:
         """The audio parts that are set, as arguments for a native session or agent."""
@@ -85,7 +85,7 @@ class LiveKitSettings(Pipeline, ModelSettings):
     record: bool = False
     """Upload audio, transcripts and traces to LiveKit Cloud."""
     room_options: Annotated[Any, _takes(RoomOptions, names=False)] = None
-    session_options: dict[str, Any] = {}
+    session_options: dict[str, Any] = Field(default={})
     """More arguments for `AgentSession`."""
-    server_options: dict[str, Any] = {}
+    server_options: dict[str, Any] = Field(default={})
     """More arguments for `AgentServer`."""

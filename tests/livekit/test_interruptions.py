@@ -1,0 +1,146 @@
+"""A caller who talks over timed audio."""
+
+import asyncio
+import random
+
+import pytest
+
+from toolspan import Agent, App, RunContext, function_tool
+from toolspan.testing import Step, call
+
+pytest.importorskip("livekit.agents")
+
+MOMENTS = 200
+AT_ONCE = 10
+
+
+def clinic(bookings, *, farewell, options=None):
+    desk = Agent("You are the payments desk.", name="desk", options=options)
+
+    @function_tool(filler="One moment.")
+    async def book(ctx: RunContext) -> object:
+        bookings.append(ctx.session.id)
+        await asyncio.sleep(0.05)
+        return (desk, "Booked.") if farewell else desk
+
+    return App(Agent("You take bookings.", name="front", tools=[book]), agents=[desk])
+
+
+def books_unless_it_has(request):
+    """A model that books again whenever the history does not show a booking."""
+    if not request.results:
+        return Step("Let me book that.", [call("book")])
+    return "Desk here." if "payments" in request.instructions else "You are booked."
+
+
+async def test_200_seeded_moments_of_a_booking_turn(dial, scripted_model, eventually):
+    scripted_model.otherwise = books_unless_it_has
+    chance, few = random.Random(7), asyncio.Semaphore(AT_ONCE)
+    stages = set()
+
+    async def interrupted_booking(number, stage, pause):
+        bookings = []
+        async with few, dial(clinic(bookings, farewell=number % 2)) as line:
+
+            def heard():
+                return [m.text_content for m in line.session.history.messages() if m.role == "user"]
+
+            line.speak(f"Book me in, caller {number}.")
+            # Counted from a stage of the turn, so that a slow machine reaches the late ones too.
+            await eventually(lambda: heard() and line.speaker.started >= stage)
+            await asyncio.sleep(pause)
+            stages.add((bool(bookings), line.session.current_agent.id))
+            await line.session.interrupt()
+            await line.quiet()
+            await line.session.run(user_input="Sorry, go on.")
+            await line.session.run(user_input=f"Thanks, from {number}.")
+            assert len(bookings) == 1
+            assert line.session.current_agent.id == "desk"
+
+    await asyncio.gather(
+        *(
+            interrupted_booking(number, chance.randrange(4), chance.uniform(0, 0.1))
+            for number in range(MOMENTS)
+        )
+    )
+    last = [each for each in scripted_model.requests if "Thanks" in each.texts("user")[-1]]
+    assert len(last) == MOMENTS
+    for request in last:
+        assert request.results in (["Booked."], ["Transferred to desk."])
+        assert request.instructions == "You are the payments desk."
+    assert {(True, "front"), (True, "desk")} <= stages
+
+
+@pytest.mark.parametrize("over", ["lead-in", "filler", "farewell"])
+async def test_the_new_agent_answers_what_was_said_over_a_handoff(
+    dial, devices, scripted_model, eventually, over
+):
+    scripted_model.otherwise = books_unless_it_has
+    bookings, voice = [], devices.Voice()
+    speeches = ["lead-in", "filler", "farewell"].index(over)
+    app = clinic(bookings, farewell=True, options={"livekit": {"tts": voice}})
+    async with dial(app) as line:
+
+        def stall(event):
+            if line.speaker.started == speeches + 1:
+                line.speaker.flowing.clear()
+
+        line.speaker.on("playback_started", stall)
+        line.speak("Book me in.")
+        await eventually(lambda: bookings and line.speaker.started > speeches)
+        line.speak("Can I pay by card?")
+        await eventually(lambda: "cut" in line.speaker.endings)
+        line.speaker.flowing.set()
+        await eventually(lambda: voice.spoken)
+        await line.quiet()
+    assert (voice.spoken, len(bookings)) == (["Desk here."], 1)
+    assert scripted_model.last.texts("user") == ["Book me in.", "Can I pay by card?"]
+    assert scripted_model.last.results == ["Booked."]
+
+
+async def test_a_handoff_that_outlasts_the_interruption_still_happens(
+    dial, scripted_model, eventually
+):
+    started, release = asyncio.Event(), asyncio.Event()
+    desk = Agent("You are the payments desk.", name="desk")
+
+    async def look_up() -> tuple[Agent, str]:
+        started.set()
+        await release.wait()
+        return desk, "Found it."
+
+    scripted_model.add(call("look_up"), "Still looking.", "Desk here.")
+    async with dial(App(Agent(tools=[look_up]), agents=[desk])) as line:
+        line.speak("Find my bill.")
+        await started.wait()
+        line.speak("Hello?")
+        await eventually(lambda: line.speaker.endings)
+        assert "still running" in scripted_model.last.results[0]
+        release.set()
+        await eventually(lambda: line.session.current_agent.id == "desk")
+        await line.quiet()
+        await line.session.run(user_input="And now?")
+    assert scripted_model.last.results == ["Found it."]
+    assert scripted_model.last.instructions == "You are the payments desk."
+
+
+async def test_talking_over_the_greeting_gets_one_answer(dial, scripted_model, eventually):
+    class Desk(Agent):
+        async def on_enter(self):
+            line.speaker.flowing.clear()
+            self.session.say("Welcome to the payments desk.")
+
+    def to_desk() -> Desk:
+        return Desk()
+
+    scripted_model.add(call("to_desk"), "By card, yes.")
+    async with dial(App(Agent(tools=[to_desk]))) as line:
+        line.speak("Payments, please.")
+        await eventually(lambda: line.speaker.started)
+        line.speak("Can I pay by card?")
+        await eventually(lambda: line.speaker.endings)
+        line.speaker.flowing.set()
+        await eventually(lambda: "By card, yes." in line.voice.spoken)
+        await line.quiet()
+    assert len(scripted_model.requests) == 2
+    assert scripted_model.last.texts("user")[-1] == "Can I pay by card?"

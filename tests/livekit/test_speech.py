@@ -1,0 +1,175 @@
+"""Speech that takes time to play, and a caller who is heard through an STT."""
+
+import asyncio
+
+import pytest
+
+from toolspan import Agent, App, RunContext, function_tool
+from toolspan.testing import Step, call
+
+pytest.importorskip("livekit.agents")
+
+
+@pytest.mark.parametrize("hold", ["say", "generate_reply"])
+async def test_wait_for_playout_covers_the_lead_in_and_the_hold_message(dial, scripted_model, hold):
+    async def pay(ctx: RunContext) -> list[str]:
+        if hold == "say":
+            ctx.session.say("Please hold.")
+        else:
+            ctx.session.generate_reply(instructions="Ask them to hold.")
+        await ctx.wait_for_playout()
+        return line.speaker.endings
+
+    holding = ["Please hold."] * (hold == "generate_reply")
+    scripted_model.add(Step("Certainly.", [call("pay")]), *holding, "Paid.")
+    async with dial(App(Agent(tools=[pay]))) as line:
+        await line.session.run(user_input="Pay.")
+    assert scripted_model.last.results == ['["played","played"]']
+    assert line.voice.spoken == ["Certainly.", "Please hold.", "Paid."]
+
+
+async def test_filler_plays_while_the_tool_runs(dial, scripted_model, eventually):
+    @function_tool(filler="One moment.")
+    async def look() -> str:
+        await eventually(lambda: line.speaker.endings)
+        return "Nine."
+
+    scripted_model.add(call("look"), "At nine.")
+    async with dial(App(Agent(tools=[look]))) as line:
+        await line.session.run(user_input="When?")
+    assert line.voice.spoken == ["One moment.", "At nine."]
+    assert scripted_model.last.messages[-1]["role"] == "tool"
+
+
+async def test_protection_covers_the_filler_and_the_reply(dial, scripted_model, eventually):
+    @function_tool(filler="Charging the card.")
+    def pay(ctx: RunContext) -> bool:
+        ctx.disallow_interruptions()
+        protected.append(True)
+        ctx.wait_for_playout()
+        return ctx.speech_handle.interrupted
+
+    protected = []
+    scripted_model.add(call("pay"), "Paid.")
+    async with dial(App(Agent(tools=[pay]))) as line:
+        line.speaker.flowing.clear()
+        line.speak("Pay.")
+        await eventually(lambda: protected and line.speaker.started)
+        with pytest.raises(RuntimeError, match="does not allow interruptions"):
+            line.session.interrupt()
+        line.speaker.flowing.set()
+        await line.quiet()
+    assert line.speaker.endings == ["played", "played"]
+    assert scripted_model.last.results == ["false"]
+
+
+async def test_disallowing_too_late_does_not_stop_the_tool(dial, scripted_model):
+    async def pay(ctx: RunContext) -> str:
+        line.session.interrupt()
+        ctx.disallow_interruptions()
+        return "Paid."
+
+    scripted_model.add(call("pay"), "Yes.")
+    async with dial(App(Agent(tools=[pay]))) as line:
+        await line.session.run(user_input="Pay.")
+        await line.session.run(user_input="Did it work?")
+    assert scripted_model.last.results == ["Paid."]
+
+
+async def test_a_protected_call_is_answered_after_the_caller_spoke_meanwhile(
+    dial, scripted_model, eventually
+):
+    async def pay(ctx: RunContext) -> str:
+        ctx.disallow_interruptions()
+        line.speak("Hello?")
+        await eventually(lambda: line.speaker.endings)
+        return "Paid."
+
+    scripted_model.add(call("pay"), "Still here.", "It went through.")
+    async with dial(App(Agent(tools=[pay]))) as line:
+        await line.session.run(user_input="Pay.")
+    assert "in progress" in scripted_model.requests[1].results[0]
+    assert line.voice.spoken == ["Still here.", "It went through."]
+
+
+async def test_end_waits_for_the_goodbye(dial, scripted_model, eventually):
+    def hang_up(ctx: RunContext) -> str:
+        ctx.session.end()
+        return "Say goodbye."
+
+    ended = []
+    app = App(Agent(tools=[hang_up]), on_end=lambda ctx: ended.append(list(line.speaker.endings)))
+    scripted_model.add(call("hang_up"), "Goodbye, and thank you for calling.")
+    async with dial(app) as line:
+        line.speak("Bye.")
+        await eventually(lambda: ended)
+    assert ended == [["played"]]
+
+
+async def test_a_tool_outlives_the_caller_and_may_still_speak(dial, scripted_model, eventually):
+    events = []
+
+    async def pay(ctx: RunContext) -> str:
+        events.append("charging")
+        await eventually(lambda: "closed" in events)
+        await ctx.session.say("Charged.")
+        events.append("charged")
+        return "Paid."
+
+    scripted_model.add(call("pay"))
+    async with dial(App(Agent(tools=[pay]), on_end=lambda ctx: events.append("end"))) as line:
+        line.session.on("close", lambda event: events.append("closed"))
+        line.speak("Pay.")
+        await eventually(lambda: events)
+    assert events == ["charging", "closed", "charged", "end"]
+
+
+async def test_each_agent_speaks_in_its_own_voice(dial, devices, scripted_model):
+    voice = devices.Voice()
+
+    class Billing(Agent):
+        options = {"livekit": {"tts": lambda: voice}}
+
+        async def on_enter(self):
+            await self.session.say("Billing.")
+
+    class Front(Agent):
+        @function_tool
+        def to_billing(self) -> tuple[Billing, str]:
+            return Billing(), "Say that billing is next."
+
+        async def on_exit(self):
+            await self.session.say("Bye for now.")
+
+    scripted_model.add(call("to_billing"), "Putting you through.", "How can I help?")
+    async with dial(App(Front)) as line:
+        result = await line.session.run(user_input="My bill.")
+        result.expect.contains_agent_handoff()
+        assert line.session.current_agent.id == "billing"
+    assert line.voice.spoken == ["Putting you through.", "Bye for now."]
+    assert voice.spoken == ["Billing.", "How can I help?"]
+
+
+async def test_the_first_answer_waits_for_on_start(dial, scripted_model, devices):
+    from livekit.agents.testing import fake_job_context
+
+    async def load(ctx: RunContext) -> None:
+        await asyncio.sleep(0.1)
+        await ctx.session.say("Found you.")
+        ctx.userdata["name"] = "Ada"
+
+    app = App(Agent(lambda ctx: f"Help {ctx.userdata['name']}."), on_start=load)
+    scripted_model.add("Hello.")
+    with fake_job_context() as job:
+        await app.build("livekit", model=scripted_model.model).jobs.run(job)
+        await job.primary_session.run(user_input="Hi.")
+        await job.primary_session.line.close()
+    assert scripted_model.last.instructions == "Help Ada."
+
+
+async def test_the_call_survives_an_outage_with_an_apology(dial, scripted_model):
+    scripted_model.add(*[Step(status=503)] * 5, "Back again.")
+    async with dial(App(Agent()), apology="Sorry.") as line:
+        for _ in range(6):
+            await line.session.run(user_input="Hello?")
+    assert line.voice.spoken == [*["Sorry."] * 5, "Back again."]
