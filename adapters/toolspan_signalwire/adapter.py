@@ -42,8 +42,9 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
                 raise DefinitionError(
                     f"Agent {name!r} has the signalwire option {option!r}. The only one is 'voice'."
                 )
-        if plan.rehearsal:
-            return ToolspanAgent(plan, settings, MemoryStore())
+        if plan.rehearsal:  # No proxy stands between the stand-in and the app.
+            direct = settings.model_copy(update={"public_url": "http://localhost"})
+            return ToolspanAgent(plan, direct, MemoryStore())
         settings.require_authentication(settings.basic_auth, "basic_auth")
         store = open_store(settings.store, settings.workers)
         if settings.workers > 1 and not settings.secret:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from fastapi import FastAPI, Request, Response
 
@@ -77,10 +77,10 @@ class ToolspanAgent(AgentBase):
             app.add_middleware(Shortcut, routes=routes, is_ready=ready, tls=self.ssl_enabled)
         return super().get_app()
 
-    def serve(self, host: str | None = None, port: int | None = None) -> None:
+    def serve(self, *args: Any, **kwargs: Any) -> None:
         """Serve as the SDK does, but with the app of `get_app`."""
         self.get_app()
-        super().serve(host, port)
+        super().serve(*args, **kwargs)
 
     def on_function_call(
         self, name: str, args: dict[str, Any], raw_data: dict[str, Any] | None = None
@@ -129,7 +129,7 @@ class ToolspanAgent(AgentBase):
         name = body.get("function")
         if not isinstance(name, str):
             return _error(400, "Missing function name")
-        call_id = self._vouched_call(name, body, request.query_params.get("__token"))
+        call_id = self._vouched_call(name, body, _token(request))
         if call_id and name in self._handlers:
             answer = await self.switchboard.answer(Delivery(call_id, name, body))
             return Response(answer, media_type=_JSON)
@@ -159,10 +159,10 @@ class ToolspanAgent(AgentBase):
             body = None
         return body if isinstance(body, dict) else _error(400, "The body must be a JSON object")
 
-    def _vouched_call(self, name: str, body: dict[str, Any], token: str | None) -> str | None:
+    def _vouched_call(self, name: str, body: dict[str, Any], token: str) -> str | None:
         """The call that the token was made for. A chat's tokens name its conversation instead."""
-        for id in (body.get("call_id"), body.get("conversation_id")) if token else ():
-            if id and self._session_manager.validate_tool_token(name, str(token), id):
+        for id in (body.get("call_id"), body.get("conversation_id")):
+            if id and self._session_manager.validate_tool_token(name, token, id):
                 return str(id)
         return None
 
@@ -181,6 +181,12 @@ class ToolspanAgent(AgentBase):
         url = super()._get_base_url(include_auth=False)
         credentials = ":".join(quote(each, safe="") for each in self.get_basic_auth_credentials())
         return url.replace("://", f"://{credentials}@", 1) if include_auth else url
+
+
+def _token(request: Request) -> str:
+    """`request.query_params` would take longer than checking the token does."""
+    query: bytes = request.scope["query_string"]
+    return unquote(query.partition(b"__token=")[2].partition(b"&")[0].decode("latin-1"))
 
 
 def _error(status: int, text: str, headers: dict[str, str] | None = None) -> Response:

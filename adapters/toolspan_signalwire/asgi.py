@@ -11,6 +11,7 @@ _HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"x-frame-options", b"DENY"),
     (b"referrer-policy", b"strict-origin-when-cross-origin"),
+    (b"vary", b"Origin"),
 ]
 _TLS_HEADER = (b"strict-transport-security", b"max-age=31536000; includeSubDomains")
 

@@ -28,7 +28,7 @@ class SignalWireDriver:
 
     async def dial(self) -> None:
         user, password = self._agent.get_basic_auth_credentials()[:2]
-        url = httpx.URL(self._agent.get_full_url(), username=user, password=password)
+        url = httpx.URL(f"http://localhost{self._agent.route}/", username=user, password=password)
         await self._play(self._call.dial(str(url)))
 
     async def send(self, text: str, media: Sequence[Media]) -> None:

@@ -58,7 +58,7 @@ class Line:
         if not progress.started:
             self._greets = (await conversation.start()).reply
             self._limit_cues()
-        if carried and carried.revision == progress.revision:
+        if carried and carried.revision == progress.revision and not self._running:
             progress.cues = []  # The model has been given them.
         while conversation.session.turn < delivery.turns:
             await conversation.begin_turn()
@@ -106,7 +106,7 @@ class Line:
         return self._functions.name(self.conversation.agent, tool) != function
 
     def _limit_cues(self) -> None:
-        """The prompt changes only with a webhook's reply, so a cue outlasts the answer it is for."""
+        """The prompt changes only with a webhook's reply, so a cue outlasts its answer."""
         progress = self.conversation.progress
         progress.cues = [f"For your first reply only: {cue}" for cue in progress.cues if cue]
 

@@ -26,8 +26,8 @@ _KEYWORDS = {
 }
 _FORMATS = {"time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid"}
 _HARMLESS = {"additionalProperties", "anyOf", "oneOf", "const", "default", "$defs", "description"}
-_SCALARS = [{"type": kind} for kind in ("string", "number", "boolean", "object")]
-_ANYTHING = [*_SCALARS, {"type": "array", "items": {"anyOf": _SCALARS}}]
+_SCALARS: list[Schema] = [{"type": kind} for kind in ("string", "number", "boolean", "object")]
+_ANYTHING: list[Schema] = [*_SCALARS, {"type": "array", "items": {"anyOf": _SCALARS}}]
 
 
 def parameters(canonical: Schema) -> tuple[Schema, str]:
@@ -54,8 +54,9 @@ def _keywords(schema: Schema) -> set[str]:
 
 def _property(schema: Any) -> Schema:
     choices = list(_choices(schema if isinstance(schema, dict) else {}))
-    if len(choices) > 1 and any(each["type"] == "null" for each in choices):
-        choices = [each | {"nullable": True} for each in choices if each["type"] != "null"]
+    others = [each for each in choices if each["type"] != "null"]
+    if 0 < len(others) < len(choices):
+        choices = [each | {"nullable": True} for each in others]
     # `anyOf` may have nothing beside it, so each choice carries the description.
     return _typed(choices[0]) if len(choices) == 1 else {"anyOf": list(map(_typed, choices))}
 

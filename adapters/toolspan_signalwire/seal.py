@@ -1,7 +1,6 @@
 """The state as it travels in `global_data`: encrypted, and bound to its call."""
 
 import hashlib
-import json
 import os
 import zlib
 from binascii import a2b_base64, b2a_base64
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from pydantic_core import from_json, to_json
 
 from toolspan import StateError
 
@@ -36,7 +36,7 @@ class Sealer:
         self._cipher = AESGCM(hashlib.sha256(f"toolspan state:{secret}".encode()).digest())
 
     def seal(self, call_id: str, snapshot: Snapshot) -> str:
-        plain = f"{json.dumps(snapshot[:-1])}\n{snapshot.state}".encode()
+        plain = b"\n".join([to_json(snapshot[:-1]), snapshot.state.encode()])
         if len(plain) >= _COMPRESS_FROM_BYTES:
             plain = zlib.compress(plain, 1)
         nonce = os.urandom(_NONCE_BYTES)
@@ -56,8 +56,8 @@ class Sealer:
                 "sealed with another secret. Give every replica the same `secret`."
             ) from None
         plain = plain if plain.startswith(b"[") else zlib.decompress(plain)
-        head, _, state = plain.decode().partition("\n")
-        return Snapshot._make([*json.loads(head), state])
+        head, _, state = plain.partition(b"\n")
+        return Snapshot._make([*from_json(head), state.decode()])
 
 
 def _as_text(sealed: bytes) -> str:

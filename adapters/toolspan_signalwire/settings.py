@@ -15,6 +15,12 @@ def _credentials(value: Any) -> Any:
     return pair
 
 
+def _store(value: Any) -> Any:
+    if not (value is None or isinstance(value, str) or hasattr(value, "lock")):
+        raise ValueError("give a URL such as redis://host:6379/0, or a Store")
+    return value
+
+
 def _sdk_credentials() -> tuple[str, SecretStr] | None:
     password = _sdk_secret("SWML_BASIC_AUTH_PASSWORD")
     return (os.environ.get("SWML_BASIC_AUTH_USER") or "signalwire", password) if password else None
@@ -38,12 +44,12 @@ class SignalWireSettings(ServerSettings):
     )
     """The project's signing key. With it, a POST without a valid signature is refused."""
     public_url: AnyHttpUrl | None = Field(
-        default_factory=lambda: os.environ.get("SWML_PROXY_URL_BASE") or None,  # type: ignore[arg-type]
+        default_factory=lambda: os.environ.get("SWML_PROXY_URL_BASE") or None,
         validate_default=True,
     )
     """Where SignalWire reaches this server, without the route."""
     route: str = Field(default="/", pattern=r"^/[\w./-]*$")
-    store: Any = Field(default=None, repr=False)
+    store: Annotated[Any, BeforeValidator(_store)] = Field(default=None, repr=False)
     """A store or its URL, such as `redis://host:6379/0`. Replicas must share one."""
     deadline: PositiveFloat = 100.0
     """Seconds in which a webhook is answered, done or not. SignalWire waits for 120."""

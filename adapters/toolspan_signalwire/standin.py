@@ -178,7 +178,7 @@ class StandIn:
         argument: dict[str, Any] = {"raw": raw, "parsed": []}
         with suppress(ValueError, RecursionError):
             argument["parsed"] = [json.loads(raw)]
-        body = {
+        body: dict[str, Any] = {
             "function": name,
             "argument": argument,
             "call_id": self._caller.id,
@@ -225,7 +225,7 @@ class StandIn:
                     self._ended = Ended(number)
 
     def _flush(self) -> None:
-        """Speech waits for a batch's results, since nothing may come between those and the calls."""
+        """Speech waits for a batch's results, as nothing may come between those and its calls."""
         for text in self._said:
             self._log.append(assistant_message(self._speak(text)))
         self._said = []

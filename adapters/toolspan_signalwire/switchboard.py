@@ -25,6 +25,7 @@ log = logging.getLogger("toolspan")
 
 ANSWER_SECONDS = 900.0  # SignalWire's four attempts take at most ten minutes.
 _TRACKED_ANSWERS = 32  # These are deleted at hang-up. Earlier ones expire.
+_LOCK_SHARE = 0.9  # Of the deadline, so that there is time left to say that nothing ran.
 _ENDED = "ended"
 
 
@@ -39,6 +40,11 @@ UNKNOWN = _answer(
 OVER = _answer("The call has ended, so nothing more can run.")
 UNAVAILABLE = _answer("The tool did not run: the service is not available just now.")
 UNOPENED = _answer("The tool did not run: this conversation's state cannot be opened.")
+
+
+def _give(reply: asyncio.Future[str], answer: str) -> None:
+    if not reply.done():
+        reply.set_result(answer)
 
 
 class _Hold:
@@ -72,15 +78,15 @@ class Switchboard:
         self._tasks: set[asyncio.Task[str]] = set()
 
     async def answer(self, delivery: Delivery) -> str:
-        """The reply as JSON, by the deadline. The work goes on if the client or the time is gone."""
-        task = asyncio.create_task(self._answer(delivery))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        await asyncio.wait([task], timeout=self._settings.deadline)
-        if task.done():
-            return task.result()
-        log.warning("Function %s missed the deadline, and goes on", delivery.function)
-        return UNKNOWN
+        """The reply as JSON, by the deadline. The work goes on even if nobody waits for it."""
+        loop = asyncio.get_running_loop()
+        reply: asyncio.Future[str] = loop.create_future()
+        self._tasks.add(loop.create_task(self._answer(delivery, reply)))
+        timer = loop.call_later(self._settings.deadline, _give, reply, UNKNOWN)
+        try:
+            return await reply
+        finally:
+            timer.cancel()
 
     async def is_ready(self) -> bool:
         """Whether the store answers."""
@@ -97,19 +103,22 @@ class Switchboard:
             await asyncio.wait(tasks)
         await self._plan.drain()
 
-    async def _answer(self, delivery: Delivery) -> str:
-        place = (asyncio.get_running_loop(), delivery.call_id)
+    async def _answer(self, delivery: Delivery, reply: asyncio.Future[str]) -> str:
+        place, answer = (reply.get_loop(), delivery.call_id), UNKNOWN
         hold = self._holds.get(place) or self._holds.setdefault(place, _Hold())
         hold.requests += 1
         try:
-            return await self._once(hold, delivery)
+            answer = await self._once(hold, delivery)
         except Exception as error:
-            return await self._failed(delivery, error)
+            answer = await self._failed(delivery, error)
         finally:
             hold.requests -= 1
             if not hold.requests:
                 del self._holds[place]
                 await self._release(hold)
+            self._tasks.discard(asyncio.current_task())
+            _give(reply, answer)
+        return answer
 
     async def _once(self, hold: _Hold, delivery: Delivery) -> str:
         began, identities = time.perf_counter(), delivery.identities()
@@ -143,7 +152,7 @@ class Switchboard:
             return None if hold.has_ended else hold.line
         name = self._record_name(delivery)
         if hold.lock is None:
-            wait = self._settings.deadline - (time.perf_counter() - began)
+            wait = self._settings.deadline * _LOCK_SHARE - (time.perf_counter() - began)
             lock = self._store.lock(name, max(wait, 0.0))
             await lock.__aenter__()  # The last request to leave releases it.
             hold.lock = lock
@@ -210,5 +219,5 @@ class Switchboard:
         record = await self._store.get(self._record_name(delivery)) or _ENDED
         sealed = delivery.carried if record == _ENDED else record.partition(" ")[0]
         line = self._new_line()
-        await line.open(delivery, self._sealer.open(call_id, sealed))
+        await line.open(delivery, self._sealer.open(call_id, sealed) if sealed else None)
         return line

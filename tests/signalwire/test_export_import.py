@@ -1,0 +1,157 @@
+"""Tools out to a hand-built `AgentBase`, and in from livewire."""
+
+import importlib
+from datetime import date
+
+import pytest
+
+from toolspan import Agent, App, DefinitionError, RunContext, export_tools, function_tool
+from toolspan.testing import call as model_call
+
+
+@pytest.fixture
+def host(sdk, dial):
+    async def host(*tools, **data):
+        agent = sdk.AgentBase("mine")
+        agent.set_prompt_text("Help.")
+        agent.set_global_data(data)
+        for each in export_tools(tools, "signalwire"):
+            agent.define_tool(**each)
+        return await dial(agent)
+
+    return host
+
+
+@pytest.fixture
+def livewire(sdk):
+    return importlib.import_module(f"{sdk.__name__}.livewire")
+
+
+@pytest.fixture
+def play(scripted_model):
+    async def play(tools, *calls, backend="signalwire"):
+        scripted_model.add(*calls, "Done.")
+        async with App(Agent(tools=tools)).chat(backend, model=scripted_model.model) as chat:
+            return [each.text for each in (await chat.send("Go.")).calls]
+
+    return play
+
+
+async def test_exported_tools_validate_run_and_mask(host):
+    @function_tool(name="week-day", filler="Let me see.")
+    async def weekday(day: date) -> dict:
+        return {"weekday": 1 // day.weekday()}
+
+    call = await host(weekday)
+    assert call.functions["week_day"]["fillers"] == {"default": ["Let me see."]}
+    assert await call.use("week_day", day="2030-01-01") == '{"weekday":1}'
+    assert "day" in await call.use("week_day", day="soon")
+    assert "internal error" in await call.use("week_day", day="2029-12-31")
+
+
+async def test_broken_json_is_not_taken_for_no_arguments(host):
+    call = await host(function_tool(lambda amount=5: "Paid.", name="pay"))
+    reply = await call.deliver(call.request("pay") | {"argument": {"raw": '{"amount": 1'}})
+    assert "JSON" in reply["response"]
+
+
+async def test_userdata_is_the_hosts_global_data(host, caplog):
+    def change(ctx: RunContext) -> str:
+        ctx.userdata["cart"].append("tea")
+        ctx.userdata.update(flag=True, on=date.today(), pair=(1, 2), ratio=float("nan"))
+        del ctx.userdata["old"]
+        return "Changed."
+
+    call = await host(change, cart=[], old=1, flag=1, same=2)
+    reply = await call.deliver(call.request("change"))
+    assert reply["action"] == [
+        {"set_global_data": {"cart": ["tea"], "flag": True}},
+        {"unset_global_data": ["old"]},
+    ]
+    assert caplog.text.count("was not stored") == 3
+
+
+async def test_an_exported_tool_can_speak_and_hang_up_but_not_hand_off(host):
+    def leave(ctx: RunContext) -> None:
+        ctx.session.say("Goodbye.")
+        ctx.session.end()
+
+    call = await host(leave, function_tool(lambda: Agent(), name="onward"))
+    reply = await call.deliver(call.request("leave"))
+    assert reply["action"] == [{"say": "Goodbye."}, {"hangup": True}]
+    assert "cannot hand off" in await call.use("onward")
+
+
+async def test_an_exported_key_is_stable_only_where_the_log_names_the_call(host):
+    def key(ctx: RunContext) -> str:
+        return ctx.idempotency_key
+
+    call = await host(key)
+    asked = {"id": "a", "function": {"name": "key", "arguments": "{}"}}
+    log = [{"role": "assistant", "tool_calls": [asked]}]
+    assert await call.use("key", log) == await call.use("key", log)
+    assert await call.use("key") != await call.use("key")
+
+
+@pytest.mark.parametrize("backend", ["signalwire", "local"])
+async def test_livewire_tools_run_with_their_real_types(livewire, play, scripted_model, backend):
+    @livewire.function_tool
+    async def add_up(numbers: list[int]) -> int:
+        """Add numbers.
+
+        Args:
+            numbers: At least one.
+        """
+        return sum(numbers)
+
+    @livewire.function_tool(name="stock", description="Count what is left.")
+    def count(item: str) -> str:
+        raise livewire.ToolError(f"No {item} today.")
+
+    calls = model_call("add_up", numbers=[1, "2"]), model_call("stock", item="figs")
+    assert await play([add_up, count], *calls, backend=backend) == ["3", "No figs today."]
+    shown = scripted_model.last.tools
+    assert shown["stock"]["description"] == "Count what is left."
+    assert shown["add_up"]["parameters"]["properties"]["numbers"]["description"] == "At least one."
+
+
+async def test_livewires_context_works_here_and_is_refused_elsewhere(livewire, play):
+    @livewire.function_tool
+    def remember(ctx: livewire.RunContext, fact: str) -> dict:
+        ctx.userdata[fact] = True
+        return ctx.userdata
+
+    calls = model_call("remember", fact="a"), model_call("remember", fact="b")
+    assert (await play([remember], *calls))[1] == '{"a":true,"b":true}'
+    with pytest.raises(DefinitionError, match="from toolspan import RunContext"):
+        await play([remember], backend="local")
+
+
+async def test_livewires_context_is_found_in_a_postponed_annotation(livewire, play):
+    scope = {"wire": livewire}
+    exec("def who(ctx: 'wire.RunContext | None'): return ctx.session.id", scope)
+    (text,) = await play([livewire.function_tool(scope["who"])], model_call("who"))
+    assert len(text) == 32
+
+
+async def test_livewires_shapes_need_only_changed_imports(play):
+    @function_tool
+    def tide(harbour: str) -> str:
+        """Tell the next high tide."""
+        return f"{harbour}: noon"
+
+    @function_tool(name="berth_price", description="Price a berth by length")
+    def price(metres: float, covered: bool = False) -> str:
+        return f"{metres * 2}"
+
+    @function_tool
+    def note(ctx: RunContext, topic: str, text: str) -> str:
+        ctx.userdata[topic] = text
+        return ", ".join(ctx.userdata)
+
+    calls = [
+        model_call("tide", harbour="Leith"),
+        model_call("berth_price", metres=4.5),
+        *(model_call("note", topic=topic, text="x") for topic in ("boat", "crew")),
+    ]
+    assert await play([tide, price, note], *calls) == ["Leith: noon", "9.0", "boat", "boat, crew"]
