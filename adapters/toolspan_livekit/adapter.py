@@ -1,12 +1,13 @@
 """The adapter: LiveKit's `AgentServer` for an app, and raw-schema tools for an export."""
 
 import asyncio
+import inspect
 import os
 import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 
-from livekit.agents import llm
+from livekit.agents import AgentServer, AgentSession, llm
 
 from toolspan import ConfigError, Tool
 from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, validated
@@ -25,6 +26,10 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
         for name, declared in plan.agents.items():
             if options := declared.sample.options.get("livekit"):
                 validated(Pipeline, options, f"The livekit options of agent {name!r}")
+        for table, kind in (("session_options", AgentSession), ("server_options", AgentServer)):
+            known = inspect.signature(kind.__init__).parameters
+            for key in getattr(self.settings, table).keys() - known:
+                raise ConfigError(f"[backends.livekit]: {table}: {kind.__name__} has no {key!r}.")
         return Server(plan, self.settings)
 
     def connect(

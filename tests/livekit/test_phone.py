@@ -1,0 +1,170 @@
+"""A SIP call in a room. The room is a mock, and LiveKit's server API a mock on loopback."""
+
+import asyncio
+import contextlib
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from toolspan import Agent, App, RunContext, export_tools
+from toolspan.testing import call
+
+pytest.importorskip("livekit.agents")
+
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from livekit import agents, api, rtc
+from livekit.agents.ipc.mock_room import create_mock_room
+from livekit.agents.testing import fake_job_context
+from livekit.agents.utils import http_context
+from livekit.agents.voice.room_io import RoomOptions
+from livekit.plugins import openai
+
+SIP = rtc.ParticipantKind.PARTICIPANT_KIND_SIP
+WEB = rtc.ParticipantKind.PARTICIPANT_KIND_STANDARD
+NO_MEDIA = RoomOptions(audio_input=False, audio_output=False, text_input=False, text_output=False)
+ANSWERS = {
+    "done": api.TransferSIPParticipantResponse(transfer_id="t", status="STS_TRANSFER_SUCCESSFUL"),
+    "older server": api.TransferSIPParticipantResponse(),
+    "rejected": api.TransferSIPParticipantResponse(transfer_id="t", status="STS_TRANSFER_FAILED"),
+}
+
+
+@pytest.fixture
+async def cloud(monkeypatch):
+    """Records each request to the server API, and answers a transfer as `answer` says."""
+    state = SimpleNamespace(requests=[], answer="done")
+
+    async def transfer(request):
+        state.requests.append(api.TransferSIPParticipantRequest.FromString(await request.read()))
+        if state.answer not in ANSWERS:
+            return web.json_response({"code": "unavailable", "msg": "no trunk"}, status=503)
+        return web.Response(body=ANSWERS[state.answer].SerializeToString())
+
+    async def delete(request):
+        state.requests.append(api.DeleteRoomRequest.FromString(await request.read()))
+        return web.Response(body=b"")
+
+    routes = web.Application()
+    routes.router.add_post("/twirp/livekit.SIP/TransferSIPParticipant", transfer)
+    routes.router.add_post("/twirp/livekit.RoomService/DeleteRoom", delete)
+    async with TestServer(routes, host="127.0.0.1") as server:
+        monkeypatch.setenv("LIVEKIT_URL", str(server.make_url("")))
+        monkeypatch.setenv("LIVEKIT_API_KEY", "key")
+        monkeypatch.setenv("LIVEKIT_API_SECRET", "s" * 32)
+        yield state
+
+
+@contextlib.asynccontextmanager
+async def job_with(kind, metadata=""):
+    room = create_mock_room()
+    (participant,) = room.remote_participants.values()
+    participant.kind, participant.identity = kind, "ada"
+    participant.attributes = {"sip.phoneNumber": "+15550100", "plan": "claimed"}
+    async with http_context.open():
+        with fake_job_context(room=room, job_id="job-1", job_metadata=metadata) as job:
+            job._info.fake_job = False  # Or it would not call the server at all.
+            yield job
+
+
+@pytest.fixture
+def ring(cloud, scripted_model):
+    """One turn of an app with one tool. Gives its history, and what was true at `on_end`."""
+
+    async def place(tool, kind=SIP, metadata=""):
+        ended = []
+        app = App(Agent(tools=[tool]), on_end=lambda ctx: ended.append(len(cloud.requests)))
+        server = app.build("livekit", model=scripted_model.model, room_options=NO_MEDIA)
+        scripted_model.add(call(tool.__name__), "Right.")
+        async with job_with(kind, metadata) as job:
+            await server.jobs.run(job)
+            line = job.primary_session.line
+            await job.primary_session.run(user_input="Hello.")
+            hung_up = line.ending is not None
+            await (line.ending or asyncio.sleep(0))
+            await line.close()
+        assert ended == [len(cloud.requests)]
+        return SimpleNamespace(result=scripted_model.last.results[0], hung_up=hung_up)
+
+    return place
+
+
+async def person(ctx: RunContext) -> str:
+    await ctx.session.transfer("+1 555 010 0199")
+    return "Transferred."
+
+
+def sync_person(ctx: RunContext) -> str:
+    ctx.session.transfer("+1 555 010 0199")
+    return "Transferred."
+
+
+async def hasty_person(ctx: RunContext) -> str:
+    ctx.session.transfer("+1 555 010 0199")
+    return "Transferring."
+
+
+@pytest.mark.parametrize("answer", ["done", "older server"])
+async def test_transfer_reaches_the_server_and_ends_the_conversation(ring, cloud, answer):
+    cloud.answer = answer
+    outcome = await ring(person)
+    (request,) = cloud.requests
+    assert (request.participant_identity, request.transfer_to) == ("ada", "tel:+15550100199")
+    assert (outcome.result, outcome.hung_up) == ("Transferred.", True)
+
+
+@pytest.mark.parametrize("tool", [person, sync_person, hasty_person])
+@pytest.mark.parametrize("answer", ["rejected", "error"])
+async def test_a_failed_transfer_reaches_the_model_and_keeps_the_call(ring, cloud, answer, tool):
+    cloud.answer = answer
+    outcome = await ring(tool)
+    assert outcome.result.count("The transfer failed") == 1
+    assert not outcome.hung_up
+
+
+async def test_a_web_caller_cannot_be_transferred(ring, cloud):
+    assert "not available" in (await ring(person, WEB)).result
+    assert cloud.requests == []
+
+
+async def test_a_fake_job_cannot_transfer(dial, scripted_model):
+    scripted_model.add(call("person"), "Sorry.")
+    async with dial(App(Agent(tools=[person]))) as line:
+        await line.session.run(user_input="A person.")
+    assert "not available" in scripted_model.last.results[0]
+
+
+async def test_end_closes_the_room(ring, cloud):
+    def hang_up(ctx: RunContext) -> str:
+        ctx.session.end()
+        return "Say goodbye."
+
+    assert (await ring(hang_up)).hung_up
+    assert cloud.requests == [api.DeleteRoomRequest(room="console")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "metadata", "number", "plan"),
+    [(SIP, '{"plan": "gold"}', "+15550100", "gold"), (WEB, "not JSON", None, "claimed")],
+)
+async def test_the_caller_comes_from_the_participant(ring, kind, metadata, number, plan):
+    def who(ctx: RunContext) -> list:
+        session = ctx.session
+        return [session.id, session.user_id, session.caller, session.metadata["plan"]]
+
+    assert json.loads((await ring(who, kind, metadata)).result) == ["job-1", "ada", number, plan]
+
+
+async def test_an_exported_tool_transfers_too(cloud, scripted_model):
+    scripted_model.add(call("person"), "Right.")
+    async with job_with(SIP) as job, openai.LLM(base_url=scripted_model.url, api_key="k") as model:
+        session = agents.AgentSession(llm=model, vad=None, turn_handling={"turn_detection": None})
+        agent = agents.Agent(instructions="Help.", tools=export_tools([person], "livekit"))
+        await session.start(agent, room=job.room, room_options=NO_MEDIA, record=False)
+        await session.room_io.wait_for_ready()
+        closed = asyncio.Event()
+        session.on("close", lambda event: closed.set())
+        session.generate_reply(user_input="A person.")
+        await closed.wait()
+    assert [each.transfer_to for each in cloud.requests] == ["tel:+15550100199"]
