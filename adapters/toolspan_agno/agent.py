@@ -35,12 +35,12 @@ class AppAgent(Agent):
         twin.runtime = self.runtime
         return twin  # type: ignore[no-any-return]
 
-    def arun(self, input: Any, **options: Any) -> Any:  # type: ignore[override]
+    def arun(self, input: Any, **options: Any) -> Any:
         # Agno would put every run that names no session into one.
         options["session_id"] = options.get("session_id") or self.session_id or str(uuid4())
         return self._start(options | {"input": input, "add_history_to_context": False}, None)
 
-    def acontinue_run(self, run_response: RunOutput | None = None, **options: Any) -> Any:  # type: ignore[override]
+    def acontinue_run(self, run_response: RunOutput | None = None, **options: Any) -> Any:
         given = list(options.pop("requirements", None) or ())
         executions = list(options.pop("updated_tools", None) or ())
         if run_response:
@@ -54,10 +54,10 @@ class AppAgent(Agent):
             raise InputCheckError("continue_run only answers a pause. Send a message as a new run.")
         return self._start(options, [*given, *map(RunRequirement, executions)])
 
-    def run(self, input: Any, **options: Any) -> Any:  # type: ignore[override]
+    def run(self, input: Any, **options: Any) -> Any:
         return _blocking(self.arun(input, **options))
 
-    def continue_run(self, run_response: RunOutput | None = None, **options: Any) -> Any:  # type: ignore[override]
+    def continue_run(self, run_response: RunOutput | None = None, **options: Any) -> Any:
         return _blocking(self.acontinue_run(run_response, **options))
 
     async def aget_conversation(self, session_id: str, **options: Any) -> Conversation:

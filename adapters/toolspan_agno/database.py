@@ -2,6 +2,8 @@
 
 import inspect
 import json
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -28,20 +30,22 @@ def open_database(given: SecretStr | Database, rehearsal: bool) -> Database:
     return discreet
 
 
-def _at_url(url: str) -> Database:
+def _at_url(url: str) -> Any:
     scheme, _, rest = url.partition("://")
+    db: Any = None
     if scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
         from agno.db.sqlite import SqliteDb
 
-        return SqliteDb(db_url=url)
-    if scheme in ("postgres", "postgresql", "postgresql+psycopg"):
+        db = SqliteDb(db_url=url)
+    elif scheme in ("postgres", "postgresql", "postgresql+psycopg"):
         from agno.db.postgres import PostgresDb
 
-        try:
-            return PostgresDb(db_url=f"postgresql+psycopg://{rest}")
-        except ValueError:
-            pass  # Its text may quote the password.
-    raise ConfigError("db must be sqlite:///file.db or postgresql://user:password@host:port/name.")
+        with suppress(ValueError):  # Its text may quote the password.
+            db = PostgresDb(db_url=f"postgresql+psycopg://{rest}")
+    if db is None:
+        raise ConfigError("db must be sqlite:///file.db or postgresql://user:password@host/name.")
+    db.db_engine.hide_parameters = True  # Agno logs a failed statement, and the state is in it.
+    return db
 
 
 @cache
@@ -101,13 +105,14 @@ class Record:
                 for char in "\ufffe\uffff":  # Agno drops these on their way to PostgreSQL.
                     state = state.replace(char, json.dumps(char)[1:-1])
                 session.session_data = {**(session.session_data or {}), STATE_KEY: state}
-                row = AgentSession(**vars(session) | {"runs": None})
-                if await resolved(db.upsert_session(row, deserialize=False)) is None:
+                row = replace(session, runs=None)  # They are rows of their own.
+                if await resolved(db.upsert_session(session=row, deserialize=False)) is None:
                     raise LookupError("The database wrote no row.")
             if run is not None:
                 ids = [each.run_id for each in self.runs]
                 index = ids.index(run.run_id) if run.run_id in ids else len(ids)
-                await resolved(db.upsert_run(run, session.session_id, session.user_id, index))
+                place: Any = {"session_id": session.session_id, "user_id": session.user_id}
+                await resolved(db.upsert_run(run=run, run_index=index, **place))
         except Exception as error:
             raise StateError(f"The session was not saved ({type(error).__name__}).") from error
 

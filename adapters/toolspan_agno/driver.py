@@ -11,6 +11,8 @@ from toolspan.adapter import Caller, Conversation, Emit, Failed, Paused, Spoke
 from toolspan_agno.agent import AppAgent
 from toolspan_agno.messages import for_message, to_agno
 
+_REPORTED = ("ModelError", "StateError", "StoreError", "UnsupportedError")  # By the run itself.
+
 
 class AgnoDriver:
     conversation: Conversation
@@ -24,7 +26,7 @@ class AgnoDriver:
             "user_id": caller.user_id,
             "metadata": {**caller.metadata, **number},
         }
-        self._streamed = self._claims | {"stream": True, "stream_events": True}
+        self._streamed: Any = self._claims | {"stream": True, "stream_events": True}
         self._pause: RunPausedEvent | None = None
 
     async def read_conversation(self) -> None:
@@ -41,13 +43,13 @@ class AgnoDriver:
             raise UnsupportedError(f"No call with the id {unknown!r} is waiting for an answer.")
         for id, requirement in waiting.items():
             _answer(requirement, answers, id)
-        run = {"run_id": self._pause.run_id, "requirements": list(waiting.values())}
+        run: Any = {"run_id": self._pause.run_id, "requirements": list(waiting.values())}
         await self._follow(self._agent.acontinue_run(**run, **self._streamed))
 
     async def _follow(self, events: Any) -> None:
         self._pause, is_speaking = None, False
         async for event in events:
-            if isinstance(event, RunContentEvent):
+            if isinstance(event, RunContentEvent) and event.content != "":
                 if text := event.content:
                     self._emit(Spoke(text if is_speaking else text.removeprefix(" "), final=False))
                     is_speaking = True
@@ -59,7 +61,7 @@ class AgnoDriver:
                 self._pause = event
                 for requirement in event.requirements or ():
                     self._emit(Paused(_request(requirement)))
-            elif isinstance(event, RunErrorEvent):
+            elif isinstance(event, RunErrorEvent) and event.error_type not in _REPORTED:
                 self._emit(Failed(ToolspanError(f"The run failed: {event.content}")))
         await self.read_conversation()
 
@@ -76,7 +78,7 @@ def _request(requirement: RunRequirement) -> ToolCall:
 def _answer(requirement: RunRequirement, answers: Mapping[str, Any], id: str) -> None:
     answer = answers.get(id)
     if requirement.needs_confirmation and answer is True:
-        requirement.confirm()
+        requirement.confirm()  # type: ignore[no-untyped-call]
     elif requirement.needs_user_input and isinstance(answer, Mapping) and answer:
         requirement.provide_user_input(dict(answer))
     elif requirement.needs_external_execution and id in answers:

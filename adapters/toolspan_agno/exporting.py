@@ -8,7 +8,6 @@ from agno.models.message import Message as AgnoMessage
 from agno.tools import Toolkit
 from agno.tools.function import FunctionCall as AgnoCall
 from agno.tools.function import ToolResult
-from pydantic_core import from_json
 
 from toolspan import Tool
 from toolspan.adapter import (
@@ -24,7 +23,7 @@ from toolspan.adapter import (
 )
 from toolspan.backends import Capabilities
 from toolspan_agno.internals import CheaplyCopied
-from toolspan_agno.messages import as_history, attached, calls_in, to_agno
+from toolspan_agno.messages import arguments_of, as_history, attached, calls_in, to_agno
 from toolspan_agno.pausing import input_fields
 
 _REWRITTEN = {"none": None, "null": None, "true": True, "false": False}
@@ -143,25 +142,20 @@ def _session(context: Any, host: Host) -> LiveSession:
 async def _messages(context: Any, agent: Any) -> Sequence[AgnoMessage]:
     if context and context.messages is None and agent.db:  # As after `acontinue_run`.
         run = await agent.aget_run_output(context.run_id, context.session_id)
-        return run and run.messages or ()
-    return context and context.messages or ()
+        return getattr(run, "messages", None) or ()
+    return getattr(context, "messages", None) or ()
 
 
 def _as_written(messages: Sequence[AgnoMessage], call_id: str | None) -> dict[str, Any]:
     """A call's arguments as the model wrote them."""
     calls = (call for message in reversed(messages) for call in calls_in(message))
-    try:
-        written = from_json(next((str(c.arguments) for c in calls if c.id == call_id), "{}"))
-    except (ValueError, TypeError):
-        return {}
-    return written if isinstance(written, dict) else {}
+    return next((arguments_of(call) for call in calls if call.id == call_id), {})
 
 
 def _restore(arguments: dict[str, Any], written: dict[str, Any], tool: Tool) -> None:
     """Undo what Agno does to arguments, and keep what a hook or an approver changed."""
     for name, value in written.items():
-        if name == "fc" or name.startswith("_agno_") or name in tool.requires_user_input:
+        was_dropped = name == "fc" or name.startswith("_agno_") or name in tool.requires_user_input
+        word = value.strip().lower() if isinstance(value, str) else ""
+        if was_dropped or (word in _REWRITTEN and arguments.get(name, ...) is _REWRITTEN[word]):
             arguments[name] = value
-        elif isinstance(value, str) and name in arguments:
-            if _REWRITTEN.get(value.strip().lower(), ...) is arguments[name]:
-                arguments[name] = value

@@ -9,6 +9,7 @@ from agno.media import Audio, File, Image, Video
 from agno.models.message import Message as AgnoMessage
 from agno.run.agent import RunOutput
 from agno.run.base import RunStatus
+from pydantic_core import from_json
 
 from toolspan import Media
 from toolspan.adapter import FunctionCall, Message, new_id
@@ -25,6 +26,24 @@ def calls_in(message: AgnoMessage) -> list[FunctionCall]:
         FunctionCall(each["id"], each["function"]["name"], each["function"].get("arguments") or "")
         for each in message.tool_calls or ()
     ]
+
+
+def arguments_of(call: FunctionCall) -> dict[str, Any]:
+    """A call's arguments as data that a database can store, or none if they are not that."""
+    try:
+        arguments = from_json(str(call.arguments), allow_inf_nan=False)
+    except (ValueError, TypeError):
+        return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def give_own_ids(message: AgnoMessage) -> None:
+    """Some servers repeat a call's id or leave it out, but an approval goes by it."""
+    seen = {None, ""}
+    for call in message.tool_calls or ():
+        if call.get("id") in seen:
+            call["id"] = f"call_{new_id()[:24]}"
+        seen.add(call["id"])
 
 
 def unanswered(messages: Sequence[AgnoMessage]) -> list[FunctionCall]:
@@ -52,7 +71,10 @@ def history_of(runs: Iterable[RunOutput]) -> list[AgnoMessage]:
     history: list[AgnoMessage] = []
     for run in runs:
         if messages := run.messages:
-            history += [m for m in messages if m.role != "system" and not m.from_history]
+            own = [m for m in messages if m.role != "system" and not m.from_history]
+            if run.status == RunStatus.error:  # Media that the model refused would fail every run.
+                own = [m.model_copy(update=dict.fromkeys(_KINDS)) for m in own]
+            history += own
             if run.status != RunStatus.completed:
                 text = WAITING if run.status == RunStatus.paused else UNKNOWN
                 history += [result_message(call, text) for call in unanswered(messages)]
@@ -74,7 +96,7 @@ def attached(messages: Iterable[AgnoMessage]) -> list[Media]:
     return [
         from_agno(each, kind)
         for name, kind in _KINDS.items()
-        for each in getattr(sent, name, 0) or ()
+        for each in getattr(sent, name, None) or ()
     ]
 
 
@@ -94,14 +116,15 @@ def to_agno(media: Iterable[Media]) -> dict[str, list[Any]]:
     """Media under the names that Agno's tools use: images, videos, audios and files."""
     sorted_media: dict[str, list[Any]] = {}
     for each in media:
+        if not (each.url or each.data):
+            continue  # Agno could not read its session back.
         kind, _, subtype = each.mime_type.replace("audio/mpeg", "audio/mp3").partition("/")
         source: dict[str, Any] = {"url": each.url} if each.url else {"content": each.data}
         if cls := {"image": Image, "video": Video, "audio": Audio}.get(kind):
             item = cls(**source, mime_type=each.mime_type, format=subtype)
         else:
-            # Not through the constructor, which refuses most types and empty files.
-            fields = source | {"mime_type": each.mime_type, "filename": each.name}
-            kind, item = "file", File.model_construct(id=new_id(), **fields)
+            known = each.mime_type if each.mime_type in File.valid_mime_types() else None
+            kind, item = "file", File(**source, id=new_id(), mime_type=known, filename=each.name)
         sorted_media.setdefault(f"{kind}s", []).append(item)
     return sorted_media
 

@@ -9,6 +9,7 @@ from agno.models.openai.like import OpenAILike
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from toolspan import Model
+from toolspan.adapter import client_options
 
 _by_loop: dict[asyncio.AbstractEventLoop, dict[object, Any]] = {}
 
@@ -30,10 +31,10 @@ class Endpoint(OpenAILike):
         if key not in shared:
             shared["pool"] = shared.get("pool") or DefaultAsyncHttpxClient()
             shared[key] = AsyncOpenAI(
-                base_url=self.base_url,
+                base_url=str(self.base_url),
                 api_key=self.api_key,
                 timeout=self.timeout,
-                max_retries=0,
+                max_retries=self.max_retries or 0,
                 http_client=shared["pool"],
             )
         client: AsyncOpenAI = shared[key]
@@ -48,13 +49,7 @@ class Endpoint(OpenAILike):
 
 def endpoint(model: Model, timeout: float) -> Endpoint:
     """toolspan's model as one of Agno's."""
-    return Endpoint(
-        id=model.name,
-        base_url=model.url,
-        api_key=model.key,
-        timeout=timeout,
-        extra_body=model.params,
-    )
+    return Endpoint(id=model.name, extra_body=model.params, **client_options(model, timeout))
 
 
 def on_this_loop(model: AgnoModel) -> AgnoModel:

@@ -43,7 +43,7 @@ def answers_to(
 ) -> dict[str | None, Resolver]:
     """A resolver for each stored pause that has an answer about those very arguments."""
     by_id = {each.tool_call_id: each for each in asked if each.is_paused}
-    resolvers = {}
+    resolvers: dict[str | None, Resolver] = {}
     for requirement in given:
         reply = requirement.tool_execution
         if reply is None or (pause := by_id.get(reply.tool_call_id)) is None:

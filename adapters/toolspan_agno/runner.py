@@ -66,7 +66,7 @@ def _add(event: ModelResponse, whole: ModelResponse, run: RunOutput) -> None:
         if event.event == PAUSED:
             run.requirements = [*(run.requirements or ()), RunRequirement(run.tools[-1])]
     if event.event == SPEECH:
-        whole.content += event.content or ""
+        whole.content = f"{whole.content}{event.content or ''}"
         for name in ("reasoning_content", "citations", "provider_data", "audio"):
             setattr(whole, name, getattr(event, name) or getattr(whole, name))
     for name in ("images", "videos", "audios", "files"):

@@ -4,9 +4,11 @@ import asyncio
 import copy
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from agno.agent import Agent
+from agno.exceptions import RunNotFoundError
 from agno.run.agent import RunOutput
 from agno.run.base import RunStatus
 from agno.run.requirement import RunRequirement
@@ -37,8 +39,11 @@ class Runtime:
         self.plan = plan
         self.toolkit = toolkit
         self.settings = settings
-        self.lock = lambda session_id: lock(f"agno:{session_id}", settings.busy_timeout)
         self.running: set[asyncio.Task[Any]] = set()
+        self._lock = lock
+
+    def lock(self, session_id: str) -> AbstractAsyncContextManager[None]:
+        return self._lock(f"agno:{session_id}", self.settings.busy_timeout)
 
     async def open(self, turn: Turn, record: Record, options: Mapping[str, Any]) -> None:
         """Give the turn its conversation, as the record has it."""
@@ -93,12 +98,13 @@ class Run:
         except ToolspanError as error:
             # Not its cause: a database's message may quote the data.
             log.error("Conversation %r: %s", self._options["session_id"], error)
-            if self._runtime.plan.emit:
+            if self._runtime.plan.emit and error is not self.turn.unsaved:
                 self._runtime.plan.emit(Failed(error))
-            ids = {key: self._options.get(key) for key in ("run_id", "session_id", "user_id")}
+            ids: Any = {key: self._options.get(key) for key in ("run_id", "session_id", "user_id")}
             run = getattr(self.turn, "run", None) or RunOutput(agent_id=self._agent.id, **ids)
-            run.status, run.content = RunStatus.error, str(error)
-            self._send_whole(send, run, create_run_error_event(run, str(error)))
+            shown = str(error).partition(": ")[0]  # The details may quote the state.
+            run.status, run.content = RunStatus.error, shown
+            self._send_whole(send, run, create_run_error_event(run, shown, type(error).__name__))
 
     async def _read(self) -> None:
         options = self._options
@@ -118,25 +124,30 @@ class Run:
         return Runner.standing_in(self._agent, self.turn, self._record)
 
     async def _begin(self, send: Callable[[Any], None]) -> None:
+        if self._stored_run():
+            raise UnsupportedError("The session already has a run with that id.")
         runner = await self._open()
         await self._relay(runner, runner.arun(**self._options), send)
 
     async def _resume(self, send: Callable[[Any], None]) -> None:
         """Only the stored run counts. A client supplies the answers, and nothing else."""
-        run_id = self._options["run_id"]
-        stored = next((each for each in self._record.runs if each.run_id == run_id), None)
-        if stored is None:
-            raise UnsupportedError("The session has no such run.")
-        run = copy.deepcopy(stored)
+        if (run := copy.deepcopy(self._stored_run())) is None:
+            raise RunNotFoundError("The session has no such run.")
         answers = answers_to(run.tools or (), self._given or ())
         if not (run.is_paused and answers):
             return self._send_whole(send, run, _last_event(run))
         self.turn.answers = answers
         runner = await self._open()
+        if run.agent_name != self.turn.conversation.agent:
+            raise UnsupportedError("The answer is too late, as another agent has taken over.")
         run.tools = [each for each in run.tools if not each.is_paused]
         run.status, run.content, run.requirements = RunStatus.running, None, None
         await self._record.write(run=run)  # Spent before anything runs, even if this process dies.
         return await self._relay(runner, runner.acontinue_run(run, **self._options), send)
+
+    def _stored_run(self) -> Any:
+        run_id = self._options.get("run_id")
+        return next((each for each in self._record.runs if each.run_id == run_id), None)
 
     async def _relay(self, runner: Runner, running: Any, send: Callable[[Any], None]) -> None:
         """Pass on what Agno gives, but the end of the run only once it is saved."""
@@ -147,6 +158,9 @@ class Run:
                 return
             async for event in running:
                 (held.append if self._record.finished else send)(event)
+        except asyncio.CancelledError:
+            await asyncio.sleep(0)  # The loop is closing, and Agno hands over the run in a task.
+            raise
         finally:
             await self._save(runner)
             for event in held:
@@ -161,7 +175,9 @@ class Run:
             return
         state = await turn.finish()
         run.messages = turn.messages or run.messages
-        if turn.unsaved and not run.is_paused:
+        if run.is_paused:
+            run.agent_name = turn.conversation.agent
+        elif turn.unsaved:
             run.status = RunStatus.error
         await self._record.write(state, run)
         if turn.unsaved and not run.is_paused:

@@ -10,15 +10,14 @@ from fastapi import FastAPI
 from fastapi.responses import JSONResponse
 
 from toolspan import ToolspanError
-from toolspan.adapter import Plan, new_id
+from toolspan.adapter import AsgiApp, Plan, Receive, Scope, Send, new_id
 from toolspan_agno.agent import AppAgent
 from toolspan_agno.database import Record
 
 
 def agent_os(agent: AppAgent) -> FastAPI:
     """AgentOS with no telemetry, which opens the dependencies at start and drains at the end."""
-    runtime, db = agent.runtime, agent.db
-    assert db is not None
+    runtime = agent.runtime
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -26,20 +25,30 @@ def agent_os(agent: AppAgent) -> FastAPI:
         yield
         await runtime.drain()
 
-    async def ready() -> JSONResponse:
-        try:
-            async with runtime.lock(probe := new_id()):
-                await Record.read(db, probe)
-        except ToolspanError:
-            return JSONResponse({"status": "unavailable"}, 503)
-        return JSONResponse({"status": "ok"})
-
     key = runtime.settings.security_key.get_secret_value() or None
     # AUTHORIZATION_ENABLED in the environment would otherwise switch the key off.
     settings = AgnoAPISettings(os_security_key=key, authorization_enabled=False)
     app = AgentOS(agents=[agent], settings=settings, lifespan=lifespan, telemetry=False).get_app()
-    app.add_api_route("/ready", ready)
+    app.add_middleware(_with_readiness, agent=agent)
     return app
+
+
+def _with_readiness(app: AsgiApp, /, agent: AppAgent) -> AsgiApp:
+    """`/ready` tries the lock and the database. Like `/health`, it needs no key."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] != "/ready":
+            return await app(scope, receive, send)
+        assert agent.db is not None
+        try:
+            async with agent.runtime.lock(probe := new_id()):
+                await Record.read(agent.db, probe)
+            reply = JSONResponse({"status": "ok"})
+        except ToolspanError:
+            reply = JSONResponse({"status": "unavailable"}, 503)
+        return await reply(scope, receive, send)
+
+    return serve
 
 
 def worker(rebuild: Callable[[], tuple[Any, Plan]]) -> FastAPI:

@@ -12,9 +12,8 @@ from agno.models.response import ModelResponse, ModelResponseEvent, ToolExecutio
 from agno.run import RunContext
 from agno.run.agent import RunOutput
 from agno.run.cancel import araise_if_cancelled
-from pydantic_core import from_json
 
-from toolspan import ModelError, Outcome
+from toolspan import Media, ModelError, Outcome
 from toolspan.adapter import (
     Conversation,
     Ended,
@@ -30,10 +29,12 @@ from toolspan.adapter import (
 )
 from toolspan_agno import CAPABILITIES
 from toolspan_agno.messages import (
+    arguments_of,
     as_history,
     attached,
     calls_in,
     for_message,
+    give_own_ids,
     result_message,
     to_agno,
     unanswered,
@@ -72,12 +73,21 @@ class Turn(Host):
         self.report: Callable[[ModelResponse], None] = lambda event: None
         self.abandoned = False
         self.unsaved: Exception | None = None
-        self._ending = False
         self._has_spoken = False
         self._tail = 0  # How many of the last messages must stay after anything that is said.
 
     async def play(self) -> None:
         """Go on until the agent has answered, or a call waits for approval."""
+        try:
+            await self._steps()
+        except RunCancelledException:
+            raise
+        except Exception as error:
+            log.error("A turn failed: %s", error, exc_info=not isinstance(error, ModelError))
+            self._emit(Failed(error))
+            raise ModelError(self._settings.apology) from None  # Agno shows this to the client.
+
+    async def _steps(self) -> None:
         conversation = self.conversation
         if self.answers is None:
             self._tail = len(self.messages)
@@ -98,7 +108,7 @@ class Turn(Host):
     async def finish(self) -> str:
         """Complete what the run left open, however it ended, and give the state."""
         await self.conversation.commit_handoff()
-        if self._ending and not unanswered(self.messages):
+        if self.conversation.session.notes.get("ending") and not unanswered(self.messages):
             await self.conversation.close()
             self._emit(Ended())
         return self.dump()
@@ -108,6 +118,7 @@ class Turn(Host):
 
     def _note_unsaved(self, failure: Any) -> None:
         self.unsaved = failure.error
+        self._emit(failure)
 
     def _emit(self, event: Ended | Failed) -> None:
         if self._plan.emit:
@@ -119,6 +130,7 @@ class Turn(Host):
         if self.abandoned:
             raise RunCancelledException("The caller has gone.")
         answer = await self._ask(self.conversation.view(), self.messages, **self.options)
+        give_own_ids(answer)
         self.messages.append(answer)
         return calls_in(answer)
 
@@ -136,14 +148,12 @@ class Turn(Host):
                         self._speak(event, is_first)
                         is_first = False
                     else:
+                        event.content = None
                         self.report(event)
                     if event.event == ModelResponseEvent.model_request_completed.value:
                         break  # Agno would go on to run the calls, on arguments that it rewrites.
         except Exception as cause:
-            error = model_error(view.model, cause)
-            log.error("%s", error)
-            self._emit(Failed(error))
-            raise ModelError(self._settings.apology) from None
+            raise model_error(view.model, cause) from None
         return messages[-1]
 
     def _model(self, view: View) -> AgnoModel:
@@ -173,21 +183,20 @@ class Turn(Host):
         media = attached(self.messages)
         running = []
         for call in calls:
-            execution = ToolExecution(call.id, call.name, _shown(call))
+            execution = ToolExecution(call.id, call.name, arguments_of(call))
             self.report(ModelResponse(event=STARTED, tool_executions=[execution]))
             resolver = None if answers is None else answers.get(call.id, refusal())
             work = self.conversation.call(call, native=self.context, media=media, resolver=resolver)
             running.append((call, execution, work))
-        returned = []
+        returned: list[Media] = []
         for call, execution, work in running:
             returned += (await self._record(call, execution, work)).media
         await self.conversation.session.until_played()
-        self._tail = 0
-        if returned and not pauses:
+        if not pauses:
+            self._tail = 0
+        if returned:
             shown = for_message(to_agno(returned))
-            self.messages.append(
-                AgnoMessage(role="user", content="The tools returned this.", **shown)
-            )
+            self._note(AgnoMessage(role="user", content="The tools returned this.", **shown))
         for pause in pauses:
             self.report(ModelResponse(event=PAUSED, tool_executions=[pause]))
         return bool(pauses)
@@ -207,8 +216,9 @@ class Turn(Host):
         return as_history([*self.past, *self.messages])
 
     def say(self, text: str) -> None:
-        self._note_said(text)
+        self._note(AgnoMessage(role="assistant", content=text))
         self._speak(ModelResponse(content=text), begins_utterance=True)
+        self.report(ModelResponse(content=""))  # Marks the end of the utterance.
 
     async def generate_reply(self, instructions: str) -> None:
         view = self.conversation.view()
@@ -218,20 +228,10 @@ class Turn(Host):
             self.messages[: len(self.messages) - self._tail],
             stream_model_response=self.options["stream_model_response"],
         )
-        self._note_said(answer.get_content_string())
+        self._note(AgnoMessage(role="assistant", content=answer.get_content_string()))
 
-    def _note_said(self, text: str) -> None:
-        said = AgnoMessage(role="assistant", content=text)
-        self.messages.insert(len(self.messages) - self._tail, said)
+    def _note(self, message: AgnoMessage) -> None:
+        self.messages.insert(len(self.messages) - self._tail, message)
 
     def end(self) -> None:
-        self._ending = True
-
-
-def _shown(call: FunctionCall) -> dict[str, Any] | None:
-    """A call's arguments for Agno's events and records."""
-    try:
-        arguments = from_json(str(call.arguments), allow_inf_nan=False)
-    except (ValueError, TypeError):
-        return None
-    return arguments if isinstance(arguments, dict) else None
+        self.conversation.session.notes["ending"] = True  # Stored, as the turn may pause first.

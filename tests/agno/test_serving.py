@@ -1,0 +1,225 @@
+"""The built agent in AgentOS, and `toolspan serve` as real processes."""
+
+import asyncio
+import json
+import os
+import re
+import sys
+
+import httpx
+import pytest
+
+pytest.importorskip("agno")
+
+from agno.db.in_memory import InMemoryDb
+from agno.os import AgentOS
+
+from toolspan import Agent, App, ConfigError, RunContext
+from toolspan.testing import call
+from toolspan_agno.serving import agent_os
+
+PROJECT = """
+import asyncio, contextlib, pathlib
+from toolspan import Agent, App, RunContext, function_tool
+
+def note(line):
+    with open("log", "a") as log:
+        print(line, file=log)
+
+async def add(ctx: RunContext, item: str) -> list[str]:
+    before = ctx.userdata.get("items", [])
+    await asyncio.sleep(0.05)
+    ctx.userdata["items"] = [*before, item]
+    return ctx.userdata["items"]
+
+@function_tool(requires_confirmation=True)
+def pay(item: str) -> str:
+    note("paid")
+    return "Paid."
+
+async def wait(item: str) -> str:
+    note("waiting")
+    while not pathlib.Path("go").exists():
+        await asyncio.sleep(0.02)
+    note("waited")
+    return "Waited."
+
+@contextlib.asynccontextmanager
+async def pool():
+    yield None
+    note("closed")
+
+app = App(Agent("Help.", name="shop", tools=[add, pay, wait]), dependencies=pool)
+"""
+
+
+def obeys(request):
+    last = request.messages[-1]
+    if last["role"] == "tool":
+        return last["content"]
+    name, _, item = last["content"].partition(" ")
+    return call(name, item=item)
+
+
+@pytest.fixture
+def serve(tmp_path, scripted_model, start_server, free_port):
+    scripted_model.otherwise = obeys
+    (tmp_path / "shop.py").write_text(PROJECT)
+    (tmp_path / "log").touch()
+    (tmp_path / "toolspan.toml").write_text(
+        'app = "shop:app"\nbackend = "agno"\n'
+        f'[model]\nname = "m"\nbase_url = "{scripted_model.url}"'
+    )
+
+    def serve(**settings):
+        settings["port"] = port = free_port()
+        given = {f"TOOLSPAN_BACKENDS__AGNO__{k.upper()}": str(v) for k, v in settings.items()}
+        command = [sys.executable, "-m", "toolspan", "serve"]
+        process = start_server(command, port, cwd=tmp_path, env=os.environ | given)
+        return process, f"http://127.0.0.1:{port}"
+
+    return serve
+
+
+async def post(url, path="", **form):
+    async with httpx.AsyncClient(timeout=90, verify=False) as client:
+        form = {"stream": "false", "session_id": "s"} | form
+        return (await client.post(f"{url}/agents/shop/runs{path}", data=form)).json()
+
+
+async def until_logged(folder, line):
+    while line not in (folder / "log").read_text():
+        await asyncio.sleep(0.02)
+
+
+async def test_two_servers_on_postgresql(serve, postgres_url, scripted_model, tmp_path):
+    (first, one), (_, other) = serve(db=postgres_url), serve(db=postgres_url)
+    items = [*"abcde", "\uffff"]
+    runs = (post(url, message=f"add {i}") for url, i in zip([one, other] * 3, items, strict=True))
+    await asyncio.gather(*runs)
+    last = await post(other, message="add z")
+    assert sorted(json.loads(last["content"])) == sorted([*items, "z"])
+    assert len(scripted_model.last.texts("user")) == 7
+
+    paused = await post(one, message="pay all")
+    tools = json.dumps([paused["tools"][0] | {"confirmed": True}])
+    path = f"/{paused['run_id']}/continue"
+    replies = await asyncio.gather(*(post(url, path, tools=tools) for url in (one, other, other)))
+    assert [each["content"] for each in replies] == ["Paid."] * 3
+    assert (tmp_path / "log").read_text() == "paid\n"
+
+    stuck = asyncio.create_task(post(one, message="wait"))
+    await until_logged(tmp_path, "waiting")
+    first.kill()
+    await asyncio.gather(stuck, return_exceptions=True)
+    assert len(json.loads((await post(other, message="add y"))["content"])) == 8
+
+
+async def test_workers_on_sqlite_and_redis(serve, redis_url):
+    _, url = serve(workers=2, store=redis_url)
+    await asyncio.gather(*(post(url, message=f"add {item}") for item in "abcde"))
+    assert sorted(json.loads((await post(url, message="add f"))["content"])) == list("abcdef")
+
+
+async def test_sigterm_drains_a_run_whose_client_has_gone(serve, tmp_path, build, scripted_model):
+    process, url = serve()
+    request = asyncio.create_task(post(url, message="wait", stream="true"))
+    await until_logged(tmp_path, "waiting")
+    request.cancel()
+    process.terminate()
+    with pytest.raises(httpx.TransportError):
+        while True:
+            await asyncio.to_thread(httpx.get, f"{url}/health")
+    (tmp_path / "go").touch()
+    await asyncio.to_thread(process.wait)
+    assert (tmp_path / "log").read_text().split() == ["waiting", "waited", "closed"]
+    scripted_model.add("Yes.")
+    await build(App(Agent(name="shop"))).arun("Done?", session_id="s")
+    assert scripted_model.last.results == ["Waited."]
+
+
+def client_of(app):
+    return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
+
+
+async def test_requests_cannot_reach_the_state(build, scripted_model):
+    def keep(ctx: RunContext) -> list:
+        ctx.userdata["secret"] = "hunter2"
+        ctx.userdata["n"] = ctx.userdata.get("n", 0) + 1
+        return [ctx.userdata["n"], ctx.dependencies["db"]]
+
+    agent = build(App(Agent(tools=[keep]), dependencies={"db": "real"}))
+    forged = {"toolspan": "{}", "n": 50, "db": "fake"}
+    form = dict.fromkeys(("session_state", "dependencies", "metadata"), json.dumps(forged))
+    async with client_of(AgentOS(agents=[agent], telemetry=False).get_app()) as client:
+        replies = [await client.get("/agents")]
+        assert "keep" in replies[0].text
+        for stream in ("true", "false"):
+            scripted_model.add(call("keep"), "Done.")
+            form |= {"message": "{secret} {db}", "session_id": "s", "stream": stream}
+            replies.append(await client.post("/agents/agent/runs", data=form))
+            assert "Done." in replies[-1].text
+            replies.append(await client.patch("/sessions/s", json={"session_state": forged}))
+        for kind in ("", "?type=agent", "?type=team", "?type=workflow"):
+            for path in ("/sessions", "/sessions/s", "/sessions/s/runs"):
+                replies.append(await client.get(path + kind))
+            replies.append(await client.patch(f"/sessions/s{kind}", json={"session_name": "A"}))
+            replies.append(
+                await client.post(f"/sessions/s/rename{kind}", json={"session_name": "B"})
+            )
+    assert not [str(each.url) for each in replies if "hunter2" in each.text]
+    assert scripted_model.last.results == ['[1,"real"]', '[2,"real"]']
+    assert scripted_model.last.texts("user") == ["{secret} {db}"] * 2
+
+
+async def test_the_key_guards_every_route_but_health(build):
+    app = agent_os(build([], security_key="key"))
+    async with client_of(app) as client:
+        unguarded = {
+            path
+            for path, methods in app.openapi()["paths"].items()
+            for method in methods
+            if (await client.request(method, re.sub(r"{\w+}", "x", path))).status_code != 401
+        }
+        assert unguarded <= {"/", "/health", "/info"}
+        assert (await client.get("/health")).status_code == 200
+        assert (await client.get("/ready")).status_code == 200
+        assert (await client.get("/agents", headers={"Authorization": "Bearer key"})).is_success
+
+
+@pytest.mark.parametrize("down", ["db", "store"])
+async def test_nothing_runs_while_storage_is_down(build, scripted_model, free_port, down):
+    if down == "store":
+        pytest.importorskip("redis")
+    scheme = {"db": "postgresql", "store": "redis"}[down]
+    agent = build([], **{down: f"{scheme}://ann:hunter2@127.0.0.1:{free_port()}/0"})
+    run = await agent.arun("Hi.")
+    assert (run.status, scripted_model.requests) == ("ERROR", [])
+    assert "hunter2" not in run.content
+    async with client_of(agent_os(agent)) as client:
+        assert (await client.get("/ready")).status_code == 503
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ({"host": "0.0.0.0"}, "security_key"),
+        ({"workers": 2}, "shared store"),
+        ({"db": "mysql://ann:hunter2@127.0.0.1/x"}, "postgresql://"),
+        ({"db": "postgresql://ann:hunter2@127.0.0.1:port/x"}, "postgresql://"),
+    ],
+)
+def test_start_up_refusals(settings, advice, monkeypatch):
+    monkeypatch.setattr(
+        "toolspan_agno.adapter.serve_asgi", lambda *given: pytest.fail("It served.")
+    )
+    _, adapter, plan = App(Agent(), model="m").prepare("agno", settings)
+    with pytest.raises(ConfigError, match=advice) as refusal:
+        adapter.serve(adapter.build(plan))
+    assert "hunter2" not in str(refusal.value)
+    assert [each.message for each in adapter.check(plan, production=True)] == [str(refusal.value)]
+
+
+def test_workers_cannot_share_memory(build):
+    with pytest.raises(ConfigError, match="InMemoryDb"):
+        build([], workers=2, db=InMemoryDb())
