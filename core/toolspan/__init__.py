@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from toolspan.conversation.agent import Agent
     from toolspan.conversation.approval import spoken_confirmation
     from toolspan.export import export_tools
-    from toolspan.tools.tool import Tool, ToolFlag, function_tool
+    from toolspan.tools.options import ToolFlag
+    from toolspan.tools.tool import Tool, function_tool
     from toolspan.tools.toolset import Toolset
     from toolspan.types.calls import Media, Outcome, ToolCall, ToolResult
     from toolspan.types.context import RunContext, Session
@@ -31,7 +32,8 @@ else:
         "conversation.agent": "Agent",
         "conversation.approval": "spoken_confirmation",
         "export": "export_tools",
-        "tools.tool": "Tool ToolFlag function_tool",
+        "tools.options": "ToolFlag",
+        "tools.tool": "Tool function_tool",
         "tools.toolset": "Toolset",
         "types.calls": "Media Outcome ToolCall ToolResult",
         "types.context": "RunContext Session",

@@ -22,8 +22,9 @@ from toolspan.conversation.conversation import Conversation, Settled, View
 from toolspan.conversation.dispatch import log_call, unavailable
 from toolspan.conversation.hosted import call_exported, offers_exported
 from toolspan.conversation.plan import Plan
-from toolspan.conversation.roster import Declared, ToolList
+from toolspan.conversation.roster import Declared
 from toolspan.conversation.store import MemoryStore, Store
+from toolspan.conversation.tables import ToolList
 from toolspan.loop.client import (
     CallAssembler,
     ModelClient,

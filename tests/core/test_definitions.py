@@ -277,3 +277,36 @@ def test_targets_are_found_through_annotations():
 def test_a_schema_that_cannot_work(schema):
     with pytest.raises(DefinitionError, match="'odd'"):
         prepared(Tool.from_schema(lambda ctx, arguments: 1, schema, name="odd"))
+
+
+async def test_a_wrapper_around_a_tool_keeps_its_options():
+    def logged(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            return function(*args, **kwargs)
+
+        return wrapper
+
+    @function_tool(name="charge", requires_confirmation=True)
+    def pay(tenant: str, amount: int): ...
+
+    class Desk(Agent):
+        @logged
+        @function_tool(name="hello")
+        async def greet(self, name: str):
+            return f"{self.name} greets {name}"
+
+    for wrapped in (logged(pay), functools.partial(pay, "acme")):
+        with pytest.raises(DefinitionError, match="'charge' needs confirmation"):
+            prepared(wrapped)
+    (tool,) = Desk().tools
+    assert (tool.name, (await tool.invoke({"name": "you"})).text) == ("hello", "desk greets you")
+
+
+def test_agents_that_cannot_work():
+    async def later(ctx): ...
+
+    with pytest.raises(DefinitionError, match="sync function"):
+        App(Agent(later)).prepare("local")
+    with pytest.raises(DefinitionError, match=r"cannot be constructed.*ZeroDivisionError"):
+        App(lambda: 1 / 0).prepare("local")

@@ -212,9 +212,10 @@ async def test_a_live_object_that_no_constructor_makes_is_an_error():
     assert "agents['front'].connection" in replica.errors[0]
 
 
-async def test_a_template_toolset_keeps_its_arguments_to_itself():
-    books = ["first"]
-    app = App(Agent(tools=[Shelf(books)]), tools=[spare])
+async def test_a_template_toolset_is_copied_as_it_stands():
+    shelf = Shelf([])
+    shelf.books = books = ["first"]
+    app = App(Agent(tools=[shelf]), tools=[spare])
     for _ in range(2):
         assert await Replica(app).call("shelve", book="a") == '["first","a"]'
     assert books == ["first"]

@@ -2,7 +2,6 @@
 
 import hmac
 import ipaddress
-import logging
 import pickle
 from collections.abc import Awaitable, Callable, MutableMapping
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from toolspan.backends.discovery import installed_plugins
+from toolspan.backends.logs import log_to_stderr
 from toolspan.conversation.store import MemoryStore, Store
 from toolspan.loop.settings import Settings
 from toolspan.types.errors import ConfigError
@@ -66,14 +66,6 @@ def has_bearer(scope: Scope, token: str) -> bool:
     """Whether an ASGI request carries this bearer token."""
     sent = dict(scope["headers"]).get(b"authorization", b"")
     return sent[:7].lower() == b"bearer " and hmac.compare_digest(sent[7:], token.encode())
-
-
-def log_to_stderr() -> None:
-    """For a process that toolspan runs: show its events, unless the app set up logging itself."""
-    if not logging.getLogger().handlers:
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s %(message)s")
-        for name in ("toolspan", "uvicorn.error"):
-            logging.getLogger(name).setLevel(logging.INFO)
 
 
 def _start_worker(factory: Callable[[], AsgiApp]) -> AsgiApp:

@@ -12,7 +12,8 @@ from toolspan.backends.protocol import Finding
 from toolspan.context.host import Host
 from toolspan.context.session import LiveSession
 from toolspan.conversation.agent import Agent
-from toolspan.conversation.codec import field_types, is_data_type
+from toolspan.conversation.classes import field_types
+from toolspan.conversation.codec import is_data_type
 from toolspan.conversation.keeper import Keeper
 from toolspan.conversation.plan import Plan
 from toolspan.conversation.state import write_contents

@@ -1,6 +1,7 @@
 """Find a project's config, and import its app."""
 
 import importlib
+import logging
 import os
 import sys
 import traceback
@@ -10,6 +11,7 @@ from pathlib import Path
 from toolspan.app import App
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins
+from toolspan.backends.logs import PrintableFormatter
 from toolspan.config import FILE_NAME, PATH_VARIABLE, find_config, load_config
 from toolspan.types.errors import ConfigError, ToolspanError, suggest
 
@@ -31,6 +33,8 @@ class Project:
         self.folder = file.parent if file else Path.cwd()
         if file:
             os.environ[PATH_VARIABLE] = str(file)
+        if logging.lastResort:
+            logging.lastResort.setFormatter(PrintableFormatter())
         os.chdir(self.folder)
         sys.path.insert(0, str(self.folder))
         self._imported_before = set(sys.modules)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from toolspan.backends.serving import log_to_stderr
+from toolspan.backends.logs import log_to_stderr
 from toolspan.cli.project import Project
 
 

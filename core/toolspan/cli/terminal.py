@@ -1,22 +1,21 @@
 """Printing. Text from callers, models and files is never read as markup or control codes."""
 
 import json
-import re
 import sys
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from toolspan.backends.logs import printable
+
 console = Console(markup=False, emoji=False, highlight=False)
 errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
-
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: object, style: str = "") -> Text:
     """Text with its control characters spelt out."""
-    return Text(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+    return Text(printable(str(text)), style)
 
 
 def line(*parts: Text | str) -> None:

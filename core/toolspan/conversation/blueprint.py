@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolspan.conversation.approval import Resolver
-from toolspan.conversation.codec import Classes
+from toolspan.conversation.classes import Classes
 from toolspan.conversation.dependencies import Dependencies
 from toolspan.conversation.dispatch import Middleware
 from toolspan.conversation.roster import Roster

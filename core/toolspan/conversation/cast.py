@@ -1,6 +1,5 @@
 """One conversation's own agents and toolsets."""
 
-import copy
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 from toolspan.context.context import Context
 from toolspan.context.session import LiveSession
 from toolspan.conversation.agent import Agent
-from toolspan.conversation.codec import is_data
-from toolspan.conversation.roster import Declared, Roster, ToolList, ToolTable, renewed
+from toolspan.conversation.copies import renewed_agent, renewed_toolset
+from toolspan.conversation.roster import Declared, Roster
+from toolspan.conversation.tables import ToolList, ToolTable
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, Toolset, by_name
 from toolspan.types.errors import DefinitionError, suggest
@@ -117,8 +117,10 @@ class Cast(Mapping[str, Agent]):
             self.members[name] = self.seat(declared, declared.make(), from_tool=False)
         return self.members[name]
 
-    def admit(self, agent: Agent) -> Member:
+    def admit(self, agent: object) -> Member:
         """The member for an agent that a tool returned."""
+        if not isinstance(agent, Agent):
+            raise DefinitionError(f"{agent!r} is not an Agent. Return an instance, not a class.")
         place = agent._place
         if isinstance(place, Member) and place.session is self.session:
             return place
@@ -129,7 +131,7 @@ class Cast(Mapping[str, Agent]):
             )
         if agent is declared.sample:
             return self.member(declared.name)
-        return self.seat(declared, renewed(agent) if place else agent, from_tool=True)
+        return self.seat(declared, renewed_agent(agent) if place else agent, from_tool=True)
 
     def seat(self, declared: Declared, agent: Agent, from_tool: bool) -> Member:
         return Member(self, declared, agent, from_tool)
@@ -145,7 +147,7 @@ class Cast(Mapping[str, Agent]):
             return self._copies[id(toolset)]
         own = toolset
         if id(toolset) in self.roster.shared_toolsets:
-            own = self._copies[id(toolset)] = _rebuilt(toolset)
+            own = self._copies[id(toolset)] = renewed_toolset(toolset)
         own._given = [self.own(each) if isinstance(each, Toolset) else each for each in own._given]
         self.swap_shared_toolsets(own)
         return own
@@ -156,29 +158,3 @@ class Cast(Mapping[str, Agent]):
             for name, value in list(vars(holder).items()):
                 if id(value) in self.roster.shared_toolsets:
                     setattr(holder, name, self.own(value))
-
-
-def _rebuilt(toolset: Toolset) -> Toolset:
-    """Run the constructor again, so that tools bind to the copy. Only live objects are shared."""
-    args, kwargs = toolset._constructed_with
-    own = type(toolset)(*args, **kwargs)
-    handed_in = {id(each) for each in (*args, *kwargs.values())}
-    for name, value in vars(toolset).items():
-        is_inherited = name not in vars(own) or id(value) in handed_in
-        is_plumbing = name in ("_given", "_constructed_with", *toolset._methods)
-        if is_inherited and not is_plumbing:
-            vars(own)[name] = _data_copy(value)
-    if not own._given:  # They may have come from an iterator that is now spent.
-        own._given = list(toolset._given)
-    return own
-
-
-def _data_copy(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _data_copy(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_data_copy, value))
-    try:
-        return copy.deepcopy(value) if is_data(value) else value
-    except TypeError:  # A record that holds a connection is a live object.
-        return value

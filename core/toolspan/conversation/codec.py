@@ -4,25 +4,20 @@ Plain JSON stays as it is. Anything else is `{"$": kind, "v": value}`.
 """
 
 import base64
-import dataclasses
 import enum
 import math
-import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import reduce
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
-from typing import Any, Protocol, get_type_hints
+from typing import Any, Protocol
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel
-
-from toolspan.tools.annotations import mentioned_classes
+from toolspan.conversation.classes import Classes, fields_of, instance_of, is_data_class
 from toolspan.types.limits import MAX_STATE_DEPTH
 
 _AS_IS = {str, int, bool, type(None)}
@@ -80,55 +75,6 @@ def step(name: str) -> Iterator[None]:
         raise
 
 
-class Classes:
-    """The data classes that stored state may name. Nothing is ever imported to find one."""
-
-    def __init__(self) -> None:
-        self._by_name: dict[str, type] = {}
-        self._names: dict[type, str] = {}
-
-    def learn(self, cls: type) -> None:
-        """Know a class and those of its fields by their bare names, so modules can move."""
-        if cls in self._names or not _is_data_class(cls):
-            return
-        self._register(cls, cls.__name__)
-        for hint in field_types(cls).values():
-            for each in mentioned_classes(hint):
-                self.learn(each)
-
-    def name(self, cls: type) -> str:
-        return self._names.get(cls) or self._register(cls, _full_name(cls))
-
-    def find(self, name: str) -> Any:
-        if name in self._by_name:
-            return self._by_name[name]
-        module, _, path = name.partition(":")
-        found = reduce(
-            lambda at, part: getattr(at, part, None), path.split("."), sys.modules.get(module)
-        )
-        if not isinstance(found, type):
-            found = self._by_name.get(path.rpartition(".")[2])  # type: ignore[assignment]
-        if not (isinstance(found, type) and _is_data_class(found)):
-            raise ValueError(f"it holds a {name}, which this program does not define")
-        return found
-
-    def _register(self, cls: type, name: str) -> str:
-        if self._by_name.setdefault(name, cls) is not cls:
-            name = _full_name(cls)
-            self._by_name[name] = cls
-        self._names[cls] = name
-        return name
-
-
-def _full_name(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
-
-
-def _is_data_class(cls: type) -> bool:
-    is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
-    return is_named_tuple or dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum | BaseModel)
-
-
 class Names(Protocol):
     """The objects that are stored by name, not by value."""
 
@@ -176,12 +122,12 @@ class Codec:
             return {"$": "defaultdict", "v": self._write_pairs(value, depth), "of": factory}
         if cls is SimpleNamespace:
             return {"$": "namespace", "v": self.write_fields(vars(value), depth)}
-        if not _is_data_class(cls):
+        if not is_data_class(cls):
             raise UnstorableError(f"is a {cls.__qualname__}, which would not come back equal")
         if isinstance(value, enum.Enum):
             stored = self.write(value.value, depth)
         else:
-            stored = self.write_fields(_fields_of(value), depth)
+            stored = self.write_fields(fields_of(value), depth)
         return {"$": "object", "v": stored, "of": self._classes.name(cls)}
 
     def write_fields(self, fields: Mapping[str, Any], depth: int = 1, form: str = ".{}") -> Any:
@@ -223,7 +169,7 @@ class Codec:
             }
         kind, value = stored["$"], self.read(stored["v"])
         if kind == "object":
-            return _instance(self._classes.find(stored["of"]), value)
+            return instance_of(self._classes.find(stored["of"]), value)
         if kind == "named":
             return self._names.named(value)
         if kind == "deque":
@@ -237,49 +183,6 @@ class Codec:
         return (_READERS.get(kind) or _SEQUENCES[kind])(value)
 
 
-def _fields_of(value: Any) -> Mapping[str, Any]:
-    if isinstance(value, BaseModel):
-        return vars(value) | (value.model_extra or {}) | (value.__pydantic_private__ or {})
-    if isinstance(value, tuple):
-        return value._asdict()  # type: ignore[attr-defined,no-any-return]
-    if not hasattr(value, "__slots__"):
-        return dict(vars(value))
-    names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
-    return {name: getattr(value, name) for name in names} | getattr(value, "__dict__", {})
-
-
-def _instance(cls: Any, stored: Any) -> Any:
-    """Validators and `__post_init__` do not run again. A field added since gets its default."""
-    if issubclass(cls, enum.Enum):
-        return cls(stored)
-    if issubclass(cls, tuple):
-        return cls(**stored)
-    if issubclass(cls, BaseModel):
-        missing = [
-            n for n, field in cls.model_fields.items() if field.is_required() and n not in stored
-        ]
-        private = {name: stored.pop(name) for name in cls.__private_attributes__ if name in stored}
-        value = cls.model_construct(**stored)
-        vars(value).update({k: v for k, v in stored.items() if k not in (value.model_extra or ())})
-        (value.__pydantic_private__ if private else {}).update(private)
-    else:
-        value, missing = object.__new__(cls), []
-        for field in dataclasses.fields(cls):
-            if field.name in stored:
-                continue
-            if field.default_factory is not dataclasses.MISSING:
-                stored[field.name] = field.default_factory()
-            elif field.default is not dataclasses.MISSING:
-                stored[field.name] = field.default
-            elif field.init:
-                missing.append(field.name)
-        for name, item in stored.items():
-            object.__setattr__(value, name, item)
-    if missing:
-        raise ValueError(f"it has no value for {cls.__name__}.{missing[0]}; give that a default")
-    return value
-
-
 def is_data(value: Any) -> bool:
     """Whether a value is of a kind that is stored, rather than a live object such as a client."""
     return is_data_type(type(value))
@@ -288,14 +191,4 @@ def is_data(value: Any) -> bool:
 def is_data_type(cls: type) -> bool:
     """The same, for a class."""
     containers = (dict, list, tuple, set, frozenset, deque, SimpleNamespace)
-    return cls in _AS_IS or cls in _SCALARS or issubclass(cls, containers) or _is_data_class(cls)
-
-
-def field_types(cls: type) -> dict[str, Any]:
-    """A class's annotations, or none if they cannot be resolved."""
-    if issubclass(cls, BaseModel):
-        return {name: field.annotation for name, field in cls.model_fields.items()}
-    try:
-        return get_type_hints(cls)
-    except (NameError, TypeError):
-        return {}
+    return cls in _AS_IS or cls in _SCALARS or issubclass(cls, containers) or is_data_class(cls)

@@ -1,41 +1,28 @@
-"""The rules of one conversation. An adapter drives it, and decides nothing.
-
-await conversation.begin_turn()
-while True:
-    calls = ask_the_model(conversation.view())
-    await asyncio.gather(*map(conversation.call, calls))
-    if not (await conversation.settle()).reply:
-        break
-"""
+"""The rules of one conversation. An adapter drives it, and decides nothing."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from toolspan.context.context import Context
 from toolspan.context.host import Host, Speech
 from toolspan.context.session import LiveSession
-from toolspan.context.threads import call_hook
-from toolspan.conversation.agent import Agent
 from toolspan.conversation.approval import Resolver
 from toolspan.conversation.blueprint import Blueprint
 from toolspan.conversation.cast import Member, is_enabled
-from toolspan.conversation.dispatch import dispatch, log_call, log_event, unavailable
+from toolspan.conversation.dispatch import dispatch, log_call, unavailable
+from toolspan.conversation.handover import Handover
 from toolspan.conversation.keeper import Keeper
-from toolspan.conversation.roster import ToolList
+from toolspan.conversation.lifecycle import Work, run_hook
+from toolspan.conversation.tables import ToolList
+from toolspan.tools.options import ToolFlag
 from toolspan.tools.results import failure_of
-from toolspan.tools.tool import Tool, ToolFlag
+from toolspan.tools.tool import Tool
 from toolspan.types.calls import FunctionCall, Media, Outcome
 from toolspan.types.context import Caller
-from toolspan.types.errors import DefinitionError
-from toolspan.types.events import CallFinished, CallStarted, Emit, HandedOff
+from toolspan.types.events import CallFinished, CallStarted, Emit
 from toolspan.types.model import Model
-
-log = logging.getLogger("toolspan")
-
-T = TypeVar("T")
 
 OVERRUN_WAIT_SECONDS = 5.0
 _NO_TOOLS = ToolList()
@@ -75,13 +62,11 @@ class Settled(NamedTuple):
     """The outgoing agent speaks once. The next `settle` completes the handoff."""
 
 
-class _Handoff(NamedTuple):
-    target: Member
-    farewell: bool
-
-
 class Conversation:
-    """One caller's conversation with the app. Use it on one event loop."""
+    """One caller's conversation with the app. Use it on one event loop.
+
+    A turn is `begin_turn`, then `view`, `call` and `settle` until no reply is asked for.
+    """
 
     def __init__(
         self, setting: Setting, caller: Caller, host: Host, dependencies: Any, state: str | None
@@ -93,11 +78,8 @@ class Conversation:
         self._keeper = Keeper(self._blueprint, self.session, state)
         self.progress = self._keeper.progress
         self._batch: list[asyncio.Task[Outcome]] = []
-        self._running: set[asyncio.Task[Any]] = set()
-        self._handoff: _Handoff | None = None
-        self._in_farewell = False
-        self._leaving: asyncio.Task[None] | None = None
-        self._switching: asyncio.Task[None] | None = None
+        self._work = Work(setting.running)
+        self._handover = Handover(self._keeper, self.session, self._work)
         self._closing: asyncio.Task[None] | None = None
 
     @property
@@ -111,8 +93,8 @@ class Conversation:
             return Settled(reply=False)
         self.progress.started = True
         if on_start := self._blueprint.on_start:
-            await _run_hook(on_start, self._context(), seconds=self._blueprint.start_timeout)
-        await self._enter()
+            await run_hook(on_start, self._context(), seconds=self._blueprint.start_timeout)
+        await self._handover.enter()
         return Settled(reply=bool(self.progress.cues))
 
     async def begin_turn(self) -> None:
@@ -190,7 +172,9 @@ class Conversation:
         except Exception as error:  # A toolset's `tools` is users' code.
             tool = failure_of(call.name[:64], error)
         resolver = resolver or self._blueprint.resolver
-        task = self._spawn(self._run(tool, member, ctx, resolver, self._batch, len(self._batch)))
+        task = self._work.spawn(
+            self._run(tool, member, ctx, resolver, self._batch, len(self._batch))
+        )
         self._batch.append(task)
         return asyncio.shield(task)
 
@@ -211,29 +195,11 @@ class Conversation:
         if outcome.handoff is not None:
             if position:  # An earlier call may hand off too, and would win.
                 await asyncio.wait(batch[:position])
-            outcome = self._claim_handoff(outcome, member)
+            outcome = self._handover.claim(outcome, member)
         name = member.declared.name
         log_call(self.session.id, name, call.name, outcome, time.perf_counter() - began)
         if self._setting.emit:
             self._setting.emit(CallFinished(call, outcome))
-        return outcome
-
-    def _claim_handoff(self, outcome: Outcome, source: Member) -> Outcome:
-        assert isinstance(outcome.handoff, Agent)
-        if self._handoff or source is not self._keeper.active:
-            winner = self._handoff.target.declared.name if self._handoff else self.agent
-            lost = f"Not transferred: an earlier call already transferred the caller to {winner}."
-            return Outcome(f"{lost} {outcome.text}".rstrip(), media=outcome.media)
-        try:
-            target = self._keeper.cast.admit(outcome.handoff)
-        except DefinitionError as error:
-            log.error("A handoff failed: %s", error)
-            return Outcome(f"The tool ran, but its handoff failed: {error}", is_error=True)
-        except Exception as error:  # A constructor is users' code.
-            return failure_of("handoff", error)
-        self._handoff = _Handoff(target, farewell=bool(outcome.text) and outcome.reply)
-        outcome.text = outcome.text or f"Transferred to {target.declared.name}."
-        outcome.reply = True
         return outcome
 
     async def settle(self) -> Settled:
@@ -241,14 +207,14 @@ class Conversation:
         finished = [task.result() for task in self._batch if task.done()]
         self._batch = [task for task in self._batch if not task.done()]
         self.progress.cues = []
-        if finished and not self._in_farewell:
+        if finished and not self._handover.in_farewell:
             self.progress.steps += 1
-        if self._handoff is None:
+        if self._handover.target is None:
             # One step over the limit means that the model called a tool though it was given none.
             within_limit = self.progress.steps <= self._blueprint.max_tool_steps
             return Settled(reply=within_limit and any(each.reply for each in finished))
-        if self._handoff.farewell and not self._in_farewell:
-            self._in_farewell = True
+        if self._handover.farewell_due:
+            self._handover.farewell_due, self._handover.in_farewell = False, True
             return Settled(reply=True, farewell=True)
         await self.commit_handoff()
         return Settled(reply=True, handed_off=True)
@@ -256,52 +222,22 @@ class Conversation:
     @property
     def farewell_due(self) -> bool:
         """Whether a waiting handoff has yet to give the outgoing agent its last line."""
-        return bool(self._handoff and self._handoff.farewell and not self._in_farewell)
+        return self._handover.farewell_due
 
     async def leave(self) -> None:
         """Run a waiting handoff's `on_exit` now, while the outgoing agent still has its voice."""
-        if self._handoff:
-            agent = self._keeper.active.agent
-            self._leaving = self._leaving or self._spawn(_run_agent_hook(agent, "on_exit"))
-            await asyncio.shield(self._leaving)
+        if self._handover.target:
+            await self._handover.leave()
 
     async def commit_handoff(self) -> bool:
         """Complete a waiting handoff at once, as after an interruption. Says if there was one."""
-        if self._handoff and not self._switching:
-            self._switching = self._spawn(self._switch(self._handoff.target))
-        if self._switching is None:
-            return False
-        await asyncio.shield(self._switching)
-        return True
-
-    async def _switch(self, target: Member) -> None:
-        source, name = self.agent, target.declared.name
-        try:
-            await self.leave()
-            self._keeper.active = self._keeper.cast.members[name] = target
-            self._handoff, self._leaving, self._in_farewell = None, None, False
-            if log.isEnabledFor(logging.INFO):
-                ids = {"conversation": self.session.id, "agent": source, "target": name}
-                log_event({"event": "handoff", **ids})
-            if self._setting.emit:
-                self._setting.emit(HandedOff(source, name))
-            await self._enter()
-        finally:
-            self._switching = None
-
-    async def _enter(self) -> None:
-        self.progress.entering = True
-        self.progress.cues = self.session.cues = []
-        try:
-            await _run_agent_hook(self._keeper.active.agent, "on_enter")
-        finally:
-            self.session.cues = None
+        return await self._handover.commit()
 
     async def close(self) -> None:
         """End the conversation: let running tools finish, then run `on_exit` and `on_end`, once."""
         if not self.progress.closed:
             self.progress.closed = True
-            self._closing = self._spawn(self._close(set(self._running)))
+            self._closing = self._work.spawn(self._close(set(self._work.running)))
         if self._closing:
             await asyncio.shield(self._closing)
 
@@ -311,10 +247,9 @@ class Conversation:
         if self.session.overrunning:
             await asyncio.wait(self.session.overrunning, timeout=OVERRUN_WAIT_SECONDS)
         if self.progress.started:
-            if not self._leaving:
-                await _run_agent_hook(self._keeper.active.agent, "on_exit")
+            await self._handover.leave()
             if self._blueprint.on_end:
-                await _run_hook(self._blueprint.on_end, self._context())
+                await run_hook(self._blueprint.on_end, self._context())
 
     def dump(self, emit: Emit | None = None) -> str:
         """The state as JSON text, for `plan.open`.
@@ -328,30 +263,7 @@ class Conversation:
         return Context(self.session, agent=self._keeper.active.agent)
 
     def _must_answer(self) -> bool:
-        return self._in_farewell or self.progress.steps >= self._blueprint.max_tool_steps
+        return self._handover.in_farewell or self.progress.steps >= self._blueprint.max_tool_steps
 
     def _withheld(self, tool: Tool) -> bool:
         return self.progress.entering and ToolFlag.IGNORE_ON_ENTER in tool.flags
-
-    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
-        for group in (self._running, self._setting.running):
-            group.add(task)
-            task.add_done_callback(group.discard)
-        return task
-
-
-async def _run_agent_hook(agent: Agent, name: str) -> None:
-    if getattr(type(agent), name) is not getattr(Agent, name):
-        await _run_hook(getattr(agent, name))
-
-
-async def _run_hook(
-    hook: Callable[..., Awaitable[Any] | Any], *args: Any, seconds: float | None = None
-) -> None:
-    """A hook that fails or overruns is logged, and the conversation goes on."""
-    try:
-        async with asyncio.timeout(seconds):
-            await call_hook(hook, *args)
-    except Exception:
-        log.exception("%s failed or timed out", getattr(hook, "__qualname__", "A hook"))

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from toolspan.types.errors import DefinitionError
+
 
 class Dependencies:
     """Gives out the dependencies, and closes them at shutdown."""
@@ -20,6 +22,7 @@ class Dependencies:
         self._managed = self._is_factory or hasattr(type(source), "__aenter__")
         self._open: dict[asyncio.AbstractEventLoop, tuple[asyncio.Future[Any], asyncio.Task[None]]]
         self._open = {}
+        self._was_entered = False
 
     async def get(self) -> Any:
         """The dependencies for the running loop."""
@@ -42,6 +45,7 @@ class Dependencies:
         """One task enters and exits, as task groups and cancel scopes demand."""
         try:
             async with self._source() if self._is_factory else self._source as value:
+                self._was_entered = True
                 entered.set_result(value)
                 # Cancellation is the signal to close, so the manager sees a normal exit.
                 with contextlib.suppress(asyncio.CancelledError):
@@ -49,10 +53,18 @@ class Dependencies:
         except Exception as error:
             if entered.done():
                 raise
-            entered.set_exception(error)
+            entered.set_exception(self._explained(error))
         finally:
             entered.cancel()
             del self._open[entered.get_loop()]
+
+    def _explained(self, error: Exception) -> Exception:
+        if self._is_factory or not self._was_entered:
+            return error
+        return DefinitionError(
+            f"The dependencies cannot be entered a second time ({error!r}). Pass the function "
+            "that makes the context manager, not its result."
+        )
 
 
 def named_parts(dependencies: Any) -> Iterator[tuple[str, Any]]:

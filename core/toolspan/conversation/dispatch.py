@@ -97,19 +97,18 @@ def log_call(
 ) -> None:
     """One structured event for a call. It holds no arguments, result or userdata."""
     if log.isEnabledFor(logging.INFO):
-        fields = {
-            "event": "call",
-            "conversation": conversation,
-            "agent": agent,
-            "tool": tool[:64],
-            "latency_ms": round(seconds * 1000, 2),
-            "outcome": "error" if outcome.is_error else "ok",
-            "error_id": outcome.error_id,
-            "redelivery": redelivery,
-        }
-        log_event(fields)
+        log_event(
+            event="call",
+            conversation=conversation,
+            agent=agent,
+            tool=tool[:64],
+            latency_ms=round(seconds * 1000, 2),
+            outcome="error" if outcome.is_error else "ok",
+            error_id=outcome.error_id,
+            redelivery=redelivery,
+        )
 
 
-def log_event(fields: dict[str, Any]) -> None:
+def log_event(**fields: object) -> None:
     """Log fields as attributes of the record, and quoted in its message."""
-    log.info("%s", " ".join(f"{key}={value!r}" for key, value in fields.items()), extra=fields)
+    log.info(" ".join(f"{key}=%r" for key in fields), *fields.values(), extra=fields)

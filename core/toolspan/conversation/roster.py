@@ -1,42 +1,19 @@
 """Every agent and tool that an app declares, found and checked before the first conversation."""
 
-import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
+from toolspan.context.threads import is_async
 from toolspan.conversation.agent import Agent
-from toolspan.tools.dialects import Dialect
+from toolspan.conversation.copies import renewed_agent
+from toolspan.conversation.sampling import required_parameters, sample_of
+from toolspan.conversation.tables import ToolTable
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, ImportHook, Toolset, by_name, tools_in_attributes
 from toolspan.types.errors import DefinitionError
 
-T = TypeVar("T")
-
 AgentSource = Agent | Callable[..., Agent]
-
-
-class ToolList(tuple[Tool, ...]):
-    """The tools of one step. While they stay the same, so does this object."""
-
-    def translated(self, translate: Callable[[Tool, Dialect], T], dialect: Dialect) -> list[T]:
-        """Each tool in a platform's form. The list is made once and shared, so leave it as is."""
-        known = vars(self)
-        key: Any = (translate, dialect)
-        if key not in known:
-            known[key] = [tool.translated(translate, dialect) for tool in self]
-        return known[key]  # type: ignore[no-any-return]
-
-
-class ToolTable:
-    """An agent's tools, apart from those in toolsets. Its methods are still unbound here."""
-
-    def __init__(self, agent: str, sources: Iterable[Any], flattener: Flattener) -> None:
-        fixed = (each for each in sources if not isinstance(each, Toolset))
-        self.named = by_name(flattener.offered(fixed), f"Agent {agent!r}")
-        self.tools = ToolList(self.named.values())
-        self.conditional = any(tool.enabled for tool in self.tools)
-        self.flagged = any(tool.flags for tool in self.tools)
 
 
 class Declared:
@@ -45,11 +22,17 @@ class Declared:
     def __init__(self, source: AgentSource, flattener: Flattener) -> None:
         check_source(source)
         self.source = source
-        self.needs_arguments = not isinstance(source, Agent) and bool(_required(source))
-        self.sample = source if isinstance(source, Agent) else _sample(source)
+        self.needs_arguments = not isinstance(source, Agent) and bool(required_parameters(source))
+        self.sample = source if isinstance(source, Agent) else sample_of(source)
         self.name = self.sample.name
         if not isinstance(self.name, str) or not self.name:
             raise DefinitionError(f"An agent's name must be text, not {self.name!r}.")
+        prompt = self.sample.instructions
+        if not (isinstance(prompt, str) or (callable(prompt) and not is_async(prompt))):
+            raise DefinitionError(
+                f"The instructions of agent {self.name!r} must be text, or a sync function of the "
+                "context that gives text."
+            )
         given = self.sample._given
         self.table = ToolTable(self.name, [*given, *self.sample._methods.values()], flattener)
         self.toolset_positions = [i for i, each in enumerate(given) if isinstance(each, Toolset)]
@@ -71,20 +54,7 @@ class Declared:
                 "Or declare it with a factory that supplies them."
             )
         agent = self.source if isinstance(self.source, Agent) else self.source()
-        return renewed(agent) if agent is self.sample or agent._place else agent
-
-
-def renewed(agent: Agent) -> Agent:
-    """An instance like this one that no other conversation has."""
-    if type(agent) is not Agent:
-        args, kwargs = agent._constructed_with
-        return type(agent)(*args, **kwargs)
-    twin = Agent()
-    for key, value in vars(agent).items():
-        if key != "_place":
-            is_data = isinstance(value, list | dict | set) and key not in ("_given", "options")
-            vars(twin)[key] = copy.deepcopy(value) if is_data else value
-    return twin
+        return renewed_agent(agent) if agent is self.sample or agent._place else agent
 
 
 def check_source(source: object) -> None:
@@ -97,50 +67,6 @@ def check_source(source: object) -> None:
         )
     if not isinstance(source, Agent) and not callable(source):
         raise DefinitionError(f"Expected an Agent, an Agent class or a factory, not {source!r}.")
-
-
-class _Blank(str):
-    """Stands in for a constructor argument that only a running conversation has."""
-
-    def __getattr__(self, name: str) -> "_Blank":
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self
-
-    def __getitem__(self, key: object) -> "_Blank":
-        return self
-
-    def __call__(self, *args: object, **kwargs: object) -> "_Blank":
-        return self
-
-    def __format__(self, spec: str) -> str:
-        return ""
-
-
-def _required(factory: Callable[..., Any]) -> list[inspect.Parameter]:
-    target = factory.__init__ if isinstance(factory, type) else factory  # type: ignore[misc]
-    parameters = list(inspect.signature(target).parameters.values())[isinstance(factory, type) :]
-    return [
-        each
-        for each in parameters
-        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    ]
-
-
-def _sample(factory: Callable[..., Agent]) -> Agent:
-    required = _required(factory)
-    numbers = (int, float, "int", "float")
-    blanks = {each.name: 0 if each.annotation in numbers else _Blank() for each in required}
-    args = [blanks.pop(each.name) for each in required if each.kind is each.POSITIONAL_ONLY]
-    try:
-        agent = factory(*args, **blanks)
-    except Exception:
-        if not (required and isinstance(factory, type)):
-            raise
-        agent = factory.__new__(factory)  # type: ignore[call-overload]  # Its methods still show.
-    if not isinstance(agent, Agent):
-        raise DefinitionError(f"The factory {factory!r} gave {agent!r}, which is not an Agent.")
-    return agent
 
 
 class Roster:
@@ -160,7 +86,7 @@ class Roster:
         waiting = [cls for tool in self.spare for cls in tool.signature.targets if cls is not Agent]
         waiting += [cls for each in self.agents.values() for cls in each.targets]
         for cls in waiting:
-            if cls not in self._by_class:
+            if cls not in self._by_class and not inspect.isabstract(cls):
                 waiting += self._add(cls).targets
         self.entry = next(iter(self.agents.values()))
         if self.entry.needs_arguments:

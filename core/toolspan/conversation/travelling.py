@@ -6,15 +6,15 @@ from typing import Any
 from toolspan.context.session import LiveSession
 from toolspan.conversation.agent import Agent
 from toolspan.conversation.cast import Cast, Member
-from toolspan.conversation.codec import Classes, Codec, UnstorableError, is_data, step
+from toolspan.conversation.classes import Classes
+from toolspan.conversation.codec import Codec, UnstorableError, is_data, step
 from toolspan.conversation.dependencies import named_parts
 from toolspan.conversation.roster import Declared, Roster, nested_toolsets
-from toolspan.tools.holder import ToolHolder
+from toolspan.tools.holder import BOOKKEEPING, ToolHolder
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Toolset, tools_in_attributes
 from toolspan.types.errors import DefinitionError
 
-_INTERNAL = ("_given", "_constructed_with", "_place", "_rebuilt")
 _CONFIGURATION = ("name", "instructions", "model", "options", "id", "include", "exclude")
 _SPARE = ""  # The owner of what App(tools=...) declared.
 
@@ -64,7 +64,7 @@ class TravellingCast(Cast):
         data = {
             name: value
             for name, value in list(vars(holder).items())
-            if name not in _INTERNAL
+            if name not in BOOKKEEPING
             and name not in holder._methods
             and not (name in rebuilt and rebuilt[name] is value)
         }
@@ -113,7 +113,7 @@ class TravellingCast(Cast):
         vars(holder)["_rebuilt"] = {
             name: value
             for name, value in vars(holder).items()
-            if name not in _INTERNAL and (name in _CONFIGURATION or self._is_live(value))
+            if name not in BOOKKEEPING and (name in _CONFIGURATION or self._is_live(value))
         }
 
     def _is_live(self, value: Any) -> bool:

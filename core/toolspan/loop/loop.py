@@ -11,7 +11,7 @@ from typing import Self
 from toolspan.context.host import Host, Speech
 from toolspan.conversation.conversation import Conversation, View
 from toolspan.conversation.plan import Plan
-from toolspan.conversation.roster import ToolList
+from toolspan.conversation.tables import ToolList
 from toolspan.loop.client import ModelClient, openai_tool
 from toolspan.loop.messages import (
     ChatMessage,

@@ -1,9 +1,13 @@
 """What agents and toolsets share: tools that were given, and methods that are tools."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
-from toolspan.tools.tool import Tool
+from toolspan.tools.tool import Tool, wrapped_tool
+
+BOOKKEEPING = ("_given", "_constructed_with", "_place", "_rebuilt")
+"""toolspan's own attributes on an agent or toolset."""
 
 
 class ToolHolder:
@@ -25,6 +29,10 @@ class ToolHolder:
         if isinstance(listed := vars(cls).get("tools"), list | tuple):
             cls._listed = list(listed)
             delattr(cls, "tools")  # It would hide the property, and so be ignored.
+        for name, each in list(vars(cls).items()):
+            if inspect.isfunction(each) and wrapped_tool(each):  # Decorated above @function_tool.
+                setattr(cls, name, outer := Tool(each))
+                outer.__set_name__(cls, name)
         members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
         cls._methods = {
             name: tool

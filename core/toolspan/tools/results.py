@@ -17,7 +17,7 @@ log = logging.getLogger("toolspan")
 TOOL_FAULTS = (Exception, SystemExit, asyncio.CancelledError)
 
 
-_MEANINGFUL = (tuple, HandoffTarget)
+_MEANINGFUL = (tuple, HandoffTarget, type)
 
 
 def outcome_of(name: str, value: Any) -> Outcome:
@@ -44,7 +44,7 @@ def outcome_of(name: str, value: Any) -> Outcome:
 
 
 def _as_result(value: Any) -> ToolResult | None:
-    if isinstance(value, HandoffTarget):
+    if issubclass(value if isinstance(value, type) else type(value), HandoffTarget):
         return ToolResult(handoff=value)
     if isinstance(value, tuple):
         if isinstance(value, ToolResult):

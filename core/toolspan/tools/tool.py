@@ -1,13 +1,11 @@
 """A tool: a function, its options, and the one path that every call of it takes."""
 
-import asyncio
-import enum
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property, partial
 from types import MethodType
-from typing import Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
+from typing import Any, Concatenate, Generic, Self, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -16,42 +14,19 @@ from toolspan.context.threads import in_thread, is_async
 from toolspan.tools.annotations import innermost
 from toolspan.tools.arguments import SchemaArguments
 from toolspan.tools.dialects import Dialect, function_schema
-from toolspan.tools.results import TOOL_FAULTS, failure_of, outcome_of, unknown_outcome
+from toolspan.tools.options import ToolFlag, ToolOptions, faults, need_of
+from toolspan.tools.results import TOOL_FAULTS, failure_of, outcome_of
 from toolspan.tools.schema import Schema
 from toolspan.tools.signature import Signature, read_signature
-from toolspan.types.calls import FunctionCall, Need, Outcome
+from toolspan.tools.timeouts import within
+from toolspan.types.calls import FunctionCall, Outcome
 from toolspan.types.context import RunContext
-from toolspan.types.errors import DefinitionError, ToolError, suggest
+from toolspan.types.errors import DefinitionError, ToolError
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
 Q = ParamSpec("Q")
 T = TypeVar("T")
-
-OVERRUN_SECONDS = 60.0
-
-_LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-
-
-class ToolFlag(enum.Flag):
-    """`IGNORE_ON_ENTER` withholds a tool until the caller has spoken to its agent."""
-
-    NONE = 0
-    IGNORE_ON_ENTER = enum.auto()
-
-
-class ToolOptions(TypedDict, total=False):
-    """The options of `function_tool`."""
-
-    name: str | None
-    description: str | None
-    flags: ToolFlag
-    enabled: Callable[[RunContext[Any]], object] | None
-    timeout: float | None
-    filler: str | None
-    requires_confirmation: bool
-    requires_user_input: Sequence[str]
-    external_execution: bool
 
 
 class _Approved(dict[str, Any]):
@@ -86,54 +61,34 @@ class Tool(Generic[P, R]):
         if not callable(function):
             raise DefinitionError(f"A tool must be callable, but {function!r} is not.")
         inner = innermost(function)
+        given: dict[str, Any] = dict(options)
+        if wrapped := wrapped_tool(function):  # Wrapping a tool must not drop its approval.
+            given = wrapped._options | given
+            self.platform, self.injected = wrapped.platform, wrapped.injected
+        self._options: dict[str, Any] = dict(given)
         self.name: str = (
-            options.pop("name", None)
+            given.pop("name", None)
             or getattr(function, "__name__", None)
             or getattr(inner, "__name__", None)
             or snake_case(type(inner).__name__)
         )
-        self._description = options.pop("description", None)
-        vars(self).update(options)
-        self._check(options)
-        self.function = self.__wrapped__ = function
+        for fault in faults(self.name, given):
+            raise self._fault(fault)
+        self._description: str | None = given.pop("description", None)
+        vars(self).update(given, requires_user_input=tuple(given.get("requires_user_input") or ()))
+        function = function.function if isinstance(function, Tool) else function
+        self.function: Callable[P, R] = function
+        self.__wrapped__ = function
         self.__name__, self.__doc__ = getattr(inner, "__name__", self.name), inner.__doc__
         self.origin: Tool[..., Any] = self
         """The tool as it was defined. A method's tool is copied for each instance."""
-        self.needs: Need | None = self._need()
+        self.needs = need_of(given)
         """What a resolver must give before this tool has a result."""
         self._is_async = is_async(function)
         self._owner: type | None = None
         self._attribute = ""
-        self._schema: Schema | None = None
+        self._schema: Schema | None = wrapped._schema if wrapped else None
         self._derived: dict[object, Any] = {}
-
-    def _check(self, options: ToolOptions) -> None:
-        if not _LEGAL_NAME.fullmatch(self.name):
-            raise self._fault("its name must be 1 to 64 letters, digits, _ or -. Pass name=...")
-        for option in options.keys() - ToolOptions.__annotations__.keys():
-            advice = suggest(option, ToolOptions.__annotations__)
-            raise self._fault(f"there is no option {option!r}. {advice}")
-        if self.enabled is not None and (not callable(self.enabled) or is_async(self.enabled)):
-            raise self._fault("enabled= takes a sync function of the context.")
-        if self.timeout is not None and self.timeout <= 0:
-            raise self._fault("timeout= takes a number of seconds above zero.")
-        if self.requires_user_input is True or isinstance(self.requires_user_input, str):  # type: ignore[comparison-overlap]
-            raise self._fault("requires_user_input= takes a list of parameter names.")
-        self.requires_user_input = tuple(self.requires_user_input or ())
-        if (
-            self.requires_confirmation + bool(self.requires_user_input) + self.external_execution
-            > 1
-        ):
-            raise self._fault(
-                "choose one of requires_confirmation, requires_user_input and external_execution."
-            )
-
-    def _need(self) -> Need | None:
-        if self.requires_confirmation:
-            return "confirmation"
-        if self.requires_user_input:
-            return "user_input"
-        return "external_execution" if self.external_execution else None
 
     def _fault(self, reason: str) -> DefinitionError:
         return DefinitionError(f"Tool {self.name!r} cannot work: {reason}")
@@ -222,9 +177,8 @@ class Tool(Generic[P, R]):
         """The parser, and whether the function can simply be awaited with what that gives."""
         signature = self.signature
         filled = signature.contexts or signature.positional or self.injected
-        return signature.arguments.parse, self._is_async and not (
-            filled or self.filler or self.timeout
-        )
+        is_direct = self._is_async and not (filled or self.filler or self.timeout)
+        return signature.arguments.parse, is_direct
 
     def _begin(self, values: dict[str, Any], ctx: RunContext[Any] | None) -> Awaitable[Any]:
         signature = self.signature
@@ -244,7 +198,7 @@ class Tool(Generic[P, R]):
                 args = [values.pop(name) for name in signature.positional]
         start: Any = self.function if self._is_async else partial(in_thread, self.function)
         work: Awaitable[Any] = start(*args, **values)
-        return work if self.timeout is None else _within(self.name, self.timeout, work, ctx)
+        return work if self.timeout is None else within(self.name, self.timeout, work, ctx)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -282,17 +236,13 @@ class Tool(Generic[P, R]):
         return f"<Tool {self.name}>"
 
 
-async def _within(name: str, seconds: float, work: Awaitable[Any], ctx: object) -> Any:
-    """Wait only so long. Late work goes on for a while, since half a payment is worse than one."""
-    task = asyncio.ensure_future(work)
-    await asyncio.wait([task], timeout=seconds)
-    if task.done():
-        return task.result()
-    deadline = task.get_loop().call_later(OVERRUN_SECONDS, task.cancel)
-    task.add_done_callback(lambda _: deadline.cancel())
-    if isinstance(ctx, Context):
-        ctx.session.watch(task, ctx.session.overrunning)
-    return unknown_outcome(name, seconds)
+def wrapped_tool(function: Any) -> Tool | None:
+    """The tool that this is, or that its partials and decorators are around."""
+    while function is not None and not isinstance(function, Tool):
+        function = (
+            function.func if type(function) is partial else getattr(function, "__wrapped__", None)
+        )
+    return function
 
 
 @overload
@@ -312,12 +262,4 @@ def function_tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> An
             `requires_confirmation`, `requires_user_input` (parameter names) and
             `external_execution` send the call to the app's resolver first.
     """
-    if function is None:
-        return partial(function_tool, **options)
-    if isinstance(function, Tool):  # Renaming a tool must not drop its approval.
-        kept: Any = {key: getattr(function, key) for key in ToolOptions.__annotations__}
-        tool: Tool[..., Any] = Tool(function.function, **(kept | options))
-        tool._schema, tool.platform = function._schema, function.platform
-        tool.injected = function.injected
-        return tool
-    return Tool(function, **options)
+    return partial(Tool, **options) if function is None else Tool(function, **options)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from types import MethodType
 from typing import Any, ClassVar
 
-from toolspan.tools.holder import ToolHolder
+from toolspan.tools.holder import BOOKKEEPING, ToolHolder
 from toolspan.tools.tool import Tool, snake_case
 from toolspan.types.errors import DefinitionError, suggest
 
@@ -117,7 +117,7 @@ def _as_tool(source: Any) -> Tool:
 def tools_in_attributes(holder: object) -> Iterator[Tool]:
     """The tools that an object keeps in its attributes, alone or in a list or dict."""
     for name, value in list(vars(holder).items()):
-        if name not in ("_given", "_constructed_with"):
+        if name not in BOOKKEEPING:
             values = value.values() if isinstance(value, dict) else value
             members = values if isinstance(value, dict | list | tuple) else [value]
             yield from (each for each in members if isinstance(each, Tool))

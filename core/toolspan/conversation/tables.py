@@ -1,0 +1,33 @@
+"""An agent's tools, in forms that are made once and shared by all its conversations."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from toolspan.tools.dialects import Dialect
+from toolspan.tools.tool import Tool
+from toolspan.tools.toolset import Flattener, Toolset, by_name
+
+T = TypeVar("T")
+
+
+class ToolList(tuple[Tool, ...]):
+    """The tools of one step. While they stay the same, so does this object."""
+
+    def translated(self, translate: Callable[[Tool, Dialect], T], dialect: Dialect) -> list[T]:
+        """Each tool in a platform's form. The list is made once and shared, so leave it as is."""
+        known = vars(self)
+        key: Any = (translate, dialect)
+        if key not in known:
+            known[key] = [tool.translated(translate, dialect) for tool in self]
+        return known[key]  # type: ignore[no-any-return]
+
+
+class ToolTable:
+    """An agent's tools, apart from those in toolsets. Its methods are still unbound here."""
+
+    def __init__(self, agent: str, sources: Iterable[Any], flattener: Flattener) -> None:
+        fixed = (each for each in sources if not isinstance(each, Toolset))
+        self.named = by_name(flattener.offered(fixed), f"Agent {agent!r}")
+        self.tools = ToolList(self.named.values())
+        self.conditional = any(tool.enabled for tool in self.tools)
+        self.flagged = any(tool.flags for tool in self.tools)

@@ -1,0 +1,23 @@
+"""A tool that takes too long may still take effect."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+from toolspan.context.context import Context
+from toolspan.tools.results import unknown_outcome
+
+OVERRUN_SECONDS = 60.0
+
+
+async def within(name: str, seconds: float, work: Awaitable[Any], ctx: object) -> Any:
+    """Wait only so long. Late work goes on for a while, since half a payment is worse than one."""
+    task = asyncio.ensure_future(work)
+    await asyncio.wait([task], timeout=seconds)
+    if task.done():
+        return task.result()
+    deadline = task.get_loop().call_later(OVERRUN_SECONDS, task.cancel)
+    task.add_done_callback(lambda _: deadline.cancel())
+    if isinstance(ctx, Context):
+        ctx.session.watch(task, ctx.session.overrunning)
+    return unknown_outcome(name, seconds)
