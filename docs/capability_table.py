@@ -1,0 +1,26 @@
+"""Rewrite the table in backends/index.md from the adapters' declarations."""
+
+import re
+from pathlib import Path
+
+from toolspan.backends import Capabilities
+from toolspan.backends.discovery import installed_plugins
+
+PAGE = Path(__file__).parent / "backends" / "index.md"
+ORDER = ["livekit", "signalwire", "agno", "smallest", "local", "pipecat", "openai-agents", "mcp"]
+MARKS = {"native": "●", "emulated": "○", "absent": "–"}
+
+
+def current_page():
+    declared = [installed_plugins().backend(name).capabilities for name in ORDER]
+    rows = [["Feature", *ORDER], ["---", *[":-:"] * len(ORDER)]]
+    for feature in Capabilities._fields:
+        marks = [MARKS[getattr(each, feature)] for each in declared]
+        rows.append([f"`{feature}`<br>{Capabilities.meaning(feature)}", *marks])
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    text = PAGE.read_text(encoding="utf-8")
+    return re.sub(r"(?s)(<!-- generated.*?-->\n).*(<!-- end)", rf"\1\n{table}\n\2", text)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page(), encoding="utf-8")

@@ -1,0 +1,86 @@
+"""Every sample in the manual runs. A block with a title is a file, and the rest are one script."""
+
+import ast
+import inspect
+import os
+import re
+import runpy
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+from toolspan.backends.discovery import installed_plugins
+from toolspan.config import load_config
+
+ROOT = Path(__file__).parents[1]
+TUTORIAL = ROOT / "docs" / "adapters" / "tutorial.md"
+PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").rglob("*.md")) - {TUTORIAL})]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+
+
+def write_files(page):
+    for _, title, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if title:
+            Path(title).parent.mkdir(parents=True, exist_ok=True)
+            Path(title).write_text(text, encoding="utf-8")
+
+
+def run(*arguments, **variables):
+    command = [sys.executable, "-m", *arguments]
+    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+async def test_samples(page, tmp_path, monkeypatch, scripted_model):
+    plugins = installed_plugins()
+    if not all(backend.installed for backend in plugins.backends.values()):
+        pytest.skip("the manual uses every SDK")
+    scripted_model.otherwise = "OK."
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("OPENAI_BASE_URL", scripted_model.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "scripted-key")
+    monkeypatch.setenv("TOOLSPAN_MODEL__NAME", "scripted")
+    monkeypatch.setitem(sys.modules, "sample", module := types.ModuleType("sample"))
+    write_files(page)
+    for language, title, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if language == "toml":
+            Path("sample.toml").write_text(text, encoding="utf-8")
+            for name, table in load_config(Path("sample.toml")).backends.items():
+                plugins.backend(name).load().Settings.model_validate(table)
+        elif language == "python" and not title:
+            code = compile(text, page.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            if inspect.iscoroutine(running := eval(code, vars(module))):
+                await running
+    for file in Path().glob("*.py"):
+        if file.name.startswith("test_"):
+            run("pytest", file, "--toolspan-backend", "local")
+        else:
+            runpy.run_path(str(file))
+    if Path("conversations").exists():
+        run("toolspan", "simulate", "-b", "local", TOOLSPAN_APP="shop:app")
+
+
+def test_the_adapter_tutorial_passes_the_suite(tmp_path, monkeypatch):
+    pytest.importorskip("langchain_openai")
+    monkeypatch.chdir(tmp_path)
+    run("toolspan", "new-adapter", "langchain")
+    write_files(TUTORIAL)
+    monkeypatch.chdir("toolspan-langchain")
+    run("hatchling", "build", "-t", "wheel")
+    run("zipfile", "-e", *Path("dist").iterdir(), "../site")
+    run("pytest", "-q", PYTHONPATH=str(tmp_path / "site"))
+
+
+def test_the_capability_table_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "capability_table.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["current_page"]()
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^.*/pytest.*$", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    assert command in (ROOT / ".ci" / "run").read_text().splitlines()
