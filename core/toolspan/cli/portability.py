@@ -34,17 +34,18 @@ _USES = {
     "disallow_interruptions": ("interruption", False),
     "speech_handle": ("interruption", False),
 }
+_INSTEAD = {
+    "greeting": "so it is heard with the first answer",
+    "media": "so some media cannot be carried",
+}
 
 
 def absent_features(plan: Plan, capabilities: Capabilities) -> Iterator[Finding]:
     """Features in use that are absent. It reads tools and hooks, but not the helpers they call."""
     for where, feature, fails in _uses(plan):
         if not capabilities.has(feature):
-            effect = (
-                f"so it will fail. Ask session.can({feature!r}) first"
-                if fails
-                else "so it is ignored"
-            )
+            failure = f"so it will fail. Ask session.can({feature!r}) first"
+            effect = failure if fails else _INSTEAD.get(feature, "so it is ignored")
             yield Finding(f"{where} uses {feature}, which is absent here, {effect}.", fails)
 
 
