@@ -1,4 +1,4 @@
-"""The `AgentBase` that `build` gives. Every private name of the SDK that is used, is used here."""
+"""The `AgentBase` that `build` gives. Only this module touches that class's private names."""
 
 import asyncio
 import json

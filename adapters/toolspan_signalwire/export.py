@@ -12,7 +12,7 @@ from toolspan.adapter import FunctionCall, LiveSession, call_exported, new_id
 from toolspan_signalwire.delivery import Delivery, table
 from toolspan_signalwire.functions import aliases, definition
 from toolspan_signalwire.host import Action, CallHost, Reply
-from toolspan_signalwire.sdk import Handler, as_handler
+from toolspan_signalwire.sdk import as_handler
 
 log = logging.getLogger("toolspan")
 
@@ -20,14 +20,11 @@ log = logging.getLogger("toolspan")
 def exported(tools: Sequence[Tool]) -> list[dict[str, Any]]:
     """The arguments of `define_tool` for each tool."""
     names = aliases(tools)
+    named = [(tool, names[tool.origin]) for tool in tools]
     return [
-        definition(tool, names[tool.origin]) | {"handler": _handler(tool, names[tool.origin])}
-        for tool in tools
+        definition(tool, name) | {"handler": as_handler(partial(_run, tool, name))}
+        for tool, name in named
     ]
-
-
-def _handler(tool: Tool, name: str) -> Handler:
-    return as_handler(partial(_run, tool, name))
 
 
 async def _run(tool: Tool, name: str, args: Any, body: dict[str, Any] | None = None) -> Reply:

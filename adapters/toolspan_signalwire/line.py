@@ -36,7 +36,7 @@ class Line:
         self._plan, self._functions, self._sealer, self._voice = plan, functions, sealer, voice
         self._first = self._told = (plan.entry.name, functions.first_offer.digest)
         self._running = 0
-        self._greets = False
+        self._greets = self._farewell = False
 
     async def open(self, delivery: Delivery, snapshot: Snapshot | None) -> None:
         """Open the snapshot, or else a new conversation. Raises `StateError`."""
@@ -65,7 +65,7 @@ class Line:
 
     async def run(self, delivery: Delivery, carried: Snapshot | None, key: str, id: str) -> Reply:
         """Do what the request asks. `key` is its idempotency key, and `id` the model's call id."""
-        handed_off = farewell = False
+        handed_off = False
         if delivery.function == STARTUP:
             outcome = Outcome("The call has begun.", reply=self._greets)
         elif delivery.function == HANGUP:
@@ -76,12 +76,14 @@ class Line:
             try:
                 outcome = await self._call(delivery, key, id)
                 if handed_off := outcome.handoff is not None:
-                    farewell = (await self.conversation.settle()).farewell
+                    self._farewell |= self.conversation.farewell_due
                     await self.conversation.commit_handoff()  # No request would follow a farewell.
                     self._limit_cues()
             finally:
                 self._running -= 1
         actions = self._changes(delivery, carried, handed_off)
+        # The calls that overlap a handoff report it too, so they also wait for the farewell.
+        farewell, self._farewell = self._farewell, self._farewell and self._running > 0
         return self._host.reply(outcome, actions, farewell=farewell, last=not self._running)
 
     async def _call(self, delivery: Delivery, key: str, id: str) -> Outcome:

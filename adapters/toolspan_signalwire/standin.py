@@ -31,7 +31,7 @@ from toolspan.adapter import (
 _HOOKS = ("startup_hook", "hangup_hook")
 _TEMPLATE = re.compile(r"[$%]\{([^{}]*)\}")
 _ATTEMPTS = 4
-_MAX_REFUSED_BATCHES = 3
+_MAX_REFUSED_BATCHES = 10  # A model may keep asking for a function that is not there.
 
 
 class StandIn:
@@ -155,14 +155,11 @@ class StandIn:
                 return text
             for filler in offered[call.name].get("fillers", {}).get("default", [])[:1]:
                 self._speak(filler)
-            reply = await self._post(*requests[call.id])
+            reply = await self._post(*self._request(call.name, str(call.arguments)))
             actions = [(call.name, action) for action in reply.get("action", ())]
             (deferred.extend if reply.get("post_process") else self._apply)(actions)
             return reply["response"]
 
-        requests = {
-            c.id: self._request(c.name, str(c.arguments)) for c in calls if c.name in offered
-        }
         responses = await asyncio.gather(*map(run, calls))
         for call, response in zip(calls, responses, strict=True):
             text = response if isinstance(response, str) else response["tool_result"]

@@ -4,6 +4,7 @@ import base64
 import hmac
 import json
 import time
+from pathlib import Path
 
 import httpx
 import pytest
@@ -92,6 +93,13 @@ async def test_state_that_a_deploy_cannot_open_is_left_alone(build, dial, client
     reply = await call.deliver(call.request("keep", word="x"), deployed)
     assert "action" not in reply
     assert "'old' is no longer declared" in caplog.text
+
+
+async def test_state_sealed_by_the_first_release_opens(build, dial, client):
+    call = await dial(build([keep]))
+    call.data[STATE] = Path(__file__).with_name("sealed_v1.txt").read_text().strip()
+    reply = await call.deliver(call.request("keep", word="b"), client(build([keep])))
+    assert reply["response"] == '["a","b"]'
 
 
 async def test_large_state_is_compressed(build, dial):

@@ -1,5 +1,6 @@
 """The document, judged by the SDK's own validator, and the actions that follow it."""
 
+import asyncio
 import enum
 from datetime import date, datetime
 from decimal import Decimal
@@ -12,6 +13,7 @@ from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field
 
 from toolspan import Agent, App, DefinitionError, RunContext, Tool, export_tools, function_tool
+from toolspan.testing import call as model_call
 
 
 class Level(enum.Enum):
@@ -157,6 +159,32 @@ async def test_a_handoff_changes_context_tools_and_voice(build, dial):
     call.apply(reply)
     assert "not available" in await call.use("confirm")
     assert (await call.use("confirm_2"), call.data["toolspan_prompt"]) == ("billed", "Bill.")
+
+
+async def test_a_slower_call_does_not_cut_a_farewell_short(scripted_model):
+    looking, entered = asyncio.Event(), asyncio.Event()
+
+    class Billing(Agent):
+        instructions = "Bill."
+
+        async def on_enter(self):
+            entered.set()
+
+    async def onward() -> tuple[Billing, str]:
+        await looking.wait()
+        return Billing(), "Say who is next."
+
+    async def look() -> str:
+        looking.set()
+        await entered.wait()
+        return "Found."
+
+    scripted_model.add([model_call("onward"), model_call("look")], "Billing is next.", "Hello.")
+    app = App(Agent("Route.", tools=[onward, look]))
+    async with app.chat("signalwire", model=scripted_model.model) as chat:
+        assert (await chat.send("Go.")).text == "Billing is next. Hello."
+    prompts = [each.instructions.split()[-1] for each in scripted_model.requests]
+    assert prompts == ["Route.", "Route.", "Bill."]
 
 
 async def test_a_cue_is_withdrawn_with_the_next_reply(build, dial):
