@@ -113,3 +113,27 @@ def test_arguments_are_typed_as_in_json(read):
 def test_a_mistake_names_its_place(read, text, told):
     with pytest.raises(ConfigError, match=f"talk.yaml.*{told}"):
         read(text)
+
+
+NAMESAKES = """
+from toolspan import Agent, App, function_tool
+
+class Second(Agent):
+    @function_tool(name="look-up")
+    def look(self): return "two"
+
+class First(Agent):
+    @function_tool(name="look-up")
+    def look(self) -> Second: return Second()
+
+app = App(First)
+"""
+
+
+def test_a_file_names_tools_as_the_app_does(toolspan, shop):
+    pytest.importorskip("signalwire")
+    (shop / "shop.py").write_text(NAMESAKES)
+    turn = {"caller": "Go.", "model": [*[{"call": "look-up"}] * 2, "Done."]}
+    turn["expect"] = {"results": ["Transferred", "two"]}
+    (shop / "conversations" / "order.yaml").write_text(json.dumps({"turns": [turn]}))
+    assert toolspan("simulate", "-b", "local,signalwire").returncode == 0

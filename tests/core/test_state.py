@@ -95,8 +95,9 @@ values = st.recursive(
 )
 
 
-@given(values)
-def test_a_value_comes_back_equal_or_is_refused_by_path(value):
+@given(values, st.sampled_from([0, 40]))
+def test_a_value_comes_back_equal_or_is_refused_by_path(value, padding):
+    value = [*({"n": [1.5]} for _ in range(padding)), {"deep": value}]  # Long lists go another way.
     replica = Replica(App(Agent()))
     back = asyncio.run(replica.carry(value))
     if replica.errors:
@@ -115,10 +116,23 @@ async def test_collections_and_models():
     assert (back, repr(back)) == (value, repr(value))
 
 
+async def test_a_key_that_only_equals_text_keeps_its_type():
+    rows = [*({"red": 1} for _ in range(40)), {Colour.RED: 1}]
+    assert repr(await Replica(App(Agent())).carry(rows)) == repr(rows)
+
+
 async def test_limits():
     cycle = []
     cycle.append(cycle)
-    for value, told in [(cycle, "holds itself"), ("x" * 2_000_000, "over the limit of 2,000,000")]:
+    doubling = [0] * 1000
+    for _ in range(40):
+        doubling = [doubling, doubling]
+    too_large = "over the limit of 2,000,000"
+    for value, told in [
+        (cycle, "holds itself"),
+        ("x" * 2_000_000, too_large),
+        (doubling, too_large),
+    ]:
         replica = Replica(App(Agent()))
         assert await replica.carry(value) == "lost"
         assert told in replica.errors[0]

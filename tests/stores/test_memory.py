@@ -33,6 +33,7 @@ async def test_a_rewritten_value_counts_once():
 
 async def test_expired_values_and_used_locks_are_let_go():
     store = MemoryStore()
+    await store.set("d", "outlives the others", 60)
     for key in "abc":
         async with store.lock(key, 0):
             await store.set(key, "value", 0.01)

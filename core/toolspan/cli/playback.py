@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,6 +14,7 @@ from toolspan.chat import Chat, Turn
 from toolspan.cli.scenario import Scenario
 from toolspan.cli.terminal import compact
 from toolspan.conversation.plan import Plan
+from toolspan.testing.script import Request, Step
 from toolspan.testing.server import ScriptedModel
 from toolspan.types.errors import ConfigError, ModelError, StateError, UnsupportedError, suggest
 
@@ -43,14 +45,16 @@ async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
         return Run(skipped=f"it has no {', '.join(lacking)}")
     run, place = Run(), "the greeting"
     with ScriptedModel(*scenario.greeting if backend.capabilities.has("greeting") else ()) as model:
-        check_names(scenario, app.prepare(backend, model=model.model, rehearsal=True).plan)
+        plan = app.prepare(backend, model=model.model, rehearsal=True).plan
+        check_names(scenario, plan)
+        declared = {tool.name for tool in plan.tools}
         try:
             async with app.chat(backend, model=model.model, **scenario.claims) as chat:
                 run.greeting = chat.greeting
                 for exchange in scenario.turns:
                     run.failures += _unused(model, place)
                     place = f"line {exchange.line}"
-                    model.add(*exchange.steps)
+                    model.add(*(partial(_as_offered, each, declared) for each in exchange.steps))
                     run.turns.append(observed(chat, await chat.send(exchange.caller)))
                     run.failures += [
                         f"{place}: {e}" for e in _unmet(exchange.expect, run.turns[-1])
@@ -59,6 +63,17 @@ async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
         except (ModelError, StateError, UnsupportedError) as error:
             run.failures.append(f"{place}: {model.faults[0] if model.faults else error}")
     return run
+
+
+def _as_offered(step: Step, declared: set[str], request: Request) -> Step:
+    """A platform may show a tool under an alias, which is what a real model would call."""
+
+    def shown(name: str) -> str:
+        alias = re.compile(rf"_?{re.escape(name.replace('-', '_'))}(_\d+)?")
+        aliases = [each for each in request.tools.keys() - declared if alias.fullmatch(each)]
+        return aliases[0] if len(aliases) == 1 and name not in request.tools else name
+
+    return replace(step, calls=[each._replace(name=shown(each.name)) for each in step.calls])
 
 
 def _unused(model: ScriptedModel, place: str) -> list[str]:

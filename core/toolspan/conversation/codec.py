@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -18,9 +19,12 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from toolspan.conversation.classes import Classes, fields_of, instance_of, is_data_class
-from toolspan.types.limits import MAX_STATE_DEPTH
+from toolspan.types.limits import MAX_STATE_BYTES, MAX_STATE_DEPTH
 
 _AS_IS = {str, int, bool, type(None)}
+_NESTED = {dict, list}
+_JSON = {float, *_AS_IS, *_NESTED}
+_BULK = 32  # From this length on, a container is worth testing as a whole.
 _FACTORIES = {each.__name__: each for each in (list, dict, set, int, float, str, Decimal)}
 _SEQUENCES = {each.__name__: each for each in (tuple, set, frozenset)}
 _MAPPINGS = {each.__name__: each for each in (dict, OrderedDict, Counter)}
@@ -78,6 +82,7 @@ def step(name: str) -> Iterator[None]:
 class Names(Protocol):
     """The objects that are stored by name, not by value."""
 
+    def ids(self) -> set[int]: ...
     def name_of(self, value: Any) -> list[str] | None: ...
     def named(self, name: list[str]) -> Any: ...
 
@@ -88,9 +93,11 @@ class Codec:
     def __init__(self, classes: Classes, names: Names) -> None:
         self._classes = classes
         self._names = names
+        self.room = MAX_STATE_BYTES
+        self._tags_left = math.inf
 
     def write(self, value: Any, depth: int = 0) -> Any:
-        """The value as JSON data."""
+        """The value as JSON data, which may share parts with it."""
         cls = type(value)
         if cls in _AS_IS or (cls is float and math.isfinite(value)):
             return value
@@ -104,6 +111,8 @@ class Codec:
         """The value as JSON data, even if it has a name."""
         cls = type(value)
         if cls is dict and "$" not in value and {str}.issuperset(map(type, list(value))):
+            if len(value) >= _BULK and self._is_plain_json(list(value.values()), depth):
+                return dict(value)
             return self.write_fields(value, depth, "[{!r}]")
         if cls is list:
             return self._write_items(value, depth)
@@ -133,6 +142,7 @@ class Codec:
     def write_fields(self, fields: Mapping[str, Any], depth: int = 1, form: str = ".{}") -> Any:
         """Values by name, as JSON data."""
         written = dict(fields)  # A copy, because a tool in a thread may be changing the original.
+        self._spend(len(written))
         try:
             for key, item in written.items():
                 if type(item) not in _AS_IS:
@@ -144,6 +154,9 @@ class Codec:
 
     def _write_items(self, items: Any, depth: int) -> list[Any]:
         written = list(items)
+        self._spend(len(written))
+        if len(written) >= _BULK and self._is_plain_json(written, depth):
+            return written
         try:
             for index, item in enumerate(written):
                 if type(item) not in _AS_IS:
@@ -153,20 +166,58 @@ class Codec:
             raise
         return written
 
+    def _is_plain_json(self, level: list[Any], depth: int) -> bool:
+        """Whether there is nothing to translate. Whole levels are tested at once, for speed."""
+        room = self.room
+        for _ in range(depth, MAX_STATE_DEPTH):
+            kinds = set(map(type, level))
+            if not kinds <= _JSON or (
+                float in kinds and not all(math.isfinite(v) for v in level if type(v) is float)
+            ):
+                return False
+            dicts = [each for each in level if type(each) is dict] if dict in kinds else []
+            lists = [each for each in level if type(each) is list] if list in kinds else []
+            if not (dicts or lists):
+                self.room = room
+                return True
+            room -= sum(map(len, dicts)) + sum(map(len, lists))
+            if room < 0 or not self._names.ids().isdisjoint(map(id, dicts + lists)):
+                return False
+            keys = list(chain.from_iterable(dicts))
+            if not {str}.issuperset(map(type, keys)) or "$" in set(keys):
+                return False
+            level = [*chain.from_iterable(map(dict.values, dicts)), *chain.from_iterable(lists)]
+        return False
+
+    def _spend(self, count: int) -> None:
+        """Each value takes a byte or more, so this stops early on what is far too large."""
+        self.room -= count
+        if self.room < 0:
+            raise UnstorableError(f"takes the size over the limit of {MAX_STATE_BYTES:,} bytes")
+
     def _write_pairs(self, mapping: Mapping[Any, Any], depth: int) -> list[Any]:
         values = self.write_fields(mapping, depth, "[{!r}]")
         return [[self.write(key, depth), item] for key, item in values.items()]
 
+    def read_from(self, text: str, stored: Any) -> Any:
+        """`read`, for data parsed from this text. After its last tag, the rest needs no walk."""
+        self._tags_left = text.count('"$"')
+        try:
+            return self.read(stored)
+        finally:
+            self._tags_left = math.inf
+
     def read(self, stored: Any) -> Any:
         """The value that `write` was given."""
+        if not self._tags_left:
+            return stored
         if type(stored) is list:
-            return [item if type(item) in _AS_IS else self.read(item) for item in stored]
+            return [self.read(item) if type(item) in _NESTED else item for item in stored]
         if type(stored) is not dict:
             return stored
         if "$" not in stored:
-            return {
-                k: item if type(item) in _AS_IS else self.read(item) for k, item in stored.items()
-            }
+            return {k: self.read(v) if type(v) in _NESTED else v for k, v in stored.items()}
+        self._tags_left -= 1
         kind, value = stored["$"], self.read(stored["v"])
         if kind == "object":
             return instance_of(self._classes.find(stored["of"]), value)

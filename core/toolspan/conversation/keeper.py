@@ -23,40 +23,38 @@ class Keeper:
     def __init__(self, blueprint: Blueprint, session: LiveSession, stored: str | None) -> None:
         self._blueprint = blueprint
         self._session = session
-        self._last_good: dict[str, Any] | None = None
+        self._last_good = stored
         if stored is None:
-            self.progress = state.Progress()
-            session.userdata = blueprint.userdata()
-            self._seat(blueprint.roster.entry.name, {})
-            if isinstance(self.cast, TravellingCast):
-                self._last_good = state.write_contents(self.cast, self.active.declared.name)
+            self._begin()
             return
         try:
-            self.progress, session.turn, session.notes, self._last_good = state.decode(stored)
-            self._restore(self._last_good)
+            self.progress, session.turn, session.notes, contents = state.decode(stored)
+            self._restore(stored, contents)
         except Exception as error:
             reason = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
             raise StateError(f"The stored state cannot be opened: {reason}.") from error
 
-    def _seat(
-        self, active: str, agents: dict[str, Any], contents: dict[str, Any] | None = None
-    ) -> None:
-        roster, session = self._blueprint.roster, self._session
-        if contents is None and session.host.capabilities.has("live_state"):
-            self.cast = session.agents = Cast(roster, session)
+    def _begin(self) -> None:
+        blueprint, session = self._blueprint, self._session
+        self.progress = state.Progress()
+        session.userdata = blueprint.userdata()
+        if session.host.capabilities.has("live_state"):
+            self.cast = Cast(blueprint.roster, session)
         else:
-            cast = TravellingCast(roster, session, self._blueprint.classes, agents)
-            self.cast = session.agents = cast
-            if contents:
-                session.userdata = state.read_userdata(
-                    contents, cast.codec, self._blueprint.userdata
-                )
-        self.active = self.cast.member(active)
+            self.cast = TravellingCast(blueprint.roster, session, blueprint.classes, {})
+        session.agents = self.cast
+        self.active = self.cast.member(blueprint.roster.entry.name)
+        if isinstance(self.cast, TravellingCast):
+            self._last_good = self._encode(self.cast)
 
-    def _restore(self, contents: dict[str, Any]) -> None:
-        if contents["agent"] not in self._blueprint.roster.agents:
+    def _restore(self, text: str, contents: dict[str, Any]) -> None:
+        blueprint, session = self._blueprint, self._session
+        if contents["agent"] not in blueprint.roster.agents:
             raise ValueError(f"its active agent {contents['agent']!r} is no longer declared")
-        self._seat(contents["agent"], contents["agents"], contents)
+        cast = TravellingCast(blueprint.roster, session, blueprint.classes, contents["agents"])
+        self.cast = session.agents = cast
+        session.userdata = state.read_userdata(text, contents, cast.codec, blueprint.userdata)
+        self.active = cast.member(contents["agent"])
 
     def dump(self, emit: Emit | None) -> str:
         """The state as text. If it cannot be stored, report that and go back to the last good."""
@@ -65,14 +63,17 @@ class Keeper:
         session = self._session
         self.progress.revision += 1
         try:
-            contents = state.write_contents(self.cast, self.active.declared.name)
-            text = state.encode(self.progress, session.turn, session.notes, contents)
+            self._last_good = self._encode(self.cast)
         except StateError as error:
             log.error("Conversation %r keeps its last good state. %s", session.id, error)
             if emit:
                 emit(Failed(error))
             # Progress and notes move on all the same, or a used approval would come back.
-            self._restore(self._last_good)
-            return state.encode(self.progress, session.turn, session.notes, self._last_good)
-        self._last_good = contents
-        return text
+            contents = state.decode(self._last_good)[-1]
+            self._last_good = state.encode(self.progress, session.turn, session.notes, contents)
+            self._restore(self._last_good, contents)
+        return self._last_good
+
+    def _encode(self, cast: TravellingCast) -> str:
+        contents = state.write_contents(cast, self.active.declared.name)
+        return state.encode(self.progress, self._session.turn, self._session.notes, contents)

@@ -32,6 +32,7 @@ class Progress:
 def write_contents(cast: TravellingCast, active: str) -> dict[str, Any]:
     """The part of the state that users' code can make unstorable."""
     userdata = cast.session.userdata
+    cast.codec.room = MAX_STATE_BYTES
     try:
         with step("userdata"):
             if is_data(userdata) or not hasattr(userdata, "__dict__"):
@@ -46,12 +47,12 @@ def write_contents(cast: TravellingCast, active: str) -> dict[str, Any]:
         ) from None
 
 
-def read_userdata(contents: dict[str, Any], codec: Codec, fresh: Any) -> Any:
+def read_userdata(text: str, contents: dict[str, Any], codec: Codec, fresh: Any) -> Any:
     """The stored userdata. An ordinary object is made afresh, then given its attributes."""
     if "userdata" in contents:
-        return codec.read(contents["userdata"])
+        return codec.read_from(text, contents["userdata"])
     userdata = fresh()
-    vars(userdata).update(codec.read(contents["userdata_attributes"]))
+    vars(userdata).update(codec.read_from(text, contents["userdata_attributes"]))
     return userdata
 
 

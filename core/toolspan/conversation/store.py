@@ -44,7 +44,7 @@ class MemoryStore:
     def __init__(self, max_entries: int = 50_000, max_characters: int = 200_000_000) -> None:
         self._max_entries, self._max_characters = max_entries, max_characters
         self._values: OrderedDict[str, tuple[str, float]] = OrderedDict()
-        self._characters = 0
+        self._characters = self._writes = 0
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}  # Has a key while it is locked.
         self._mutex = threading.Lock()
 
@@ -57,11 +57,14 @@ class MemoryStore:
         with self._mutex:
             self._characters += len(value) - len(values.pop(key, ("",))[0])
             values[key] = (value, now + ttl)
-            while values and (
-                len(values) > self._max_entries
-                or self._characters > self._max_characters
-                or next(iter(values.values()))[1] <= now
-            ):
+            self._writes += 1
+            if self._writes * 4 >= len(
+                values
+            ):  # So a sweep costs each write the same, at any size.
+                self._writes = 0
+                for expired in [each for each, kept in values.items() if kept[1] <= now]:
+                    self._characters -= len(values.pop(expired)[0])
+            while len(values) > self._max_entries or self._characters > self._max_characters:
                 self._characters -= len(values.popitem(last=False)[1][0])
 
     async def delete(self, *keys: str) -> None:

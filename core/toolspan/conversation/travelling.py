@@ -137,6 +137,9 @@ class TravellingCast(Cast):
                     "cannot store code. List it in App(tools=[...]), or use enabled=."
                 )
 
+    def ids(self) -> set[int]:
+        return {id(self.session.userdata), *self._dependency_names}
+
     def name_of(self, value: Any) -> list[str] | None:
         if value is self.session.userdata:
             return ["userdata"]
