@@ -6,6 +6,7 @@ theme:
   palette:
     primary: teal
   features: [content.code.copy, navigation.sections]
+extra_css: [style.css]
 exclude_docs: "*.py"
 validation:
   omitted_files: warn

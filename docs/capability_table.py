@@ -16,8 +16,10 @@ def current_page():
     rows = [["Feature", *ORDER], ["---", *[":-:"] * len(ORDER)]]
     for feature in Capabilities._fields:
         marks = [MARKS[getattr(each, feature)] for each in declared]
-        rows.append([f"`{feature}`<br>{Capabilities.meaning(feature)}", *marks])
+        rows.append([f"`{feature}`", *marks])
+    meanings = "".join(f"| `{f}` | {Capabilities.meaning(f)} |\n" for f in Capabilities._fields)
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    table += f"\n| Feature | Meaning |\n| --- | --- |\n{meanings}"
     text = PAGE.read_text(encoding="utf-8")
     return re.sub(r"(?s)(<!-- generated.*?-->\n).*(<!-- end)", rf"\1\n{table}\n\2", text)
 

@@ -13,6 +13,7 @@ from toolspan_signalwire.delivery import Delivery, table
 from toolspan_signalwire.functions import aliases, definition
 from toolspan_signalwire.host import Action, CallHost, Reply
 from toolspan_signalwire.sdk import as_handler
+from toolspan_signalwire.templates import literal
 
 log = logging.getLogger("toolspan")
 
@@ -36,7 +37,11 @@ async def _run(tool: Tool, name: str, args: Any, body: dict[str, Any] | None = N
     key, id = next(iter(delivery.identities().items())) if len(delivery.asked) == 1 else (None, "")
     call = FunctionCall(id, tool.name, delivery.arguments)
     outcome = await call_exported(tool, call, session, native=body, idempotency_key=key)
-    return host.reply(outcome, _changes(before, session.userdata))
+    reply = host.reply(outcome, _changes(before, session.userdata))
+    if host.cues:  # The prompt is the host's, so they go beside the result.
+        prompt = literal("\n".join(host.cues))
+        reply["response"] = {"tool_result": literal(outcome.text), "tool_prompt": prompt}
+    return reply
 
 
 def _changes(before: dict[str, Any], after: dict[str, Any]) -> list[Action]:

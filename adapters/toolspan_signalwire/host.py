@@ -21,6 +21,8 @@ class CallHost(Host):
     def __init__(self, body: Mapping[str, Any]) -> None:
         self.body = body
         """The latest request."""
+        self.cues: list[str] = []
+        """What `generate_reply` asked of the model's next answer."""
         self._speech: list[Action] = []
         self._ending: Action | None = None
 
@@ -34,6 +36,9 @@ class CallHost(Host):
 
     def say(self, text: str) -> None:
         self._speech.append({"say": literal(text)})
+
+    def reply_later(self, instructions: str) -> None:
+        self.cues.append(instructions)
 
     def fill(self, text: str) -> None:
         """The platform speaks it, from the function's definition."""

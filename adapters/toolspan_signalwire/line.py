@@ -22,6 +22,11 @@ from toolspan_signalwire.templates import literal
 log = logging.getLogger("toolspan")
 
 
+def _for_one_reply(cues: list[str]) -> list[str]:
+    """The prompt changes only with a webhook's reply, so a cue outlasts its answer."""
+    return [f"For your first reply only: {cue}" for cue in cues if cue]
+
+
 class Line:
     """Runs requests on a conversation, and tells the platform what has changed.
 
@@ -79,6 +84,9 @@ class Line:
                     self._farewell |= self.conversation.farewell_due
                     await self.conversation.commit_handoff()  # No request would follow a farewell.
                     self._limit_cues()
+                if cues := self._host.cues:
+                    self.conversation.progress.cues += _for_one_reply(cues)
+                    self._host.cues, outcome.reply = [], True
             finally:
                 self._running -= 1
         actions = self._changes(delivery, carried, handed_off)
@@ -108,9 +116,7 @@ class Line:
         return self._functions.name(self.conversation.agent, tool) != function
 
     def _limit_cues(self) -> None:
-        """The prompt changes only with a webhook's reply, so a cue outlasts its answer."""
-        progress = self.conversation.progress
-        progress.cues = [f"For your first reply only: {cue}" for cue in progress.cues if cue]
+        self.conversation.progress.cues = _for_one_reply(self.conversation.progress.cues)
 
     def _changes(
         self, delivery: Delivery, carried: Snapshot | None, handed_off: bool

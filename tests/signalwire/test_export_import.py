@@ -82,6 +82,16 @@ async def test_an_exported_tool_can_speak_and_hang_up_but_not_hand_off(host):
     assert "cannot hand off" in await call.use("onward")
 
 
+async def test_an_exported_tool_can_steer_the_reply(host):
+    def pay(ctx: RunContext) -> str:
+        ctx.session.generate_reply(instructions="Mention the fee.")
+        return "Paid."
+
+    call = await host(pay)
+    reply = await call.deliver(call.request("pay"))
+    assert reply["response"] == {"tool_result": "Paid.", "tool_prompt": "Mention the fee."}
+
+
 async def test_an_exported_key_is_stable_only_where_the_log_names_the_call(host):
     def key(ctx: RunContext) -> str:
         return ctx.idempotency_key

@@ -15,6 +15,8 @@ from toolspan.cli.scenario import Scenario
 from toolspan.cli.terminal import compact, console, line, plain
 
 _COMPARED = ("calls", "agent", "userdata")
+_RESERVED_COLUMNS = 38  # For the turn and the first backend's values.
+_SAME, _DIFFERS = plain("same", "green"), plain("DIFF", "bold red")
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
 
@@ -45,7 +47,7 @@ class Comparison:
         console.rule(plain(self.scenario.path.name, "bold"), align="left")
         if self._played:
             self._show_transcript(next(iter(self._played.values())))
-            console.print(self._table())
+            console.print("", self._table(), "")
         for name, run in self.runs.items():
             if run.skipped:
                 line(plain(f"Skipped on {name}: {run.skipped}.", "dim"))
@@ -75,25 +77,27 @@ class Comparison:
         console.print(table)
 
     def _table(self) -> Table:
-        table = Table("turn", "", box=box.SIMPLE_HEAD, collapse_padding=True)
-        for position, name in enumerate(self._played):
+        reference, *others = self._played
+        table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, show_edge=False, pad_edge=False)
+        table.add_column("turn", no_wrap=True)
+        table.add_column(plain(reference), overflow="fold")
+        room = max(4, (console.width - _RESERVED_COLUMNS) // max(1, len(others)) - 1)
+        fits = sum(len(name) + 2 for name in others) <= console.width - _RESERVED_COLUMNS
+        for name in others:
             table.add_column(
-                plain(name), overflow="fold", min_width=len(name), no_wrap=position > 0
+                plain(name), overflow="fold", width=len(name) if fits else min(len(name), room)
             )
         for number, turns in enumerate(
             zip_longest(*(run.turns for run in self._played.values())), 1
         ):
-            cells = [dict(_cells(turn)) if turn else {} for turn in turns]
+            first, *rest = cells = [dict(_cells(turn)) if turn else {} for turn in turns]
             for row, key in enumerate(dict.fromkeys(key for each in cells for key in each)):
-                first, *others = (each.get(key, "(none)") for each in cells)
-                marks = [
-                    plain("same", "green") if e == first else plain("differs", "red")
-                    for e in others
-                ]
-                shown = first if isinstance(first, str) else compact(first)
-                table.add_row(
-                    "" if row else str(number), plain(key[1], "cyan"), plain(shown), *marks
+                value = first.get(key, "(none)")
+                shown = plain(f"{key[1]}: ", "cyan") + plain(
+                    value if isinstance(value, str) else compact(value)
                 )
+                marks = [_SAME if each.get(key) == first.get(key) else _DIFFERS for each in rest]
+                table.add_row("" if row else str(number), shown, *marks)
         return table
 
 

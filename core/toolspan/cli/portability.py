@@ -26,7 +26,7 @@ from toolspan.types.errors import StateError
 # A name in users' code: the feature behind it, and whether the call fails without that feature.
 _USES = {
     "say": ("say", True),
-    "generate_reply": ("generate_reply", True),
+    "generate_reply": ("generate_reply", False),
     "end": ("end", True),
     "transfer": ("transfer", True),
     "media": ("media", False),
@@ -36,6 +36,7 @@ _USES = {
 }
 _INSTEAD = {
     "greeting": "so it is heard with the first answer",
+    "generate_reply": "so at most it steers the answer that follows the tool",
     "media": "so some media cannot be carried",
 }
 

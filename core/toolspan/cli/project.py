@@ -55,11 +55,11 @@ class Project:
         return app
 
     def backends(self, app: App, names: Sequence[str]) -> list[Backend]:
-        """The named backends, or else every installed one and the configured one."""
+        """The named backends, or else the configured one and then every installed one."""
         plugins = installed_plugins()
         configured = [plugins.backend(self.config.backend or "local", app.backends)]
         named = [plugins.backend(name, app.backends) for each in names for name in each.split(",")]
-        chosen = named or plugins.ready(app.backends) + configured
+        chosen = named or configured + plugins.ready(app.backends)
         return list({each.name: each for each in chosen}.values())
 
     def _forget_modules(self) -> None:

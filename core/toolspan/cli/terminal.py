@@ -15,7 +15,7 @@ errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 def plain(text: object, style: str = "") -> Text:
     """Text with its control characters spelt out."""
-    return Text(printable(str(text)), style)
+    return Text.assemble((printable(str(text)), style))
 
 
 def line(*parts: Text | str) -> None:

@@ -8,6 +8,12 @@ from typing import Any
 from toolspan.context.threads import running_loop, wait_on
 from toolspan.types.capabilities import Capabilities
 from toolspan.types.context import Message
+from toolspan.types.errors import UnsupportedError
+
+
+def unsupported(feature: str) -> UnsupportedError:
+    """The error for a feature whose absence matters."""
+    return UnsupportedError(f"Not done: {feature} is not available in this conversation.")
 
 
 class Host:
@@ -33,6 +39,10 @@ class Host:
     def generate_reply(self, instructions: str) -> Awaitable[object] | None:
         """Have the model speak once, with no tools, while a tool is running."""
         raise NotImplementedError
+
+    def reply_later(self, instructions: str) -> None:
+        """Where `generate_reply` is absent: steer the answer that follows the tool instead."""
+        raise unsupported("generate_reply")
 
     def fill(self, text: str) -> Awaitable[object] | None:
         """Speak a tool's filler."""

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from toolspan.context.host import Host
+from toolspan.context.host import Host, unsupported
 from toolspan.context.threads import DONE, on_loop, running_loop, wait_on
 from toolspan.types.context import Caller, Message
-from toolspan.types.errors import ToolError, UnsupportedError
+from toolspan.types.errors import ToolError
 from toolspan.types.events import Dictated, Emit
 
 log = logging.getLogger("toolspan")
@@ -65,6 +65,9 @@ class LiveSession:
         if self.cues is not None:
             self.cues.append(instructions)
             return DONE
+        if not self.can("generate_reply"):
+            on_loop(self.loop, lambda: self.host.reply_later(instructions))
+            return DONE
         return self._start("generate_reply", lambda: self.host.generate_reply(instructions))
 
     def end(self) -> Awaitable[None]:
@@ -87,9 +90,7 @@ class LiveSession:
     def _start(self, feature: str, act: Callable[[], Awaitable[object] | None]) -> Awaitable[None]:
         def start() -> Awaitable[None]:
             if not self.host.can(feature):
-                raise UnsupportedError(
-                    f"Not done: {feature} is not available in this conversation."
-                )
+                raise unsupported(feature)
             if (waiting := act()) is None:
                 return DONE
             return self.watch(asyncio.ensure_future(_wait(waiting)), self._playing)

@@ -51,6 +51,20 @@ class Speech(Rules):
         assert reply.results == ["Paid after 2 requests."]
         assert "Ask them to hold." not in reply.instructions
 
+    @needs("turns")
+    async def test_generate_reply_never_stops_a_tool(self, rig: Rig) -> None:
+        """Where the model cannot speak during a tool, the instructions steer its next answer."""
+        paid: list[int] = []
+
+        def pay(ctx: RunContext) -> None:
+            ctx.session.generate_reply(instructions="Mention the fee.")
+            paid.append(1)
+
+        async with rig.chat(app_with(pay), call("pay"), "There is a fee.") as chat:
+            assert (await chat.send("Pay.")).text == "There is a fee."
+        assert paid == [1]
+        assert "Mention the fee." in rig.model.last.instructions
+
     async def test_harmless_features_never_fail(self, rig: Rig) -> None:
         """Waiting for playout and disallowing interruptions work, or do nothing."""
 
