@@ -1,0 +1,61 @@
+"""The adapter: export, build, serve and connect."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Any
+
+from smallestai.atoms.crew.clients.base import BaseLLMClient
+
+from toolspan import ConfigError, DefinitionError, Tool
+from toolspan.adapter import Adapter, AsgiApp, Caller, Driver, Emit, Finding, Plan, serve_asgi
+from toolspan_smallest.driver import call_in
+from toolspan_smallest.export import ExportedRegistry
+from toolspan_smallest.server import CrewApp
+from toolspan_smallest.settings import SmallestSettings
+
+
+class SmallestAdapter(Adapter[SmallestSettings]):
+    Settings = SmallestSettings
+
+    def export(self, tools: Sequence[Tool]) -> ExportedRegistry:
+        return ExportedRegistry(tools, self.settings.tool_schema)
+
+    def build(self, plan: Plan) -> CrewApp:
+        if self.settings.model is None:
+            plan.require_model()
+        if not plan.rehearsal:
+            self.settings.require_authentication(self.settings.token, "token")
+        _check_options(plan)
+        return CrewApp(plan, self.settings)
+
+    def serve(self, built: CrewApp) -> None:
+        serve_asgi(built.app, self.settings, partial(_worker_app, built.plan.rebuild))
+
+    def connect(
+        self, built: CrewApp, caller: Caller, emit: Emit
+    ) -> AbstractAsyncContextManager[Driver]:
+        return call_in(built, caller, emit)
+
+    def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
+        if production:
+            try:
+                self.settings.require_authentication(self.settings.token, "token")
+            except ConfigError as error:
+                yield Finding(str(error), is_error=True)
+
+
+def _check_options(plan: Plan) -> None:
+    for name, declared in plan.agents.items():
+        for key, value in declared.sample.options.get("smallest", {}).items():
+            if key != "model" or not isinstance(value, BaseLLMClient):
+                raise DefinitionError(
+                    f"Agent {name!r} cannot have the smallest option {key!r}. The only one is "
+                    "model, a client of Smallest's. Set the voice in Smallest's dashboard."
+                )
+
+
+def _worker_app(rebuild: Callable[[], tuple[Any, Plan]]) -> AsgiApp:
+    adapter, plan = rebuild()
+    built: CrewApp = adapter.build(plan)
+    return built.app

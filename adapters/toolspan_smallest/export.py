@@ -1,0 +1,110 @@
+"""Exported tools, inside a node that the user wrote."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import Any
+
+from smallestai.atoms.crew import OutputCrewNode
+from smallestai.atoms.crew.clients.types import ToolCall, ToolResult
+
+from toolspan import Outcome, Tool
+from toolspan.adapter import (
+    Caller,
+    Dialect,
+    FunctionCall,
+    Host,
+    LiveSession,
+    Message,
+    Speech,
+    as_history,
+    call_exported,
+    new_id,
+    offers_exported,
+)
+from toolspan.backends import Capabilities
+from toolspan_smallest.tools import Registry
+
+_running: set[asyncio.Future[Any]] = set()
+
+
+class _NodeHost(Host):
+    capabilities = Capabilities(say="native", filler="emulated")
+
+    def __init__(self, node: OutputCrewNode) -> None:
+        self._node = node
+
+    def history(self) -> Sequence[Message]:
+        return as_history(self._node.context.messages)
+
+    def say(self, text: str) -> Awaitable[object]:
+        return self._node.speak(text)  # type: ignore[no-any-return]
+
+
+class ExportedRegistry(Registry):
+    """What `export_tools` gives. Smallest's own tools can be registered in it too."""
+
+    def __init__(self, tools: Iterable[Tool], dialect: Dialect) -> None:
+        super().__init__(tools, dialect)
+        self._session = LiveSession(Caller(new_id()), Host(), {})
+        self._node: Any = None
+
+    @property
+    def userdata(self) -> Any:
+        """What its tools see as `ctx.userdata`. It starts as an empty dict."""
+        return self._session.userdata
+
+    @userdata.setter
+    def userdata(self, value: Any) -> None:
+        self._session.userdata = value
+
+    def set_owner(self, owner: Any) -> None:
+        """Also make the node `ctx.agent`, and let tools speak through it."""
+        super().set_owner(owner)
+        self._node = owner
+        self._session.host = _NodeHost(owner) if isinstance(owner, OutputCrewNode) else Host()
+
+    def discover(self, obj: Any) -> None:
+        super().discover(obj)
+        self.set_owner(obj)
+
+    def register(self, func_or_info: Any) -> None:
+        """As in any registry, a later tool replaces an earlier one of the same name."""
+        super().register(func_or_info)
+        self.tools.pop(getattr(func_or_info, "__tool_info__", func_or_info).name, None)
+
+    def get_schemas(self) -> list[dict[str, Any]]:
+        """The tools that are enabled now."""
+        hidden = {
+            name
+            for name, tool in self.tools.items()
+            if tool.enabled and not offers_exported(tool, self._session, agent=self._node)
+        }
+        return [each for each in super().get_schemas() if each["function"]["name"] not in hidden]
+
+    async def execute(
+        self, tool_calls: list[ToolCall], context: Any = None, parallel: bool = True
+    ) -> list[ToolResult]:
+        """Run the calls. `ctx.native` is `context`, or else the owner."""
+        self._session.loop, speech = asyncio.get_running_loop(), Speech()
+        try:
+            if parallel and len(tool_calls) > 1:
+                return await asyncio.gather(*(self._one(c, context, speech) for c in tool_calls))
+            return [await self._one(each, context, speech) for each in tool_calls]
+        except asyncio.CancelledError:  # That is how Smallest interrupts a node.
+            speech.interrupt()
+            raise
+
+    async def _one(self, sent: ToolCall, context: Any, speech: Speech) -> ToolResult:
+        if (tool := self.tools.get(sent.name)) is None:
+            return (await super().execute([sent], context))[0]
+        call = FunctionCall(sent.id, sent.name, sent.arguments)
+        native = self._node if context is None else context
+
+        def start() -> Awaitable[Outcome]:
+            work = call_exported(
+                tool, call, self._session, agent=self._node, native=native, speech=speech
+            )
+            return asyncio.shield(LiveSession.watch(asyncio.create_task(work), _running))
+
+        outcome = await self.run(call, start)
+        return ToolResult(call.id, call.name, outcome.text, outcome.is_error)

@@ -1,0 +1,44 @@
+"""Every private name of Smallest's SDK that the adapter uses. A test fails when one moves."""
+
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from typing import Any
+
+import httpx
+from openai import AsyncOpenAI
+from smallestai.atoms.crew import OpenAIClient, _logging
+
+from toolspan.adapter import ChatMessage, tls_context
+
+
+@contextmanager
+def logging_left_alone() -> Iterator[None]:
+    """Without this flag, a new app removes every loguru sink and opens a world-readable log."""
+    before, _logging._configured = _logging._configured, True
+    try:
+        yield
+    finally:
+        _logging._configured = before
+
+
+class QuickClient(OpenAIClient):
+    """Smallest's client, without the 40 ms of loading certificates for each one."""
+
+    def _create_client(self, api_key: str | None, base_url: str | None) -> AsyncOpenAI:
+        http: Any = httpx.AsyncClient(verify=tls_context())
+        # A caller would sit through retries in silence.
+        return AsyncOpenAI(api_key=api_key, base_url=base_url, http_client=http, max_retries=0)
+
+
+def request(
+    client: OpenAIClient, messages: list[ChatMessage], tools: list[dict[str, Any]], timeout: float
+) -> AbstractAsyncContextManager[Any]:
+    """Send the client's own streaming request, and give the response unread.
+
+    Its own reader keeps one tool call of each delta and drops the rest.
+    """
+    params = client._build_params([], True, None, {"timeout": timeout})
+    # As an extra body, these skip OpenAI's slow walk through every message and schema.
+    body = {"messages": messages, "tools": tools} if tools else {"messages": messages}
+    params["extra_body"] = {**(params.get("extra_body") or {}), **body}
+    return client._client.chat.completions.with_streaming_response.create(**params)

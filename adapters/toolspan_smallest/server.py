@@ -1,0 +1,102 @@
+"""What `build` gives: Smallest's own app, with safe defaults."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from loguru import logger
+from smallestai.atoms.crew import AtomsCrewApp, CrewSession
+from smallestai.atoms.crew.server import SessionHandler
+from starlette.websockets import WebSocketDisconnect
+
+from toolspan.adapter import Plan
+from toolspan_smallest.guard import Guard
+from toolspan_smallest.node import AgentNode
+from toolspan_smallest.private import logging_left_alone
+from toolspan_smallest.settings import SmallestSettings
+
+log = logging.getLogger("toolspan")
+
+# By the time of the shutdown event, the server has already waited for the calls.
+_SHUTDOWN_SECONDS = 10.0
+
+
+class _Sessions(SessionHandler):
+    """The SDK counts a session only once it is over, so its probes always report none."""
+
+    def __init__(self, nodes: set[AgentNode]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._nodes = nodes
+
+    @property
+    def active_sessions(self) -> int:
+        return len(self._nodes)
+
+
+class CrewApp(AtomsCrewApp):
+    """Gives each connection one `AgentNode`.
+
+    Attributes:
+        nodes: The calls in progress.
+    """
+
+    def __init__(self, plan: Plan, settings: SmallestSettings) -> None:
+        (logger.enable if settings.sdk_logs else logger.disable)("smallestai.atoms.crew")
+        with logging_left_alone():
+            super().__init__(self._hold_call)
+        self.plan = plan
+        self.settings = settings
+        self.nodes: set[AgentNode] = set()
+        self.session_handler = _Sessions(self.nodes)
+        self.app.add_middleware(Guard, settings)
+        self.app.router.add_event_handler("shutdown", self._drain)
+
+    def run(self, **kwargs: Any) -> None:
+        """Serve in this process. `kwargs` go to `uvicorn.run`, over the settings."""
+        settings = self.settings.model_copy(update={"host": kwargs.get("host", self.settings.host)})
+        settings.require_authentication(settings.token, "token")
+        defaults = {
+            "host": settings.host,
+            "port": settings.port,
+            "timeout_graceful_shutdown": round(settings.drain_timeout),
+            "access_log": False,
+            "log_config": None,
+            "log_level": None,
+        }
+        super().run(**defaults | kwargs)
+
+    async def _hold_call(self, session: CrewSession) -> None:
+        if session.session_context is None:  # The start-up check, or a failed handshake.
+            await self._warm_up()
+            with suppress(RuntimeError, WebSocketDisconnect):  # The client may have gone first.
+                await session.websocket.close()
+            return
+        node = AgentNode(self.plan, self.settings, session)
+        await node.open()
+        self.nodes.add(node)
+        try:
+            session.add_node(node)
+            await session.start()
+            await session.wait_until_complete()  # type: ignore[no-untyped-call]
+        finally:
+            try:
+                with anyio.CancelScope(shield=True):  # A hang-up may cancel this handler.
+                    await node.loop.close()
+            finally:
+                self.nodes.discard(node)
+
+    async def _warm_up(self) -> None:
+        try:
+            await self.plan.warm_up()
+        except Exception:
+            log.exception("The dependencies failed to open")
+            # `/ready` shows this text to anyone, and the cause may hold a password.
+            raise RuntimeError("The dependencies failed to open. See the log.") from None
+
+    async def _drain(self) -> None:
+        try:
+            await asyncio.wait_for(self.plan.drain(), _SHUTDOWN_SECONDS)
+        except TimeoutError:
+            log.error("Shut down with tools still running. Their outcome is unknown.")

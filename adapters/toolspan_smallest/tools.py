@@ -1,0 +1,69 @@
+"""Tools into Smallest's registry, and out of its decorator."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import ContextVar
+from typing import Any
+
+from smallestai.atoms.crew import ToolRegistry
+from smallestai.atoms.crew.clients.types import ToolCall
+from smallestai.atoms.crew.tools import FunctionSchema
+from smallestai.atoms.crew.tools.decorator import FunctionToolInfo
+from smallestai.atoms.crew.tools.schema import extract_function_schema
+
+from toolspan import Outcome, Tool
+from toolspan.adapter import Dialect, FunctionCall
+
+_in_hand: ContextVar[Callable[[], Awaitable[str | None]]] = ContextVar("call")
+
+
+async def _run_call_in_hand() -> str | None:
+    """What every registered tool runs.
+
+    The registry drops unknown arguments, hides the call's id and quotes results, so the call goes
+    round it in a context variable. That also keeps them out of its logs and timeline events.
+    """
+    return await _in_hand.get()()
+
+
+class _Schema(FunctionSchema):
+    strict: bool | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | ({} if self.strict is None else {"strict": self.strict})
+
+
+def _native(tool: Tool, dialect: Dialect) -> FunctionToolInfo:
+    schema = _Schema(**tool.definition(dialect))
+    return FunctionToolInfo(tool.name, schema.description, schema, _run_call_in_hand)
+
+
+class Registry(ToolRegistry):
+    """Smallest's registry, holding toolspan's tools."""
+
+    def __init__(self, tools: Iterable[Tool], dialect: Dialect) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.tools = {tool.name: tool for tool in tools}
+        for tool in self.tools.values():
+            super().register(tool.translated(_native, dialect))
+
+    async def run(self, call: FunctionCall, start: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """Have the registry execute a call of one of its tools, by calling `start`."""
+        outcomes: list[Outcome] = []
+
+        async def body() -> str | None:
+            outcomes.append(await start())
+            return "error" if outcomes[0].is_error else None
+
+        token = _in_hand.set(body)
+        try:
+            await super().execute([ToolCall(call.id, call.name, "{}")], parallel=False)
+        finally:
+            _in_hand.reset(token)
+        return outcomes[0]
+
+
+def imported(source: Any) -> Tool:
+    """A function or bound method under Smallest's decorator, whose lossy schema is left behind."""
+    info: FunctionToolInfo = source.__tool_info__
+    is_given = info.description != extract_function_schema(info.function, info.name).description
+    return Tool(source, name=info.name, description=info.description if is_given else None)

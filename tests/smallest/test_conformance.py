@@ -1,0 +1,5 @@
+from toolspan.testing.conformance import ConformanceSuite
+
+
+class TestSmallest(ConformanceSuite):
+    backend = "smallest"
