@@ -5,7 +5,8 @@ from collections.abc import AsyncIterable
 from typing import TYPE_CHECKING, Any
 
 from livekit import agents
-from livekit.agents import APIConnectOptions, SessionConnectOptions, inference, llm
+from livekit.agents import APIConnectOptions, inference, llm
+from livekit.agents.voice.agent_session import SessionConnectOptions
 
 from toolspan import Agent
 from toolspan_livekit.settings import Pipeline
@@ -44,6 +45,7 @@ class NativeAgent(agents.Agent):
     async def on_user_turn_completed(
         self, turn_ctx: llm.ChatContext, new_message: llm.ChatMessage
     ) -> None:
+        await self._line.steps.catch_up()
         if self._line.successor:  # The caller talked over a handoff. The new agent answers them.
             self._line.hand_over(new_message)
             raise llm.StopResponse

@@ -25,6 +25,8 @@ class Batch:
         self.calls: dict[str, FunctionCall] = {}
         """As the model sent them. LiveKit's own copies have repaired arguments."""
         self.turn_number = line.conversation.session.turn
+        self.recorded: asyncio.Future[list[llm.ChatItem]] = asyncio.Future()
+        """The calls and their results, once they are in the history."""
         self._line = line
         self._media = media
         self._outcomes: dict[str, asyncio.Future[Outcome]] = {}
@@ -33,25 +35,27 @@ class Batch:
         """Run one call."""
         if not self._outcomes:
             self.turn = Turn(context, self._line)
-            self._over = asyncio.create_task(self._wait())
+            self._over = asyncio.create_task(self._finish())
         call = self.calls[context.function_call.call_id]
         running = self._outcomes[call.id] = self._line.conversation.call(
             call, native=context, speech=self.turn, media=self._media
         )
         running.add_done_callback(self._note_handoff)
-        await self._over
+        await self.turn.handle.wait_if_not_interrupted([self._over])
+        if self.turn.interrupted:
+            # LiveKit would hold the caller's turn for 5 s, and then drop a later result's handoff.
+            await asyncio.wait(self._outcomes.values(), timeout=CATCH_UP_SECONDS)
         outcome = running.result() if running.done() else Outcome(STILL_RUNNING)
         return llm.ToolResult(outcome.text, reply_required=outcome.reply)
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether it is about to be recorded."""
+        return self.turn.interrupted or self._over.done()
 
     def _note_handoff(self, running: asyncio.Future[Outcome]) -> None:
         if target := running.result().handoff:
             self._line.expect(target, self.turn)
-
-    async def _wait(self) -> None:
-        await self.turn.handle.wait_if_not_interrupted([asyncio.create_task(self._finish())])
-        if self.turn.interrupted:
-            # LiveKit keeps the caller waiting for this, and would lose a later result's handoff.
-            await asyncio.wait(self._outcomes.values(), timeout=CATCH_UP_SECONDS)
 
     async def _finish(self) -> None:
         outcomes = [await each for each in list(self._outcomes.values())]
@@ -68,6 +72,7 @@ class Batch:
                     self._fill(output, running)
                 else:
                     running.add_done_callback(partial(self._fill, output))
+        self.recorded.set_result([*event.function_calls, *event.function_call_outputs])
 
     def _fill(self, output: llm.FunctionCallOutput, running: asyncio.Future[Outcome]) -> None:
         outcome = running.result()

@@ -19,11 +19,6 @@ _callers: WeakKeyDictionary[AgentSession[Any], Caller] = WeakKeyDictionary()
 class _ExportHost(SessionHost):
     capabilities = CAPABILITIES._replace(handoff="absent", media="absent")
 
-    def end(self, *how: Any) -> None:
-        assert self.turn
-        self.track(self.turn.handle)
-        super().end(*how)
-
 
 def exported(tool: Tool, dialect: Dialect) -> llm.RawFunctionTool[..., Any]:
     """One tool for a native `Agent(tools=...)`."""
@@ -43,7 +38,8 @@ def exported(tool: Tool, dialect: Dialect) -> llm.RawFunctionTool[..., Any]:
 
 async def _call(tool: Tool, arguments: dict[str, Any], context: RunContext[Any] | None) -> Outcome:
     if context is None:  # `execute_function_call`, outside any session.
-        return await call_exported(tool, FunctionCall("", tool.name, arguments), _alone())
+        alone = LiveSession(Caller(new_id()), Host(), {})
+        return await call_exported(tool, FunctionCall("", tool.name, arguments), alone)
     native = context.session
     host = _ExportHost(native, _phone(native))
     if native not in _callers:
@@ -62,10 +58,6 @@ async def _call(tool: Tool, arguments: dict[str, Any], context: RunContext[Any] 
         native.userdata = session.userdata
     await host.report_transfer(outcome)
     return outcome
-
-
-def _alone() -> LiveSession:
-    return LiveSession(Caller(new_id()), Host(), {})
 
 
 def _phone(session: AgentSession[Any]) -> Phone:

@@ -27,6 +27,9 @@ class SessionHost(Host):
         self.busy: set[asyncio.Future[Any]] = set()
         """What must finish before the agent is quiet."""
         self.ending: asyncio.Task[None] | None = None
+        self.speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
+        """The tracked speeches that are not over, each with a future for its end."""
+        self.interruptions = 0
         self._said: dict[SpeechHandle, asyncio.Future[None]] = {}
         self._transferring: asyncio.Task[None] | None = None
 
@@ -60,10 +63,15 @@ class SessionHost(Host):
 
     def track(self, handle: SpeechHandle) -> asyncio.Future[None]:
         """Count a speech as keeping the agent busy."""
-        played = asyncio.get_running_loop().create_future()
-        handle.add_done_callback(lambda _: played.set_result(None))
-        self.keep_busy(played)
-        return played
+        if handle not in self.speeches:
+            self.speeches[handle] = asyncio.Future()
+            self.keep_busy(self.speeches[handle])
+            handle.add_done_callback(self._after_speech)
+        return self.speeches[handle]
+
+    def _after_speech(self, handle: SpeechHandle) -> None:
+        self.interruptions += handle.interrupted
+        self.speeches.pop(handle).set_result(None)
 
     def keep_busy(self, work: asyncio.Future[Any]) -> None:
         """Hold off the hang-up until this work is done."""
@@ -119,10 +127,11 @@ class Turn(Speech):
         self._context = context
         self._host = host
         host.turn = self
+        host.track(self.handle)
 
     @property
     def is_protected(self) -> bool:
-        return not (self.interruptible or self.handle.done())
+        return not (self.handle.allow_interruptions or self.handle.done())
 
     @property
     def interrupted(self) -> bool:
@@ -136,6 +145,5 @@ class Turn(Speech):
 
     def disallow_interruptions(self) -> None:
         if not self.interrupted:  # Too late, and LiveKit's error would stop the tool half-way.
-            super().disallow_interruptions()
             self._context.disallow_interruptions()
             self._host.protect()

@@ -12,6 +12,7 @@ from typing import Any
 
 from livekit.agents import ConversationItemAddedEvent, FunctionToolsExecutedEvent, llm
 from livekit.agents.voice import SpeechHandle
+from livekit.agents.voice.agent_activity import ActivityClosedError
 
 from toolspan import Agent
 from toolspan.adapter import Caller, Conversation, Plan
@@ -36,10 +37,9 @@ class Line(SessionHost):
         super().__init__(NativeSession(self), phone)
         self.successor: Agent | None = None
         """The target of a handoff, until its native agent is on the way."""
-        self._in_farewell = False
-        self._interruptions = 0
-        self._arrival: asyncio.Future[Any] | None = None
-        self._speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
+        self._farewell: Turn | None = None
+        self._fallback: asyncio.Task[None] | None = None
+        self._arrival: asyncio.Task[Any] | None = None
         self._backlog: list[Callable[[], SpeechHandle]] | None = None
         """Speech that waits while no native agent is there to say it."""
         self._closing: asyncio.Task[None] | None = None
@@ -59,16 +59,8 @@ class Line(SessionHost):
         await self.session.aclose()
         if self._closing:
             await asyncio.shield(self._closing)
-
-    def track(self, handle: SpeechHandle) -> asyncio.Future[None]:
-        if handle not in self._speeches:
-            self._speeches[handle] = played = super().track(handle)
-            played.add_done_callback(lambda _: self._after_speech(handle))
-        return self._speeches[handle]
-
-    def _after_speech(self, handle: SpeechHandle) -> None:
-        del self._speeches[handle]
-        self._interruptions += handle.interrupted
+        else:  # It never started.
+            await self.models.aclose()
 
     def speak(self, start: Callable[[], SpeechHandle]) -> asyncio.Future[None] | None:
         if self._backlog is not None:
@@ -82,39 +74,41 @@ class Line(SessionHost):
     def expect(self, target: Any, turn: Turn) -> None:
         """A tool has handed off. If its turn does not complete that, the next lull does."""
         self.successor = target
-        self.keep_busy(asyncio.create_task(self._hand_over_when_idle(target, turn)))
+        _cancel(self._fallback)
+        self._fallback = asyncio.create_task(self._hand_over_when_idle(turn))
+        self.keep_busy(self._fallback)
 
-    async def _hand_over_when_idle(self, target: Agent, turn: Turn) -> None:
-        # Sooner, and LiveKit would discard what the caller is saying.
-        while self.successor is target:
-            if self._speeches:
-                await asyncio.wait(self._speeches.values())
-                continue
-            with contextlib.suppress(Exception):  # The session is closing.
+    async def _hand_over_when_idle(self, turn: Turn) -> None:
+        """Any sooner, and LiveKit would discard what the caller is saying."""
+        while True:
+            if self.speeches:
+                await asyncio.wait(self.speeches.values())
+            with contextlib.suppress(ActivityClosedError, RuntimeError):  # The session is closing.
                 await self.session.wait_for_idle()
-            if self.successor is target and not self._speeches:
-                self.hand_over(reply=not turn.interrupted)
+            if not self.speeches:
+                return self.hand_over(reply=not turn.interrupted)
 
     def _after_batch(self, event: FunctionToolsExecutedEvent) -> None:
         batch = self.steps.record(event)
         if batch is None or batch.turn.interrupted:
             return
-        self._in_farewell = self.conversation.farewell_due
-        if self.successor and not self._in_farewell:
+        if self.conversation.farewell_due:
+            self._farewell = batch.turn
+        elif self.successor:
             self.hand_over(reply=event.has_tool_reply)
         if self._arrival and not self._arrival.done():
             event.cancel_tool_reply()
 
     def _after_item(self, event: ConversationItemAddedEvent) -> None:
-        item = event.item
-        if self._in_farewell and isinstance(item, llm.ChatMessage) and item.role == "assistant":
-            self._in_farewell = False
-            if self.successor and not item.interrupted:
-                self.hand_over(reply=True)
+        # The turn is still open here, so a `session.run` goes on to the new agent's answer.
+        has_spoken = isinstance(event.item, llm.ChatMessage) and event.item.role == "assistant"
+        if has_spoken and self._farewell and not self._farewell.interrupted:
+            self.hand_over(reply=True)
 
     def hand_over(self, reply: bool | llm.ChatMessage) -> None:
         """Have LiveKit put the successor's native agent in charge."""
-        target, self.successor, self._in_farewell = self.successor, None, False
+        target, self.successor, self._farewell = self.successor, None, None
+        _cancel(self._fallback)
         if target and not self._closing:
             self.session.update_agent(self._arriving(target, reply))
 
@@ -132,7 +126,7 @@ class Line(SessionHost):
 
     async def enter(self, native: NativeAgent) -> None:
         """The native agent is in charge: give it the history, run the hooks, and let it speak."""
-        conversation, reply, interruptions = self.conversation, native.reply, self._interruptions
+        conversation, reply, interruptions = self.conversation, native.reply, self.interruptions
         try:
             await native.update_chat_ctx(self.session.history, exclude_invalid_function_calls=False)
             backlog, self._backlog = self._backlog or [], None
@@ -144,16 +138,20 @@ class Line(SessionHost):
             await conversation.session.until_played()
             if isinstance(reply, llm.ChatMessage):
                 self.speak(partial(self.session.generate_reply, user_input=reply))
-            elif reply and not self.steps.waiting and self._interruptions == interruptions:
+            elif reply and not self.steps.waiting and self.interruptions == interruptions:
                 self.speak(self.session.generate_reply)
         finally:
             native.entered.set()
 
     def _after_close(self, event: object) -> None:
-        if self._arrival:
-            self._arrival.cancel()
+        _cancel(self._fallback, self._arrival)
         self._closing = asyncio.create_task(self._close())
 
     async def _close(self) -> None:
         await self.conversation.close()
         await self.models.aclose()
+
+
+def _cancel(*tasks: asyncio.Task[Any] | None) -> None:
+    for task in filter(None, tasks):
+        task.cancel()

@@ -9,7 +9,7 @@ from livekit.plugins import openai
 from openai import AsyncOpenAI
 
 from toolspan import Model
-from toolspan.adapter import Plan, View, tls_context
+from toolspan.adapter import Plan, View, client_options, tls_context
 from toolspan_livekit.settings import LiveKitSettings, Pipeline, made
 
 
@@ -59,10 +59,7 @@ class Models:
         # The connection must outlast the caller's pauses, or each turn pays for a handshake.
         limits = httpx.Limits(keepalive_expiry=120)
         self._http = self._http or httpx.AsyncClient(verify=tls_context(), limits=limits)
-        client = AsyncOpenAI(
-            base_url=model.url,
-            api_key=model.key,
-            max_retries=0,
-            http_client=self._http,  # type: ignore[arg-type]  # As LiveKit's plugin does.
-        )
+        options = client_options(model, self._settings.model_timeout)
+        # The plugin catches httpx's errors, though OpenAI's types now name httpx2.
+        client = AsyncOpenAI(**options, http_client=self._http)  # type: ignore[arg-type,unused-ignore]
         return openai.LLM(model=model.name, client=client, extra_body=model.params)

@@ -1,11 +1,14 @@
 """The `[backends.livekit]` table, and an agent's `options={"livekit": ...}`."""
 
 import pkgutil
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from livekit.agents import EndpointingOptions, InterruptionOptions, PreemptiveGenerationOptions
-from livekit.agents import UserTurnLimitOptions as TurnLimit
+from livekit.agents import (
+    EndpointingOptions,
+    InterruptionOptions,
+    PreemptiveGenerationOptions,
+    UserTurnLimitOptions,
+)
 from livekit.agents.llm import LLM
 from livekit.agents.stt import STT
 from livekit.agents.tts import TTS
@@ -16,9 +19,11 @@ from typing_extensions import TypedDict
 
 from toolspan.adapter import ModelSettings, Settings
 
+_HOSTED = "provider/model"
 
-def _takes(kind: type, *, names: bool = True) -> PlainValidator:
-    """Accepts a native object, a function that makes one, or LiveKit's name for one."""
+
+def _takes(kind: type, *names: str) -> PlainValidator:
+    """Accepts one of the names, a native object, or a function that makes one."""
 
     def validate(value: Any) -> Any:
         if isinstance(value, str) and ":" in value and "/" not in value:
@@ -26,12 +31,14 @@ def _takes(kind: type, *, names: bool = True) -> PlainValidator:
                 value = pkgutil.resolve_name(value)
             except (ImportError, AttributeError) as error:
                 raise ValueError(f"cannot be imported: {error}") from None
-        is_name = names and isinstance(value, str) and "/" in value
-        if value is None or is_name or isinstance(value, kind) or callable(value):
+        if isinstance(value, str):
+            if (_HOSTED if "/" in value else value) in names:
+                return value
+        elif value is None or isinstance(value, kind) or callable(value):
             return value
-        name = 'a "provider/model" name, ' if names else ""
+        choices = "".join(f'"{name}", ' for name in names)
         raise ValueError(
-            f"takes {name}LiveKit's {kind.__name__}, a function that makes one, or the "
+            f"takes {choices}LiveKit's {kind.__name__}, a function that makes one, or the "
             '"module:name" of either'
         )
 
@@ -46,21 +53,23 @@ def made(source: Any) -> Any:
 class TurnHandling(TypedDict, total=False):
     """LiveKit's `TurnHandlingOptions`, in a form that catches a misspelt key."""
 
-    turn_detection: Literal["stt", "vad", "manual"] | Callable[[], Any] | None
+    turn_detection: Annotated[Any, _takes(object, "stt", "vad", "manual")]
     endpointing: EndpointingOptions
     interruption: InterruptionOptions
     preemptive_generation: PreemptiveGenerationOptions
-    user_turn_limit: TurnLimit
+    user_turn_limit: UserTurnLimitOptions
 
 
 class Pipeline(Settings):
     """What listens, thinks and speaks. An agent's options take the same keys."""
 
-    llm: Annotated[Any, _takes(LLM), Field(validation_alias=AliasChoices("llm", "model"))] = None
-    stt: Annotated[Any, _takes(STT)] = None
-    tts: Annotated[Any, _takes(TTS)] = None
-    vad: Annotated[Any, _takes(VAD, names=False)] = None
-    turn_handling: TurnHandling = Field(default={})
+    llm: Annotated[
+        Any, _takes(LLM, _HOSTED), Field(validation_alias=AliasChoices("llm", "model"))
+    ] = None
+    stt: Annotated[Any, _takes(STT, _HOSTED)] = None
+    tts: Annotated[Any, _takes(TTS, _HOSTED)] = None
+    vad: Annotated[Any, _takes(VAD)] = None
+    turn_handling: TurnHandling = Field(default_factory=TurnHandling)
 
     def voice(self) -> dict[str, Any]:
         """The audio parts that are set, as arguments for a native session or agent."""
@@ -84,7 +93,7 @@ class LiveKitSettings(Pipeline, ModelSettings):
     """Seconds that calls in progress get to finish after SIGTERM."""
     record: bool = False
     """Upload audio, transcripts and traces to LiveKit Cloud."""
-    room_options: Annotated[Any, _takes(RoomOptions, names=False)] = None
+    room_options: Annotated[Any, _takes(RoomOptions)] = None
     session_options: dict[str, Any] = Field(default={})
     """More arguments for `AgentSession`."""
     server_options: dict[str, Any] = Field(default={})

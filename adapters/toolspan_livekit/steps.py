@@ -1,5 +1,6 @@
 """Each request to the model: what core says it is to be given, and the calls that come back."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,15 @@ from livekit.agents.voice import generation
 from pydantic_core import from_json
 
 from toolspan import Tool
-from toolspan.adapter import Dialect, Failed, FunctionCall, View, model_error, new_id
+from toolspan.adapter import (
+    CATCH_UP_SECONDS,
+    Dialect,
+    Failed,
+    FunctionCall,
+    View,
+    model_error,
+    new_id,
+)
 from toolspan_livekit.batch import Batch
 from toolspan_livekit.media import media_of
 
@@ -41,6 +50,7 @@ class Steps:
         self._heard: llm.ChatMessage | None = None
         self._batches: dict[str, Batch] = {}
         self._running: set[Batch] = set()
+        self._recent: list[llm.ChatItem] = []
         self._unsettled = False
 
     async def run(self, context: RunContext[Any]) -> llm.ToolResult:
@@ -50,14 +60,24 @@ class Steps:
         return await batch.run(context)
 
     def record(self, event: FunctionToolsExecutedEvent) -> Batch | None:
-        """Note that a batch is over. Gives None for the calls of a native task's own tools."""
+        """Note that a batch is over. Gives None for calls that did not come through here."""
         batch = self._batches.get(event.function_calls[0].call_id)
         if batch not in self._running:
             return None
         self._running.remove(batch)
         batch.record(event)
-        self._unsettled |= batch.turn_number == self._line.conversation.session.turn
+        self._recent += batch.recorded.result()
+        conversation = self._line.conversation
+        if batch.turn_number == conversation.session.turn and not batch.turn.interrupted:
+            self._unsettled = True
+            if not event.has_tool_reply:  # No step follows to do it.
+                self._line.keep_busy(asyncio.create_task(self.settle()))
         return batch
+
+    async def catch_up(self) -> None:
+        """Before a new turn, wait for the results of the one that it interrupts."""
+        if ending := [batch.recorded for batch in self._running if batch.is_ending]:
+            await asyncio.wait(ending, timeout=2 * CATCH_UP_SECONDS)
 
     async def settle(self) -> bool:
         """Close this turn's latest batch, if that is still to do. Says whether to go on."""
@@ -95,8 +115,8 @@ class Steps:
             return
         if calls and not is_aside:
             yield self._dispatch(calls, tools)
-        elif conversation.progress.cues and not (is_aside or line.successor):
-            await conversation.settle()
+        elif not is_aside:
+            conversation.progress.cues = []  # `settle` could run hooks that wait for this speech.
 
     async def _advance(self, agent: "NativeAgent", chat: llm.ChatContext) -> bool:
         users = (i for i in reversed(chat.items) if i.type == "message" and i.role == "user")
@@ -106,8 +126,10 @@ class Steps:
             await agent.entered.wait()
             if latest is None or (self._heard and latest.created_at <= self._heard.created_at):
                 return await self.settle()
+            await self.catch_up()
             await self._line.conversation.begin_turn()
-            self._heard, self._unsettled = latest, False
+            _add_missing(chat, self._recent)
+            self._heard, self._recent, self._unsettled = latest, [], False
             return True
         finally:
             self.waiting -= 1
@@ -161,6 +183,15 @@ class Steps:
                 known.add(name)
                 tools.append(llm.function_tool(_run, raw_schema={"name": name, "parameters": {}}))
         return llm.ChatChunk(id="calls", delta=llm.ChoiceDelta(tool_calls=passed))
+
+
+def _add_missing(chat: llm.ChatContext, recorded: list[llm.ChatItem]) -> None:
+    """A turn's prompt is copied early. Without these calls in it, the model would repeat them."""
+    present = {item.id for item in chat.items}
+    if missing := [item for item in recorded if item.id not in present]:
+        stale = {item.call_id for item in missing if item.type == "function_call"}
+        chat.items[:] = [item for item in chat.items if getattr(item, "call_id", None) not in stale]
+        chat.insert(missing)
 
 
 def _is_object(text: str) -> bool:

@@ -11,7 +11,7 @@ from toolspan.testing import Step, call
 pytest.importorskip("livekit.agents")
 
 MOMENTS = 200
-AT_ONCE = 10
+AT_ONCE = 20
 
 
 def clinic(bookings, *, farewell, options=None):
@@ -50,7 +50,11 @@ async def test_200_seeded_moments_of_a_booking_turn(dial, scripted_model, eventu
             await eventually(lambda: heard() and line.speaker.started >= stage)
             await asyncio.sleep(pause)
             stages.add((bool(bookings), line.session.current_agent.id))
-            await line.session.interrupt()
+            if number % 4 < 2:
+                await line.session.interrupt()
+            else:
+                line.speak("Wait a second.")
+                await eventually(lambda: heard()[1:] or line.session.current_agent.id == "desk")
             await line.quiet()
             await line.session.run(user_input="Sorry, go on.")
             await line.session.run(user_input=f"Thanks, from {number}.")
@@ -144,3 +148,43 @@ async def test_talking_over_the_greeting_gets_one_answer(dial, scripted_model, e
         await line.quiet()
     assert len(scripted_model.requests) == 2
     assert scripted_model.last.texts("user")[-1] == "Can I pay by card?"
+
+
+async def test_typing_over_a_farewell_gets_one_answer(dial, scripted_model, eventually):
+    scripted_model.otherwise = books_unless_it_has
+    async with dial(clinic([], farewell=True)) as line:
+        line.speaker.on(
+            "playback_started", lambda _: line.speaker.started == 3 and line.speaker.flowing.clear()
+        )
+        line.speak("Book me in.")
+        await eventually(lambda: line.speaker.started == 3)
+        line.session.interrupt()
+        line.session.generate_reply(user_input="Can I pay by card?")
+        line.speaker.flowing.set()
+        await line.quiet()
+        assert line.session.current_agent.id == "desk"
+    assert line.voice.spoken.count("Desk here.") == 1
+
+
+@pytest.mark.parametrize("seconds", [0, 0.2])
+async def test_a_turn_that_does_not_wait_for_the_interruption_still_sees_the_call(
+    dial, scripted_model, eventually, seconds
+):
+    bookings = []
+
+    async def book() -> str:
+        bookings.append(1)
+        await asyncio.sleep(seconds)
+        return "Booked."
+
+    scripted_model.otherwise = books_unless_it_has
+    async with dial(App(Agent(tools=[book]))) as line:
+        line.speaker.flowing.clear()
+        line.speak("Book me in.")
+        await eventually(lambda: bookings and line.speaker.started)
+        await asyncio.sleep(0.05)
+        line.session.interrupt()
+        line.session.generate_reply(user_input="Did you get that?")
+        line.speaker.flowing.set()
+        await line.quiet()
+    assert (bookings, scripted_model.last.results) == ([1], ["Booked."])

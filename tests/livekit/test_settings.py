@@ -84,10 +84,11 @@ async def test_an_agent_can_have_a_native_model(dial, scripted_model):
     ("settings", "message"),
     [
         ({"ttts": "a/b"}, "Did you mean 'tts'"),
-        ({"stt": "deepgram"}, 'stt: takes a "provider/model" name'),
+        ({"stt": "deepgram"}, 'stt: takes "provider/model"'),
         ({"tts": "missing_module:voice"}, "tts: cannot be imported"),
         ({"llm": openai.realtime.RealtimeModel(api_key="key")}, "LiveKit's LLM"),
         ({"turn_handling": {"endpointing": {"min_dely": 1}}}, "min_dely"),
+        ({"turn_handling": {"turn_detection": "vda"}}, '"stt", "vad", "manual"'),
         ({"session_options": {"user_away": 1}}, "user_away"),
         ({"server_options": {"idle": 1}}, "idle"),
     ],

@@ -1,11 +1,13 @@
 """What LiveKit would do to a call or a prompt by itself, and must not here."""
 
 import asyncio
+import gc
 import logging
+import weakref
 
 import pytest
 
-from toolspan import Agent, App, Media, ModelError, RunContext, ToolError
+from toolspan import Agent, App, Media, ModelError, RunContext, ToolError, function_tool
 from toolspan.testing import Step, call
 
 pytest.importorskip("livekit.agents")
@@ -106,3 +108,29 @@ async def test_a_file_reaches_tools_though_the_model_is_only_told_of_it(scripted
         await chat.send("Look.", media=[Media("text/csv", b"a,b", name="rows.csv")])
     assert scripted_model.last.results == ['"a,b"']
     assert "rows.csv" in scripted_model.last.texts("user")[0]
+
+
+async def test_a_native_reply_after_a_silent_tool_is_spoken(dial, scripted_model):
+    scripted_model.add(call("note"), "Are you still there?")
+    async with dial(App(Agent(tools=[function_tool(lambda: None, name="note")]))) as line:
+        await line.session.run(user_input="Note this.")
+        await line.session.generate_reply(instructions="Check on the caller.")
+    assert line.voice.spoken == ["Are you still there?"]
+
+
+async def test_a_finished_conversation_is_freed(scripted_model):
+    sessions = weakref.WeakSet()
+
+    def note(ctx: RunContext) -> str:
+        sessions.add(ctx.native.session)
+        return "Noted."
+
+    noting = App(Agent(tools=[note]))
+    for _ in range(5):
+        scripted_model.add(call("note"), "Done.")
+        async with noting.chat("livekit", model=scripted_model.model) as chat:
+            await chat.send("Go.")
+    del chat
+    await asyncio.sleep(0.05)
+    gc.collect()
+    assert len(sessions) <= 1
