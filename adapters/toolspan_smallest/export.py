@@ -37,7 +37,7 @@ class _NodeHost(Host):
         return as_history(self._node.context.messages)
 
     def say(self, text: str) -> Awaitable[object]:
-        return self._node.speak(text)  # type: ignore[no-any-return]
+        return self._node.speak(text)
 
 
 class ExportedRegistry(Registry):
@@ -74,12 +74,13 @@ class ExportedRegistry(Registry):
 
     def get_schemas(self) -> list[dict[str, Any]]:
         """The tools that are enabled now."""
+        schemas = super().get_schemas()
         hidden = {
             name
             for name, tool in self.tools.items()
             if tool.enabled and not offers_exported(tool, self._session, agent=self._node)
         }
-        return [each for each in super().get_schemas() if each["function"]["name"] not in hidden]
+        return [s for s in schemas if s["function"]["name"] not in hidden] if hidden else schemas
 
     async def execute(
         self, tool_calls: list[ToolCall], context: Any = None, parallel: bool = True

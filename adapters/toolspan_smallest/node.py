@@ -33,6 +33,7 @@ class AgentNode(OutputCrewNode):
         self.voice = Voice(self.send_event)
         self.loop = CrewLoop(plan, settings, self)
         self._transcript = Transcript()
+        # Requests are numbered as they arrive. An interruption overtakes all so far.
         self._requests_queued = self._requests_taken = self._requests_overtaken = 0
 
     @property
@@ -49,13 +50,19 @@ class AgentNode(OutputCrewNode):
             Caller(call_id, None if user_id is None else str(user_id), party.user_number, variables)
         )
 
+    async def stop(self) -> None:
+        """The caller has gone. The SDK would wait for the turn, model requests and all."""
+        await super().stop()  # type: ignore[no-untyped-call]
+        for turn in self.loop.turns:
+            turn.cancel()
+
     async def queue_event(self, event: SDKEvent) -> None:
         self._requests_queued += isinstance(event, SDKSystemLLMRequestEvent)
         await super().queue_event(event)
 
     async def on_event(self, event: SDKEvent) -> None:
         if isinstance(event, SDKSystemControlInterruptEvent):
-            # It skips the queue, so it also ends the turns that have not begun.
+            # It skips the queue, so this runs while a response is still open.
             if self.loop.speech is None or self.loop.speech.interrupt():
                 self._requests_overtaken = self._requests_queued
             return
@@ -63,7 +70,7 @@ class AgentNode(OutputCrewNode):
             await self.loop.start_turn(self.loop.greet)
         await self.voice.flush()
 
-    def generate_response(self) -> AsyncIterator[str]:  # type: ignore[override]
+    def generate_response(self) -> AsyncIterator[str]:  # type: ignore[override, misc]
         self._requests_taken += 1
         return self.voice.response(self.loop.start_turn(self._answer))
 

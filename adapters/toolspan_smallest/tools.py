@@ -25,15 +25,14 @@ async def _run_call_in_hand() -> str | None:
     return await _in_hand.get()()
 
 
-class _Schema(FunctionSchema):
-    strict: bool | None = None
-
+class _StrictSchema(FunctionSchema):
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | ({} if self.strict is None else {"strict": self.strict})
+        return super().to_dict() | {"strict": True}
 
 
 def _native(tool: Tool, dialect: Dialect) -> FunctionToolInfo:
-    schema = _Schema(**tool.definition(dialect))
+    definition = tool.definition(dialect)
+    schema = (_StrictSchema if definition.get("strict") else FunctionSchema)(**definition)
     return FunctionToolInfo(tool.name, schema.description, schema, _run_call_in_hand)
 
 

@@ -8,6 +8,8 @@ from smallestai.atoms.crew.events import SDKAgentSpeakEvent, SDKEvent
 
 from toolspan.adapter import LiveSession
 
+_Response = asyncio.Queue[str | SDKEvent | None]  # None ends it.
+
 
 class Voice:
     """Streams the model's words while the platform waits for a response.
@@ -17,7 +19,7 @@ class Voice:
 
     def __init__(self, send: Callable[[SDKEvent], Awaitable[None]]) -> None:
         self._send = send
-        self._response: asyncio.Queue[str | SDKEvent | None] | None = None
+        self._response: _Response | None = None
         self._sending: set[asyncio.Future[Any]] = set()
         self._unspoken: list[str] = []
         self._gap = ""
@@ -49,7 +51,8 @@ class Voice:
     async def response(self, turn: asyncio.Future[None]) -> AsyncIterator[str]:
         """The chunks of a turn that is about to start."""
         self._gap = ""
-        self._response = response = asyncio.Queue()
+        response: _Response = asyncio.Queue()
+        self._response = response
         turn.add_done_callback(lambda _: self._close(response))
         while (piece := await response.get()) is not None:
             if isinstance(piece, str):
@@ -65,7 +68,7 @@ class Voice:
         if self._sending:
             await asyncio.wait(self._sending)
 
-    def _close(self, response: asyncio.Queue[str | SDKEvent | None]) -> None:
+    def _close(self, response: _Response) -> None:
         response.put_nowait(None)
         if self._response is response:
             self._response = None
