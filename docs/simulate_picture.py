@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import tempfile
 from pathlib import Path
 
@@ -22,7 +21,6 @@ FRAME = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg
 """
 
 if __name__ == "__main__":
-    os.environ["LOGURU_LEVEL"] = "WARNING"
     console.width, console.file = 100, io.StringIO()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         scaffold.write_project(Path())

@@ -1,6 +1,5 @@
 """The `toolspan` command."""
 
-import os
 import sys
 
 from toolspan.cli.commands import cli
@@ -9,7 +8,6 @@ from toolspan.types.errors import ToolspanError
 
 def main() -> None:
     """Exit with 0 when all is well, 1 when a check or simulation fails, and 2 on a mistake."""
-    os.environ.setdefault("LOGURU_LEVEL", "WARNING")  # Some SDKs log every frame by default.
     try:
         cli(prog_name="toolspan")
     except ToolspanError as error:

@@ -97,7 +97,7 @@ def serve(
     backend: OneBackend = None,
     host: Annotated[str | None, typer.Option(help="The default is loopback.")] = None,
     port: Annotated[int | None, typer.Option(help="Overrides config.")] = None,
-    workers: Annotated[int | None, typer.Option(help="Several need a shared store.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Server processes.")] = None,
 ) -> None:
     """Run the app the way that its platform expects."""
     from toolspan.cli.serve import run

@@ -19,7 +19,9 @@ from toolspan.types.errors import ConfigError, ToolspanError, suggest
 class Project:
     """Opening one moves into its folder, so that its relative paths mean the same from anywhere."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, *, quiet: bool = True) -> None:
+        if quiet:  # Some SDKs log every frame by default, which would bury a report.
+            os.environ.setdefault("LOGURU_LEVEL", "WARNING")
         file = find_config(path)
         self.config = load_config(file)
         if self.config.app is None:

@@ -8,6 +8,6 @@ from toolspan.cli.project import Project
 
 
 def run(path: Path | None, backend: str | None, flags: dict[str, Any]) -> None:
-    _, adapter, plan = Project(path).load_app().prepare(backend, flags)
+    _, adapter, plan = Project(path, quiet=False).load_app().prepare(backend, flags)
     log_to_stderr()
     adapter.serve(adapter.build(plan))

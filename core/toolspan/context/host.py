@@ -67,11 +67,15 @@ class Speech:
         self._loop = running_loop()
         self._interruption = asyncio.Event()
         self.interruptible = True
+        self.task: asyncio.Task[None] | None = None
+        """What an interruption cancels."""
 
     def interrupt(self) -> bool:
         """Mark the turn as interrupted, unless a tool has disallowed that."""
-        if self.interruptible:
+        if self.interruptible and not self._interruption.is_set():
             self._interruption.set()
+            if self.task:
+                self.task.cancel()
         return self.interruptible
 
     @property

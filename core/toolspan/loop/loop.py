@@ -188,11 +188,11 @@ class ToolLoop(Host, ABC):
         await self.conversation.begin_turn()
 
     async def _respond(self, speech: Speech, media: Sequence[Media]) -> None:
-        steps = asyncio.create_task(self._steps(speech, media))
+        steps = speech.task = asyncio.create_task(self._steps(speech, media))
         try:
-            await speech.wait_if_not_interrupted([steps])
+            await asyncio.wait([steps])
         finally:
-            if steps.cancel():
+            if not steps.done():  # This task was cancelled, which no tool can disallow.
                 speech.interruptible = True
                 speech.interrupt()
                 await asyncio.wait([steps])
@@ -244,7 +244,9 @@ class ToolLoop(Host, ABC):
             return outcome.media
 
         async def finish_all() -> None:
-            returned = await asyncio.gather(*map(finish, running, results))
+            finishing = list(map(finish, running, results))
+            # Most batches hold one call, which needs no task of its own.
+            returned = await asyncio.gather(*finishing) if calls[1:] else [await finishing[0]]
             if self._unrecorded is block:
                 await self.conversation.session.until_played()
                 self._record()
