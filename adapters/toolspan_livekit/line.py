@@ -66,10 +66,19 @@ class Line(SessionHost):
         if self._backlog is not None:
             self._backlog.append(start)
             return None
-        if self.steps.waiting:  # It is queued behind a step that waits for its author.
+        if self._is_reply_waiting():  # A hook that awaited this speech would wait for ever.
             start()
             return None
         return super().speak(start)
+
+    def _is_reply_waiting(self) -> bool:
+        """Whether a reply that is already in the queue needs the hooks to finish first."""
+        ours = {*self._said, self.turn.handle if self.turn else None}
+        queued = (each not in ours and not each.interrupted for each in self.speeches)
+        return self.steps.waiting > 0 or (self._is_arriving() and any(queued))
+
+    def _is_arriving(self) -> bool:
+        return self._arrival is not None and not self._arrival.done()
 
     def expect(self, target: Any, turn: Turn) -> None:
         """A tool has handed off. If its turn does not complete that, the next lull does."""
@@ -96,7 +105,7 @@ class Line(SessionHost):
             self._farewell = batch.turn
         elif self.successor:
             self.hand_over(reply=event.has_tool_reply)
-        if self._arrival and not self._arrival.done():
+        if self._is_arriving():
             event.cancel_tool_reply()
 
     def _after_item(self, event: ConversationItemAddedEvent) -> None:
@@ -138,7 +147,7 @@ class Line(SessionHost):
             await conversation.session.until_played()
             if isinstance(reply, llm.ChatMessage):
                 self.speak(partial(self.session.generate_reply, user_input=reply))
-            elif reply and not self.steps.waiting and self.interruptions == interruptions:
+            elif reply and not self._is_reply_waiting() and self.interruptions == interruptions:
                 self.speak(self.session.generate_reply)
         finally:
             native.entered.set()

@@ -9,6 +9,8 @@ from toolspan.testing import Step, call
 
 pytest.importorskip("livekit.agents")
 
+from livekit.agents.testing import fake_job_context
+
 
 @pytest.mark.parametrize("hold", ["say", "generate_reply"])
 async def test_wait_for_playout_covers_the_lead_in_and_the_hold_message(dial, scripted_model, hold):
@@ -150,11 +152,14 @@ async def test_each_agent_speaks_in_its_own_voice(dial, devices, scripted_model)
     assert voice.spoken == ["Billing.", "How can I help?"]
 
 
-async def test_the_first_answer_waits_for_on_start(dial, scripted_model, devices):
-    from livekit.agents.testing import fake_job_context
+@pytest.mark.parametrize("ticks", [0, 1, 2, 3, 20])
+async def test_the_first_answer_waits_for_on_start_even_if_that_speaks(scripted_model, ticks):
+    asked = asyncio.Event()
 
     async def load(ctx: RunContext) -> None:
-        await asyncio.sleep(0.1)
+        await asked.wait()
+        for _ in range(ticks):
+            await asyncio.sleep(0)
         await ctx.session.say("Found you.")
         ctx.userdata["name"] = "Ada"
 
@@ -162,6 +167,7 @@ async def test_the_first_answer_waits_for_on_start(dial, scripted_model, devices
     scripted_model.add("Hello.")
     with fake_job_context() as job:
         await app.build("livekit", model=scripted_model.model).jobs.run(job)
+        asked.set()
         await job.primary_session.run(user_input="Hi.")
         await job.primary_session.line.close()
     assert scripted_model.last.instructions == "Help Ada."
