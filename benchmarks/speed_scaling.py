@@ -1,4 +1,4 @@
-"""How the cost of a turn grows with the size of the app, in core and through each backend's chat."""
+"""How a turn's cost grows with the size of the app, in core and through each backend's chat."""
 
 import asyncio
 import sys
@@ -120,7 +120,7 @@ async def main(names):
             )
         show(
             f"`chat` on {name}, earlier turns",
-            {f"{n}:": await chat_turn(name, {}, n) for n in (10, 100)},
+            {f"{n}:": await chat_turn(name, {}, n) for n in (10, 100, 1000)},
         )
 
 

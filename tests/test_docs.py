@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import logging
 import os
 import re
 import runpy
@@ -35,7 +36,7 @@ def run(*arguments, **variables):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-async def test_samples(page, tmp_path, monkeypatch, scripted_model):
+async def test_samples(page, tmp_path, monkeypatch, request, scripted_model):
     plugins = installed_plugins()
     if not all(backend.installed for backend in plugins.backends.values()):
         pytest.skip("the manual uses every SDK")
@@ -46,6 +47,10 @@ async def test_samples(page, tmp_path, monkeypatch, scripted_model):
     monkeypatch.setenv("OPENAI_API_KEY", "scripted-key")
     monkeypatch.setenv("TOOLSPAN_MODEL__NAME", "scripted")
     monkeypatch.setitem(sys.modules, "sample", module := types.ModuleType("sample"))
+    sys.modules.pop("shop", None)
+    log = logging.getLogger("toolspan")  # A sample may set it up.
+    monkeypatch.setattr(log, "handlers", [])
+    request.addfinalizer(lambda: log.setLevel(logging.NOTSET))
     write_files(page)
     for language, title, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if language == "toml":

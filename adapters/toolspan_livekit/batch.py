@@ -54,7 +54,7 @@ class Batch:
         return self.turn.interrupted or self._over.done()
 
     def _note_handoff(self, running: asyncio.Future[Outcome]) -> None:
-        if target := running.result().handoff:
+        if not running.cancelled() and (target := running.result().handoff):
             self._line.expect(target, self.turn)
 
     async def _finish(self) -> None:
@@ -75,6 +75,8 @@ class Batch:
         self.recorded.set_result([*event.function_calls, *event.function_call_outputs])
 
     def _fill(self, output: llm.FunctionCallOutput, running: asyncio.Future[Outcome]) -> None:
+        if running.cancelled():  # The process is being stopped.
+            return
         outcome = running.result()
         # Raising LiveKit's ToolError would set the flag too, but would log the text.
         output.output, output.is_error = outcome.text, outcome.is_error

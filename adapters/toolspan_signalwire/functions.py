@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from toolspan import Tool
-from toolspan.adapter import Plan, Schema, ToolList
+from toolspan import DefinitionError, Tool
+from toolspan.adapter import Failed, Plan, Schema, ToolList
 from toolspan_signalwire.schema import parameters
 from toolspan_signalwire.templates import literal
 
@@ -60,6 +60,7 @@ class Functions:
     """An app's functions and contexts."""
 
     def __init__(self, plan: Plan) -> None:
+        self._emit = plan.emit
         self.names = aliases(plan.tools)
         self.tools = {name: tool for tool, name in self.names.items()}
         counts = Counter(tool.name for tool in self.names)
@@ -97,10 +98,20 @@ class Functions:
             if name := self.name(agent, tool):
                 names.append(name)
             else:
-                log.error("Tool %s cannot be offered. List it in App(tools=[...]).", tool.name)
+                self._report(
+                    DefinitionError(
+                        f"Tool {tool.name!r} was not known when the call began, so SignalWire "
+                        "cannot offer it. List it in App(tools=[...])."
+                    )
+                )
         offer = Offer(frozenset(names), zlib.crc32(" ".join(names).encode()))
         self._latest[agent] = (tools, offer)
         return offer
+
+    def _report(self, error: Exception) -> None:
+        log.error("%s", error)
+        if self._emit:
+            self._emit(Failed(error))
 
     def toggles(self, offer: Offer) -> list[dict[str, Any]]:
         """Every function is listed, so that an earlier reply that was lost does not matter."""

@@ -16,7 +16,6 @@ from toolspan.adapter import (
     Speech,
     ToolLoop,
     View,
-    parsed_arguments,
 )
 from toolspan_pipecat import CAPABILITIES
 from toolspan_pipecat.model import ModelService
@@ -109,7 +108,7 @@ class FrameLoop(ToolLoop):
         self, call: FunctionCall, speech: Speech, media: Sequence[Media]
     ) -> Awaitable[Outcome]:
         """Announce the call as Pipecat would, for idle timers, mute strategies and clients."""
-        arguments = parsed_arguments(call)
+        arguments = call.parsed_arguments()
         about = {"function_name": call.name, "tool_call_id": call.id, "arguments": arguments}
         started = frames.FunctionCallFromLLM(call.name, call.id, arguments, None)
         self._broadcast(frames.FunctionCallsStartedFrame, function_calls=[started])

@@ -13,7 +13,6 @@ from toolspan.backends.serving import (
     open_store,
     serve_asgi,
 )
-from toolspan.chat import parsed_arguments
 from toolspan.context.context import new_id
 from toolspan.context.host import Host, Speech
 from toolspan.context.session import LiveSession
@@ -110,7 +109,6 @@ __all__ = [
     "offers_exported",
     "open_store",
     "openai_tool",
-    "parsed_arguments",
     "read_reply",
     "run_sync",
     "serve_asgi",

@@ -102,12 +102,14 @@ class App:
         blueprint = self._draw_up(
             Roster(self._agents, self._tools, installed_plugins().import_tools)
         )
+        for template in blueprint.roster.templates.values():
+            blueprint.classes.learn(type(template))
         try:
             blueprint.classes.learn(type(blueprint.userdata()))
-        except TypeError as error:
+        except Exception as error:
             raise DefinitionError(
-                f"userdata cannot be made with no arguments ({error}). Give its fields defaults, "
-                "or pass a factory."
+                f"userdata cannot be made with no arguments ({error!r}). Give its fields "
+                "defaults, or pass a factory that works."
             ) from error
         return blueprint
 
@@ -122,7 +124,7 @@ class App:
         rehearsal: bool = False,
     ) -> Prepared:
         """Read config, check the app against its backend, and load the adapter."""
-        from toolspan.config import find_config, load_config
+        from toolspan.config import find_config, load_config, sources
 
         if not isinstance(model, Model | str | None):  # The platform's own model object.
             settings, model = {**(settings or {}), "model": model}, None
@@ -134,12 +136,12 @@ class App:
             try:
                 plugins.backend(name, [*self.backends, chosen])
             except ConfigError as error:
-                raise ConfigError(
-                    f"{file or 'The environment'}: [backends.{name}]: {error}"
-                ) from None
+                origin = sources(file, f"BACKENDS__{name}__")
+                raise ConfigError(f"{origin}: [backends.{name}]: {error}") from None
         kind = chosen.load()
         table = loaded.backends.get(normalised(chosen.name), {})
-        where = f"{f'{file}: ' if table and file else ''}[backends.{chosen.name}]"
+        origin = sources(file if table else None, f"BACKENDS__{chosen.name}__")
+        where = f"{origin}: [backends.{chosen.name}]"
         adapter = kind(validated(kind.Settings, {**table, **(settings or {})}, where))
         model = model or self.model
         if not isinstance(model, Model):

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
-
 from toolspan.backends.protocol import Driver
 from toolspan.types import events
 from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
@@ -131,15 +129,5 @@ class Chat:
             self._on_event(event)
 
 
-def parsed_arguments(call: FunctionCall) -> Any:
-    """The call's arguments as data, or as text if they are not JSON."""
-    if not isinstance(call.arguments, str):
-        return dict(call.arguments)
-    try:
-        return from_json(call.arguments.strip().encode() or b"{}")
-    except ValueError:
-        return call.arguments
-
-
 def _finished(call: FunctionCall, outcome: Outcome) -> Call:
-    return Call(call.name, parsed_arguments(call), outcome.text, outcome.is_error, outcome.media)
+    return Call(call.name, call.parsed_arguments(), outcome.text, outcome.is_error, outcome.media)

@@ -1,11 +1,15 @@
 """Config: a flag beats the environment, which beats `toolspan.toml`."""
 
+import contextlib
+import difflib
+import json
+import logging
 import os
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from toolspan.backends.discovery import normalised
@@ -14,7 +18,10 @@ from toolspan.types.errors import ConfigError, suggest
 from toolspan.types.model import Model
 
 FILE_NAME = "toolspan.toml"
-PATH_VARIABLE = "TOOLSPAN_CONFIG"
+PREFIX = "TOOLSPAN_"
+PATH_VARIABLE = f"{PREFIX}CONFIG"
+
+log = logging.getLogger("toolspan")
 
 
 class ModelConfig(BaseModel):
@@ -38,14 +45,26 @@ class ModelConfig(BaseModel):
             return None
         key = self.api_key.get_secret_value() if self.api_key else None
         own = self.model_dump(exclude={"name", "base_url", "api_key", "params"}, exclude_none=True)
-        return Model(name, self.base_url, key, **own | self.params)
+        model = Model(name, self.base_url, key)
+        model.params = own | self.params
+        return model
+
+    @field_validator("params")
+    @classmethod
+    def _typed(cls, params: dict[str, Any]) -> dict[str, Any]:
+        """The environment has only text, where a request needs numbers and booleans."""
+        for key in params:
+            if (text := os.environ.get(f"{PREFIX}MODEL__PARAMS__{key.upper()}")) is not None:
+                with contextlib.suppress(ValueError):
+                    params[key] = json.loads(text)
+        return params
 
 
 class Config(BaseSettings):
     """A project's settings."""
 
     model_config = SettingsConfigDict(
-        env_prefix="TOOLSPAN_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
+        env_prefix=PREFIX, env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
     )
 
     app: str | None = None
@@ -76,20 +95,36 @@ def load_config(file: Path | None) -> Config:
         values = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
     except (OSError, ValueError) as error:
         raise ConfigError(f"{file}: {_unreadable(error)}") from None
-    where = str(file or "The environment")
+    _warn_of_misspelt_variables()
     for key in values.keys() - Config.model_fields.keys():
-        raise ConfigError(f"{where}: unknown key {key!r}. {suggest(key, Config.model_fields)}")
+        raise ConfigError(f"{file}: unknown key {key!r}. {suggest(key, Config.model_fields)}")
     if isinstance(tables := values.get("backends"), dict):
         # Spelt as the environment spells them, so that the two merge.
         values["backends"] = {normalised(k).replace("-", "_"): v for k, v in tables.items()}
     try:
         config = Config(**values)
     except ValidationError as error:
-        raise ConfigError(f"{where}: {explain(error, Config)}") from None
+        raise ConfigError(f"{sources(file, 'MODEL__')}: {explain(error, Config)}") from None
     except SettingsError as error:
         raise ConfigError(f"{error}. Nest with two underscores: TOOLSPAN_MODEL__NAME.") from None
     config.backends = {normalised(name): table for name, table in config.backends.items()}
     return config
+
+
+def sources(file: Path | None, table: str) -> str:
+    """Where a table's values came from, for an error: the file, and any variables."""
+    start = f"{PREFIX}{table}".upper().replace("-", "_")
+    variables = [name for name in os.environ if name.upper().startswith(start)]
+    return " or ".join([*([str(file)] if file else []), *variables]) or "Settings"
+
+
+def _warn_of_misspelt_variables() -> None:
+    """Only a warning, since an application may have variables of its own with this prefix."""
+    valid = ["APP", "BACKEND", "CONFIG", *(f"MODEL__{k.upper()}" for k in ModelConfig.model_fields)]
+    for name in (each.removeprefix(PREFIX) for each in os.environ if each.startswith(PREFIX)):
+        nearest = "__" not in name and difflib.get_close_matches(name, valid, n=1, cutoff=0.85)
+        if nearest and name not in valid:
+            log.warning("%s%s is ignored. Did you mean %s%s?", PREFIX, name, PREFIX, nearest[0])
 
 
 def _unreadable(error: Exception) -> str:

@@ -9,7 +9,7 @@ import pytest
 def toolspan(tmp_path):
     """Runs the real command in an empty folder."""
 
-    def run(*arguments, stdin="", **variables):
+    def run(*arguments, stdin="", traceback=False, **variables):
         result = subprocess.run(
             [sys.executable, "-m", "toolspan", *map(str, arguments)],
             cwd=tmp_path,
@@ -19,7 +19,7 @@ def toolspan(tmp_path):
             encoding="utf-8",
             check=False,
         )
-        assert "Traceback" not in result.stderr, result.stderr
+        assert ("Traceback" in result.stderr) == traceback, result.stderr
         return result
 
     return run

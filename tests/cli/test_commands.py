@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from toolspan.testing import call
+from toolspan.testing import Step, call
 
 ON_LOCAL = ("-b", "local")
 
@@ -71,6 +71,7 @@ def blind(ctx: RunContext):
 
 def careful(ctx: RunContext):
     ctx.wait_for_playout()
+    ctx.dependencies.bank.say(ctx.session.id)
     if ctx.session.can("transfer"):
         ctx.session.transfer("+15550100")
 
@@ -111,6 +112,15 @@ def test_a_bad_import_string(toolspan, shop, app, told):
     assert told in result.stderr
 
 
+def test_reports_survive_a_noisy_app_and_a_narrow_encoding(toolspan, shop):
+    (shop / "shop.py").write_text("print('noise')\n" + (shop / "shop.py").read_text())
+    for command in ("check", "inspect"):
+        assert json.loads(toolspan(command, "--json", *ON_LOCAL).stdout)
+    narrow = toolspan("simulate", "conversations", *ON_LOCAL, PYTHONIOENCODING="ascii")
+    assert "1 of 1" in narrow.stdout
+    assert toolspan("check", *ON_LOCAL, TOOLSPAN_BACKENDS__LOCAL__TYPO="1").returncode == 2
+
+
 def test_no_project(toolspan):
     assert "toolspan init" in toolspan("simulate").stderr
 
@@ -138,6 +148,15 @@ def test_chat_shows_events_and_saves_a_file_that_simulate_passes(toolspan, shop,
     assert replay.returncode == 0
     assert [each["says"] for each in turns] == ["Wait. Wait. [red]One pie.[/red] \x1b[2J", "no"]
     assert turns[0]["calls"][1]["arguments"] == {"item": "1e3"}
+
+
+def test_a_chat_that_went_badly_still_replays(toolspan, shop, scripted_model):
+    scripted_model.add(
+        Step(status=401), "", call("invented"), "", call("add_item", item="pie"), "A"
+    )
+    variables = {"TOOLSPAN_MODEL__BASE_URL": scripted_model.url}
+    assert toolspan("chat", "--save", "a.yaml", stdin="1\n2\n3\n4\n", **variables).returncode == 1
+    assert toolspan("simulate", "a.yaml", *ON_LOCAL).returncode == 0
 
 
 def test_chat_survives_a_model_outage(toolspan, shop, free_port):

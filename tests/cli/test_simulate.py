@@ -20,6 +20,7 @@ def test_the_clinic_is_the_same_on_every_installed_backend(toolspan):
     [
         ("[soup]}", "[pie]}", 'line 3: expected userdata {"items": ["pie"]}'),
         ("      - That comes to six dollars.\n", "", "no step left"),
+        ("turns:", "needs: transfer\nturns:", "1 could not be played"),
         ("six dollars.\n", "six dollars.\n      - More.\n", "1 of the model's steps unused"),
     ],
 )
@@ -68,6 +69,13 @@ def test_a_difference_fails_and_globals_make_none(toolspan, shop, really):
     ] * really
 
 
+def test_a_tool_that_raises_fails_the_run(toolspan, shop):
+    source = (shop / "shop.py").read_text()
+    (shop / "shop.py").write_text(source.replace('return "Added."', "return 1 / 0"))
+    result = toolspan("simulate", "-b", "local", traceback=True)
+    assert (result.returncode, "add_item met an internal error" in result.stdout) == (1, True)
+
+
 def test_an_unknown_tool(toolspan, shop):
     file = shop / "conversations" / "order.yaml"
     file.write_text(file.read_text().replace("call: total", "call: totl"))
@@ -104,6 +112,8 @@ def test_arguments_are_typed_as_in_json(read):
         ("turns:\n- caller: a\n  caller: b", "line 3: 'caller' is given twice"),
         ("turns:\n- caller: Note: this", "line 2: .*quotes"),
         ("turns:\n- caller: Flat #4", "line 2: .*comment"),
+        ("turns:\n- caller: Room   # 4", "line 2: .*comment"),
+        ("turns:\n- caller: !wow hi", "line 2: .*tag"),
         ("turns:\n- caller: [inaudible]", "line 2: .*quotes"),
         ("turns:\n\t- caller: a", "line 2: .*spaces"),
         ("needs: transfr\nturns:\n- caller: a", "line 1: .*Did you mean 'transfer'"),

@@ -3,7 +3,7 @@ import json
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
@@ -90,6 +90,7 @@ async def test_mended(kind, sent, expected):
         (float, "NaN"),
         (float, "1e999"),
         (float, '"nan"'),
+        (NamedTuple("Pair", [("a", int)]), '{"a": true}'),
         (Point, '{"x": Infinity}'),
         (Point, '{"x": 1, "y": 2}'),
         (Line, '{"code": "a", "cuont": null}'),

@@ -77,3 +77,16 @@ def test_an_agents_model_gets_the_apps_key_only_at_the_apps_endpoint():
     assert default.for_agent(Model("large")) == Model("large", default.base_url, "key")
     assert default.for_agent(Model("large", "http://127.0.0.1:2/v1")).key != "key"
     assert "key" not in repr(default)
+
+
+def test_mistakes_in_the_environment_are_named(configure, monkeypatch, caplog):
+    monkeypatch.setenv("TOOLSPAN_BACKND", "agno")
+    monkeypatch.setenv("TOOLSPAN_MODEL__PARAMS__SEED", "1")
+    assert app.prepare(model="a").plan.model.params == {"seed": 1}
+    assert "Did you mean TOOLSPAN_BACKEND?" in caplog.text
+    monkeypatch.setenv("TOOLSPAN_MODEL__BASE_URL", "127.0.0.1:1/v1")
+    with pytest.raises(ConfigError, match="http://"):
+        app.build(model="a")
+    monkeypatch.setenv("TOOLSPAN_MODEL__NAM", "a")
+    with pytest.raises(ConfigError, match=r"TOOLSPAN_MODEL__NAM.*Did you mean 'name'"):
+        app.prepare()

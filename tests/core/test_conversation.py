@@ -48,6 +48,17 @@ async def test_middleware_that_fails_after_the_tool_ran(one_call, error):
     assert "Paid" not in made.text
 
 
+async def test_a_middlewares_timeout_is_an_unknown_outcome(one_call):
+    async def hurry(ctx, request, next):
+        async with asyncio.timeout(0.01):
+            return await next(ctx, request)
+
+    async def book():
+        await asyncio.sleep(30)
+
+    assert "unknown" in (await one_call(book, call("book"), middleware=[hurry])).text
+
+
 async def test_approval_covers_what_middleware_changed(one_call):
     shown = []
 
@@ -162,3 +173,12 @@ async def test_model_errors_name_the_cause_and_not_the_key(scripted_model, free_
     async with App(Agent(), model=Model("a", f"http://127.0.0.1:{free_port()}")).chat() as chat:
         with pytest.raises(ModelError, match="ConnectError"):
             await chat.send("Hi.")
+
+
+@pytest.mark.parametrize("key", ["private\r", "private\x00key"])
+async def test_a_malformed_key_is_not_shown(scripted_model, key):
+    scripted_model.add(Step(status=500))
+    async with App(Agent(), model=Model("a", scripted_model.url, key)).chat() as chat:
+        with pytest.raises(ModelError) as caught:
+            await chat.send("Hi.")
+    assert "private" not in str(caught.value)

@@ -3,7 +3,7 @@ import functools
 import json
 import threading
 from dataclasses import dataclass
-from typing import Annotated, Optional
+from typing import Annotated, NotRequired, Optional, TypedDict
 
 import pytest
 from pydantic import Field
@@ -310,3 +310,61 @@ def test_agents_that_cannot_work():
         App(Agent(later)).prepare("local")
     with pytest.raises(DefinitionError, match=r"cannot be constructed.*ZeroDivisionError"):
         App(lambda: 1 / 0).prepare("local")
+
+
+async def test_the_standard_librarys_typed_dict():
+    class Extra(TypedDict, total=False):
+        note: str
+
+    class Line(TypedDict):
+        count: int
+        extra: NotRequired[Extra | None]
+
+    tool = function_tool(lambda lines: lines, name="order")
+    tool.function.__annotations__["lines"] = Annotated[list[Line], Field(min_length=1)]
+    sent = [{"count": "1", "extra": {}}, {"count": 2}]
+    assert (await tool.invoke({"lines": sent})).text == '[{"count":1,"extra":{}},{"count":2}]'
+    for wrong in ([], [{}]):
+        assert (await tool.invoke({"lines": wrong})).is_error
+
+
+async def test_an_infinite_default_stays_out_of_the_schema():
+    tool = function_tool(lambda limit=float("inf"): limit > 1e308, name="search")
+    assert tool.parameters["properties"] == {"limit": {"type": "number"}}
+    assert (await tool.invoke("")).text == "true"
+
+
+async def test_a_class_method():
+    class Desk(Agent):
+        @classmethod
+        @function_tool
+        def who(cls):
+            return cls.name
+
+    assert [(await tool.invoke("")).text for tool in Desk().tools] == ["desk"]
+
+
+def test_closures_share_a_schema_only_if_it_is_the_same():
+    def make(kind, default=1):
+        def plain(n: int = default):
+            return kind
+
+        def quoted(n: "kind"):
+            return kind
+
+        return [function_tool(each).parameters for each in (plain, quoted)]
+
+    first, second, third = make(int), make(str), make(str, 2)
+    assert first[0] is second[0]
+    assert first[1] != second[1]
+    assert first[0] != third[0]
+
+
+def test_tools_on_another_branch_of_a_constructor_are_declared():
+    refund = function_tool(lambda: 1, name="refund")
+
+    class Desk(Agent):
+        def __init__(self, is_manager=False):
+            super().__init__(tools=[refund] if is_manager else [])
+
+    assert App(Desk).prepare("local").plan.tools == [refund]

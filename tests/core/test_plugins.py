@@ -10,7 +10,7 @@ from toolspan.backends.discovery import Plugins
 from toolspan_local import CAPABILITIES
 from toolspan_local.adapter import LocalAdapter
 
-HEAD = "from toolspan.backends import Backend, hookimpl\n"
+HEAD = "from toolspan.backends import Backend, Capabilities, hookimpl\n"
 OFFERS = HEAD + "@hookimpl\ndef toolspan_backends():\n    return [Backend({!r}, 'x:y')]"
 
 
@@ -23,6 +23,8 @@ OFFERS = HEAD + "@hookimpl\ndef toolspan_backends():\n    return [Backend({!r}, 
         ("def toolspan_backends(): ...", "@hookimpl"),
         (HEAD + "@hookimpl\ndef toolspan_backends(): return 1 / 0", "ZeroDivisionError"),
         (HEAD + "@hookimpl\ndef toolspan_import_tools(sauce): ...", "sauce"),
+        (OFFERS.format("a").replace("'x:y'", "'x:y', sdk='one'"), "sdk=['one']"),
+        (OFFERS.format("a").replace("'x:y'", "'x:y', Capabilities('emulate')"), "'emulated'"),
         (OFFERS.format("Local"), "'local' belongs to toolspan"),
     ],
 )

@@ -2,6 +2,7 @@ import asyncio
 import enum
 import sys
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import pytest
 
@@ -31,6 +32,7 @@ async def outcome_of(body, **options):
         ((1, "a"), '[1,"a"]'),
         ({"n": float("nan")}, '{"n":"NaN"}'),
         ("a\ud800", "a?"),
+        ([{"a": 1}.keys(), range(2), MappingProxyType({"b": 2})], '[["a"],[0,1],{"b":2}]'),
     ],
 )
 async def test_text(value, text):
@@ -62,8 +64,9 @@ async def cancelled_inside():
 @pytest.mark.parametrize(
     "body", [lambda: sys.exit("secret"), lambda: next(iter(())), cancelled_inside]
 )
-async def test_nothing_that_a_tool_raises_escapes(body, caplog):
-    outcome = await outcome_of(body)
+@pytest.mark.parametrize("timeout", [None, 30])
+async def test_nothing_that_a_tool_raises_escapes(body, timeout, caplog):
+    outcome = await outcome_of(body, timeout=timeout)
     assert outcome.is_error
     assert outcome.error_id in outcome.text
     assert outcome.error_id in caplog.text

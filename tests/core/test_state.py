@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
-from uuid import UUID
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -246,6 +246,161 @@ async def test_a_plain_agent_made_by_a_tool():
     await replica.call("consult", topic="tax")
     assert (await replica.open()).view().instructions == "Discuss tax."
     assert await replica.call("spare") == "spare ran"
+
+
+class Cart(Toolset):
+    def __init__(self, owner=""):
+        super().__init__()
+        self.items, self.label = [], owner.upper
+
+    @function_tool
+    def put(self, item: str):
+        self.items.append(item)
+        return self.label() + "".join(self.items)
+
+
+class Gate(Toolset):
+    def __init__(self, inner=None):
+        super().__init__()
+        self.inner = inner or Cart()
+
+    @property
+    def tools(self):
+        return [self.inner]
+
+
+class Spread(Agent):
+    def __init__(self):
+        self.cart = Cart()
+        super().__init__(tools=self.cart.tools)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Agent(tools=[Gate(Cart())]),
+        lambda: Agent(tools=[Gate()]),
+        lambda: Agent(tools=[Toolset(tools=[Cart()])]),
+        lambda: Agent(tools=[Cart().put]),
+        lambda: Agent(tools=Spread().tools),
+        lambda: Spread,
+        lambda: lambda: Agent(tools=[Cart()]),
+    ],
+)
+async def test_a_toolset_is_the_conversations_own_however_it_is_held(make):
+    app = App(make())
+    for _ in range(2):
+        replica = Replica(app)
+        assert await replica.call("put", item="a") == "a"
+        assert await replica.call("put", item="b") == "ab"
+        assert await Replica(App(make()), replica.state).call("put", item="c") == "abc"
+
+
+async def test_one_toolset_on_two_agents():
+    def go(ctx: RunContext, to: str):
+        return ctx.session.agents[to]
+
+    cart = Cart()
+    one, other = (Agent(name=name, tools=[cart, go]) for name in "ab")
+    replica = Replica(App(one, agents=[other]))
+    for name in "bab":
+        await replica.call("put", item=name)
+        await replica.call("go", to=name)
+    assert await replica.call("put", item="!") == "bab!"
+
+
+async def test_a_toolset_made_by_a_tool_keeps_its_arguments():
+    def sign_in(ctx: RunContext):
+        ctx.agent.update_tools([Cart("me:")])
+
+    replica = Replica(App(Agent(tools=[sign_in, Cart()])))
+    await replica.call("put", item="old")
+    await replica.call("sign_in")
+    assert [await replica.call("put", item=item) for item in "ab"] == ["ME:a", "ME:ab"]
+
+
+async def test_update_tools_cannot_change_a_declared_tools_options():
+    def guard(ctx: RunContext):
+        ctx.agent.update_tools([function_tool(spare, requires_confirmation=True)])
+
+    assert "does not declare" in await Replica(App(Agent(tools=[guard, spare]))).call("guard")
+
+
+async def test_a_dependency_is_never_copied():
+    rows = []
+
+    def saved(ctx: RunContext):
+        return len(ctx.dependencies["rows"])
+
+    replica = Replica(
+        App(Agent(tools=[Shelf(rows), saved]), tools=[spare], dependencies={"rows": rows})
+    )
+    for book in "ab":
+        await replica.call("shelve", book=book)
+    assert rows == ["a", "b"]
+
+
+class Survey(Agent):
+    def __init__(self, questions, answers=None, back=None):
+        super().__init__(questions.pop(0))
+        self.rest, self.answers, self.back = questions, answers, back
+
+    @function_tool
+    def deeper(self, ctx: RunContext) -> "Survey":
+        ctx.userdata["next"] = Survey(["inner"], ctx.userdata.setdefault("answers", []), self)
+
+    @function_tool
+    def onward(self, ctx: RunContext) -> "Survey":
+        return ctx.userdata.pop("next")
+
+    @function_tool
+    def answer(self) -> "Survey":
+        self.answers.append(self.instructions)
+        return self.back
+
+
+async def test_agents_of_one_class_keep_their_identity():
+    replica, sizes = Replica(App(lambda: Survey(["outer"]))), []
+    for _ in range(3):
+        for tool, prompt in [("deeper", "outer"), ("onward", "inner"), ("answer", "outer")]:
+            await replica.call(tool)
+            assert (await replica.open()).view().instructions == prompt
+        sizes.append(len(json.loads(replica.state)["contents"]["holders"]))
+    assert (await replica.open()).session.userdata == {"answers": ["inner"] * 3}
+    assert (len(set(sizes)), replica.errors) == (1, [])
+
+
+async def test_data_that_cannot_be_stored_is_not_taken_for_a_connection():
+    class Tally(Agent):
+        def __init__(self):
+            self.counts = defaultdict(lambda: 1)
+
+    with pytest.raises(StateError, match=r"agents\['tally'\].counts"):
+        await Replica(App(Tally)).open()
+
+
+async def test_a_model_remembers_which_fields_were_set():
+    class Form(BaseModel):
+        name: str = ""
+        phone: str = ""
+
+    assert (await Replica(App(Agent())).carry(Form(name="a"))).model_fields_set == {"name"}
+
+
+async def test_consent_is_for_one_tool_and_survives_a_generated_id():
+    class Slot(BaseModel):
+        id: UUID = Field(default_factory=uuid4)
+
+    def confirm(slot: Slot):
+        return "Done."
+
+    tools = [function_tool(confirm, requires_confirmation=True) for _ in range(2)]
+    other = Agent(name="other", tools=tools[:1])
+    first = Agent(tools=[tools[1], function_tool(lambda: other, name="go")])
+    replica = Replica(App(first, agents=[other], resolver=spoken_confirmation()))
+    await replica.call("confirm", slot={})
+    await replica.call("go")
+    assert [await replica.call("confirm", slot={}) == "Done." for _ in range(2)] == [False, True]
 
 
 async def test_a_failed_save_does_not_bring_back_a_used_approval():

@@ -240,3 +240,19 @@ def test_the_private_names_that_we_use_are_still_there(sdk):
         _session_manager _tool_registry"""
     assert set(names.split()) <= set(dir(agent))
     assert agent._session_manager.secret_key
+
+
+async def test_a_tool_that_was_never_declared_fails_the_first_chat(scripted_model):
+    def refund(): ...
+
+    class Desk(Agent):
+        def __init__(self, is_manager: bool):
+            super().__init__(tools=[refund] if is_manager else [])
+
+    def escalate() -> Desk:
+        return Desk(is_manager=True)
+
+    scripted_model.add(model_call("escalate"), "Hello.")
+    async with App(Agent(tools=[escalate])).chat("signalwire", model=scripted_model.model) as chat:
+        with pytest.raises(DefinitionError, match=r"'refund'.*App\(tools="):
+            await chat.send("A manager, please.")

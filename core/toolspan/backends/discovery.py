@@ -6,12 +6,13 @@ import logging
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import pluggy
 
 from toolspan.backends import hookspecs
 from toolspan.backends.backend import Backend
+from toolspan.types.capabilities import Support
 from toolspan.types.errors import ConfigError, ToolspanError, suggest
 
 if TYPE_CHECKING:
@@ -57,6 +58,13 @@ class Plugins:
             )
         offered = plugin.toolspan_backends() if "toolspan_backends" in hooks else ()
         backends = {normalised(backend.name): backend for backend in offered}
+        for backend in backends.values():
+            if isinstance(backend.sdk, str):
+                raise ConfigError(f"sdk takes a list of names. Write sdk=[{backend.sdk!r}].")
+            for wrong in set(backend.capabilities).difference(levels := get_args(Support)):
+                raise ConfigError(
+                    f"{wrong!r} is no level of support. {suggest(str(wrong), levels)}"
+                )
         for taken in backends.keys() & self.backends.keys():
             raise ConfigError(f"the backend name {taken!r} belongs to {self._owners[taken]}.")
         self.backends |= backends

@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import pickle
+import socket
 from collections.abc import Awaitable, Callable, MutableMapping
 from functools import partial
 from typing import Any
@@ -78,6 +79,14 @@ def serve_asgi(app: AsgiApp, settings: ServerSettings, factory: Callable[[], Asg
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
+    try:  # Uvicorn would open the dependencies first, and then only log this.
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        socket.create_server((settings.host, settings.port), family=family).close()
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Set another "
+            "host or port."
+        ) from None
     several = settings.workers > 1
     config = uvicorn.Config(
         partial(_start_worker, factory) if several else app,

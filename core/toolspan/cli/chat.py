@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from toolspan.app import App
-from toolspan.chat import Chat, parsed_arguments
+from toolspan.chat import Chat
 from toolspan.cli.comparison import call_text, result_text
 from toolspan.cli.playback import as_data
 from toolspan.cli.project import Project
@@ -27,6 +27,11 @@ def run(
     if save and save.exists():
         raise ConfigError(f"{save} exists already. Choose another name for --save.")
     app = Project(path).load_app()
+    if save:
+        try:  # Now, so that a bad path does not cost the conversation.
+            save.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"{save} cannot be written: {error.strerror}.") from None
     screen = _Screen(Recorder(caller))
     try:
         with contextlib.suppress(KeyboardInterrupt):
@@ -47,6 +52,7 @@ class _Screen:
         self, app: App, backend: str | None, model: str | None, caller: str | None
     ) -> None:
         chosen, _, plan = app.prepare(backend, model=model, rehearsal=True)
+        self.recorder.declared = {tool.name for tool in plan.tools}
         name = f"{plan.model.name} on " if plan.model else ""
         line(plain(f"Talking to {name}{chosen.name}. Ctrl-D hangs up.", "dim"))
         async with app.chat(chosen, model=model, caller=caller, on_event=self._show) as chat:
@@ -61,6 +67,9 @@ class _Screen:
             turn = await chat.send(said)
             while turn.pending:
                 turn = await chat.resume({call.id: await _answer(call) for call in turn.pending})
+        except asyncio.CancelledError:
+            line(plain("\nHanging up once running tools have finished.", "dim"))
+            raise
         except (ModelError, StateError) as error:
             self.failed = True
             complain(error)
@@ -82,7 +91,7 @@ class _Screen:
                 console.print(label + plain(text), end="\n" if final else "", soft_wrap=True)
                 self._speaking = not final
             case events.CallFinished(call, outcome):
-                made = call_text(call.name, parsed_arguments(call))
+                made = call_text(call.name, call.parsed_arguments())
                 line(plain("  ") + made + result_text(outcome.text, outcome.is_error))
             case events.HandedOff(source, target):
                 line(plain(f"  handoff {source} → {target}", "magenta"))

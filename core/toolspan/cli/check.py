@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from toolspan.app import App
 from toolspan.backends.backend import Backend
-from toolspan.backends.protocol import Finding
-from toolspan.cli.portability import absent_features, unstorable_state
+from toolspan.backends.protocol import Adapter, Finding
+from toolspan.cli.portability import unstorable_state
 from toolspan.cli.project import Project
-from toolspan.cli.terminal import line, plain, print_json
+from toolspan.cli.terminal import line, plain, print_json, reporting
+from toolspan.cli.usage import absent_features
+from toolspan.conversation.plan import Plan
 from toolspan.loop.settings import ModelSettings
-from toolspan.types.errors import ToolspanError
+from toolspan.types.errors import ConfigError, ToolspanError
 
 
+@reporting()
 def run(path: Path | None, names: Sequence[str], production: bool, as_json: bool) -> bool:
     project = Project(path)
     app = project.load_app()
@@ -40,15 +44,20 @@ def run(path: Path | None, names: Sequence[str], production: bool, as_json: bool
 
 def _findings(app: App, backend: Backend, production: bool) -> list[Finding]:
     findings: list[Finding] = []
+    prepared = None
     try:
-        findings += _examine(app, backend, production)  # Keeps what came before an error.
+        prepared = app.prepare(backend, rehearsal=True)
+        findings += _examine(*prepared, production)  # Keeps what came before an error.
     except ToolspanError as error:
+        if prepared is None and backend.installed and isinstance(error, ConfigError):
+            raise  # A typo in config is a mistake, not a fact about a backend.
         findings.append(Finding(str(error), is_error=True))
     return list(dict.fromkeys(findings))
 
 
-def _examine(app: App, backend: Backend, production: bool) -> Iterator[Finding]:
-    _, adapter, plan = app.prepare(backend, rehearsal=True)
+def _examine(
+    backend: Backend, adapter: Adapter[Any], plan: Plan, production: bool
+) -> Iterator[Finding]:
     yield from absent_features(plan, backend.capabilities)
     if not backend.capabilities.has("live_state"):
         yield from unstorable_state(plan)

@@ -16,7 +16,6 @@ from toolspan.cli.terminal import compact, console, line, plain
 
 _COMPARED = ("calls", "agent", "userdata")
 _RESERVED_COLUMNS = 38  # For the turn and the first backend's values.
-_SAME, _DIFFERS = plain("same", "green"), plain("DIFF", "bold red")
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
 
@@ -28,7 +27,9 @@ class Comparison:
         self.runs = runs
         self._played = {name: run for name, run in runs.items() if not run.skipped}
         self.differences = list(self._differences())
-        self.passed = not self.differences and not any(run.failures for run in runs.values())
+        self.skipped = not self._played
+        failed = any(run.failures for run in runs.values())
+        self.passed = not (self.skipped or self.differences or failed)
 
     def _differences(self) -> Iterator[str]:
         names = list(self._played)
@@ -36,7 +37,7 @@ class Comparison:
             pairs = zip(self.runs[names[0]].turns, self.runs[name].turns, strict=False)
             for number, pair in enumerate(pairs, 1):
                 one, other = ({key: turn[key] for key in _COMPARED} for turn in pair)
-                if one != other:
+                if _lines(one) != _lines(other):
                     labels = f"{names[0]}, turn {number}", f"{name}, turn {number}"
                     diff = difflib.unified_diff(_lines(one), _lines(other), *labels, lineterm="")
                     yield "\n".join(diff)
@@ -55,7 +56,7 @@ class Comparison:
                 line(plain(f"{name}:", "bold red"), f"{self.scenario.path.name}, {failure}")
         for each in "\n".join(self.differences).splitlines():
             line(plain(each, _DIFF_STYLES.get(each[:1], "")))
-        if self.passed and self._played:
+        if self.passed:
             line(plain(f"✓ The same on {', '.join(self._played)}.\n", "green"))
 
     def _show_transcript(self, run: Run) -> None:
@@ -96,7 +97,7 @@ class Comparison:
                 shown = plain(f"{key[1]}: ", "cyan") + plain(
                     value if isinstance(value, str) else compact(value)
                 )
-                marks = [_SAME if each.get(key) == first.get(key) else _DIFFERS for each in rest]
+                marks = [_mark(each, first, key) for each in rest]
                 table.add_row("" if row else str(number), shown, *marks)
         return table
 
@@ -111,6 +112,15 @@ def call_text(name: str, arguments: Any) -> Text:
 def result_text(result: str, is_error: bool) -> Text:
     """What a call gave, to follow `call_text`."""
     return plain(f" {'✗' if is_error else '→'} {result}", "yellow" if is_error else "dim")
+
+
+def _mark(cells: dict[Any, Any], reference: dict[Any, Any], key: object) -> Text:
+    if not cells:
+        return plain("FAIL", "bold red")
+    if not reference:
+        return plain("ran", "dim")
+    is_same = _lines(cells.get(key)) == _lines(reference.get(key))
+    return plain("same", "green") if is_same else plain("DIFF", "bold red")
 
 
 def _cells(turn: dict[str, Any]) -> Iterator[tuple[tuple[int, str], Any]]:

@@ -6,13 +6,14 @@ from typing import Any
 from rich.tree import Tree
 
 from toolspan.cli.project import Project
-from toolspan.cli.terminal import compact, console, line, plain, print_json
+from toolspan.cli.terminal import compact, console, line, plain, print_json, reporting
 from toolspan.conversation.agent import Agent
 from toolspan.conversation.plan import Plan
 
 Handoff = dict[str, Any]
 
 
+@reporting()
 def run(path: Path | None, backend: str | None, mermaid: bool, as_json: bool) -> None:
     chosen, adapter, plan = Project(path).load_app().prepare(backend, rehearsal=True)
     agents: list[dict[str, Any]] = [

@@ -33,8 +33,7 @@ def check_names(scenario: Scenario, plan: Plan) -> None:
     """Refuse a file that names a tool or agent that the app does not declare."""
     known = {"tool": {tool.name for tool in plan.tools}, "agent": set(plan.agents)}
     for kind, name, line in scenario.names:
-        # A tool made at run time is not declared, so such a file says that it needs live_state.
-        if name not in known[kind] and not (kind == "tool" and "live_state" in scenario.needs):
+        if name not in known[kind]:
             advice = suggest(name, known[kind])
             raise ConfigError(f"{scenario.path}, line {line}: unknown {kind} {name!r}. {advice}")
 
@@ -44,13 +43,15 @@ async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
     if lacking := [each for each in scenario.needs if not backend.capabilities.has(each)]:
         return Run(skipped=f"it has no {', '.join(lacking)}")
     run, place = Run(), "the greeting"
-    with ScriptedModel(*scenario.greeting if backend.capabilities.has("greeting") else ()) as model:
+    greeting = scenario.greeting if backend.capabilities.has("greeting") else []
+    # A file need not script a greeting, but it must script every turn.
+    with ScriptedModel(*greeting, otherwise=None if greeting else "") as model:
         plan = app.prepare(backend, model=model.model, rehearsal=True).plan
         check_names(scenario, plan)
         declared = {tool.name for tool in plan.tools}
         try:
             async with app.chat(backend, model=model.model, **scenario.claims) as chat:
-                run.greeting = chat.greeting
+                run.greeting, model.otherwise = chat.greeting, None
                 for exchange in scenario.turns:
                     run.failures += _unused(model, place)
                     place = f"line {exchange.line}"
@@ -110,10 +111,18 @@ def as_data(userdata: Any) -> Any:
         public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
         return public if value is userdata else f"<{type(value).__name__}>"
 
-    return to_jsonable_python(userdata, fallback=attributes, bytes_mode="base64")
+    try:
+        return to_jsonable_python(
+            userdata, fallback=attributes, bytes_mode="base64", inf_nan_mode="strings"
+        )
+    except ValueError:  # It holds itself.
+        return repr(userdata)
 
 
 def _unmet(expect: dict[str, Any], turn: dict[str, Any]) -> Iterator[str]:
+    for call in turn["calls"] if "results" not in expect else ():
+        if "(error id)" in call["result"]:
+            yield f"tool {call['name']} met an internal error. If that is meant, expect its results"
     for key, wanted in expect.items():
         got = [call["result"] for call in turn["calls"]] if key == "results" else turn[key]
         if key == "results":

@@ -6,7 +6,6 @@ from typing import Any
 
 import yaml
 
-from toolspan.chat import parsed_arguments
 from toolspan.types import events
 
 
@@ -27,6 +26,8 @@ class Recorder:
     def __init__(self, caller: str | None) -> None:
         self._file: dict[str, Any] = {"from": caller} if caller else {}
         self._events: list[events.Event] = []
+        self.declared: set[str] = set()
+        """The app's tools. A call to any other is marked, or it would be taken for a typo."""
 
     def observe(self, event: events.Event) -> None:
         self._events.append(event)
@@ -36,14 +37,28 @@ class Recorder:
             self._file["greeting"] = steps
 
     def close_turn(self, said: str, agent: str) -> None:
-        turn = {"caller": said, "model": list(self._take_steps()), "expect": {"agent": agent}}
+        unanswered = self._awaits_an_answer()
+        steps = [*self._take_steps(), *[""] * unanswered]
+        turn = {"caller": said, "model": steps, "expect": {"agent": agent}}
         self._file.setdefault("turns", []).append(turn)
+
+    def _awaits_an_answer(self) -> bool:
+        """Whether the model's last reply was empty or failed, so that it left no event."""
+        dictated = {each.text for each in self._events if isinstance(each, events.Dictated)}
+        replies: list[bool] = []
+        for event in reversed(self._events):
+            if isinstance(event, events.Spoke) and event.text and event.text not in dictated:
+                return any(replies)
+            if isinstance(event, events.CallFinished):
+                replies.append(event.outcome.reply)
+            if isinstance(event, events.CallStarted) and replies:
+                break
+        return any(replies) or not replies
 
     def save(self, path: Path) -> bool:
         """Write the file, if anything was said."""
         if "turns" in self._file:
             text = yaml.dump(self._file, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, encoding="utf-8")
         return "turns" in self._file
 
@@ -63,7 +78,8 @@ class Recorder:
                             steps.append({"say": text})
                         heard = ""
                 case events.CallStarted(call):
-                    made = {"call": call.name, "with": parsed_arguments(call)}
+                    made: dict[str, Any] = {"call": call.name, "with": call.parsed_arguments()}
+                    made |= {} if call.name in self.declared else {"undeclared": True}
                     steps[-1].setdefault("calls", []).append(made)
                 case events.CallFinished() | events.HandedOff():
                     steps.append({})

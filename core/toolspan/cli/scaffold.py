@@ -1,5 +1,6 @@
 """`toolspan init` and `toolspan new-adapter`. Neither overwrites a file."""
 
+import importlib.util
 import re
 import shlex
 from pathlib import Path
@@ -21,11 +22,14 @@ def write_adapter(given: str) -> None:
     name = normalised(given)
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
         raise ConfigError(f"{given!r} cannot name a backend. Use letters, digits and hyphens.")
-    if name in installed_plugins().backends:
-        raise ConfigError(f"There is already a backend named {name!r}. Choose another name.")
+    package = f"toolspan_{name.replace('-', '_')}"
+    if name in installed_plugins().backends or importlib.util.find_spec(package):
+        raise ConfigError(
+            f"There is already a backend or package named {name!r}. Choose another name."
+        )
     words = {
         "name": name,
-        "package": f"toolspan_{name.replace('-', '_')}",
+        "package": package,
         "Name": name.title().replace("-", ""),
     }
     _write("adapter", Path(f"toolspan-{name}"), words)

@@ -4,6 +4,7 @@ It is read from YAML's nodes, so that `no` and `12:30` stay text and every mista
 """
 
 import json
+import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -17,6 +18,8 @@ from toolspan.types.errors import ConfigError, suggest
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 5_000_000
+
+_NO_COMMENT = re.compile(r"[ \t]+#([^\s#]| *[0-9])")  # As in "flat #4".
 
 
 class Exchange(NamedTuple):
@@ -105,18 +108,20 @@ class _Reader:
     def step(self, node: Any) -> Step:
         if isinstance(node, yaml.ScalarNode):
             return Step(self.text(node))
-        keys = self.keys(node, ("say", "call", "with", "calls"))
+        keys = self.keys(node, ("say", "call", "with", "undeclared", "calls"))
         calls = [self.call(node, "say", "calls")] if keys.keys() & {"call", "with"} else []
         calls += self.each(keys.get("calls"), self.call)
         return Step(self.text(keys["say"]) if "say" in keys else "", calls)
 
     def call(self, node: Any, *others: str) -> ScriptedCall:
-        keys = self.keys(node, ("call", "with", *others), "call")
+        keys = self.keys(node, ("call", "with", "undeclared", *others), "call")
         given = keys.get("with")
         if isinstance(given, yaml.ScalarNode):  # Raw argument text, to script a model's slip.
             arguments = self.text(given)
         else:
             arguments = json.dumps(self.table(given) if given else {})
+        if "undeclared" in keys and self.flag(keys["undeclared"]):
+            return ScriptedCall(self.text(keys["call"]), arguments)
         return ScriptedCall(self.name("tool", keys["call"]), arguments)
 
     def feature(self, node: Any) -> str:
@@ -138,8 +143,11 @@ class _Reader:
     def text(self, node: Any) -> str:
         if not isinstance(node, yaml.ScalarNode):
             raise self.fault(node, "expected text. Put quotes round it")
-        rest = self._text[node.end_mark.index : node.end_mark.index + 3]
-        if not node.style and rest.lstrip(" ").startswith("#") and rest.partition("#")[2].strip():
+        if not node.tag.endswith(":str"):
+            raise self.fault(
+                node, "YAML reads a word after '!' as a tag. Put quotes round the text"
+            )
+        if not node.style and _NO_COMMENT.match(self._text, node.end_mark.index):
             raise self.fault(
                 node, "YAML reads all after ' #' as a comment. Put quotes round the text"
             )

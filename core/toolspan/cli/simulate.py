@@ -1,8 +1,6 @@
 """`toolspan simulate`."""
 
 import asyncio
-import contextlib
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,20 +9,29 @@ from toolspan.cli.comparison import Comparison
 from toolspan.cli.playback import play
 from toolspan.cli.project import Project
 from toolspan.cli.scenario import read_scenario
-from toolspan.cli.terminal import errors, line, plain, print_json
+from toolspan.cli.terminal import errors, line, plain, print_json, reporting
 from toolspan.config import FILE_NAME
 from toolspan.types.errors import ConfigError
 
 SUFFIXES = (".yaml", ".yml")
 
 
+@reporting()
 def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
-    files = [each.absolute() for each in paths if each.suffix.lower() in SUFFIXES]
-    project = Project(
-        _project_path([each for each in paths if each.absolute() not in files], files)
-    )
+    projects = [
+        each for each in paths if each.suffix.lower() not in SUFFIXES and not _files_in(each)
+    ]
+    files = [
+        f.absolute() for each in paths if each not in projects for f in _files_in(each) or [each]
+    ]
+    if len(projects) > 1:
+        raise ConfigError(
+            "Name one project, and any number of conversation files or their folders."
+        )
+    above = [each for each in (files[0].parents if files else ()) if (each / FILE_NAME).is_file()]
+    project = Project(next(iter(projects + above), None))
     folder = project.folder / "conversations"
-    files = files or sorted(each for each in folder.glob("*") if each.suffix.lower() in SUFFIXES)
+    files = files or _files_in(folder)
     if not files:
         raise ConfigError(
             f"There are no .yaml files in {folder}. `toolspan chat --save` writes one."
@@ -36,15 +43,16 @@ def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
     comparisons = []
     for scenario in scenarios:
         runs = {}
-        with contextlib.redirect_stdout(sys.stderr):  # What tools print is not the report.
-            for backend in project.backends(project.load_app(), names):
-                with errors.status(plain(f"Playing {scenario.path.name} on {backend.name}")):
-                    runs[backend.name] = asyncio.run(play(scenario, project.load_app(), backend))
+        for backend in project.backends(project.load_app(), names):
+            with errors.status(plain(f"Playing {scenario.path.name} on {backend.name}")):
+                runs[backend.name] = asyncio.run(play(scenario, project.load_app(), backend))
         comparisons.append(Comparison(scenario, runs))
         if not as_json:
             comparisons[-1].show()
 
     passed = sum(each.passed for each in comparisons)
+    skipped = sum(each.skipped for each in comparisons)
+    is_well = 0 < passed == len(comparisons) - skipped
     if as_json:
         reports = [
             {
@@ -55,18 +63,15 @@ def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
             }
             for each in comparisons
         ]
-        print_json(
-            {"model": "scripted", "passed": passed == len(reports), "conversations": reports}
-        )
+        print_json({"model": "scripted", "passed": is_well, "conversations": reports})
     else:
         verdict = f"{passed} of {len(comparisons)} conversations passed."
-        line(plain(verdict, "bold green" if passed == len(comparisons) else "bold red"))
-    return passed == len(comparisons)
+        verdict += f" {skipped} could not be played on any of these backends." * bool(skipped)
+        line(plain(verdict, "bold green" if is_well else "bold red"))
+    return is_well
 
 
-def _project_path(given: list[Path], files: list[Path]) -> Path | None:
-    """The project that was named, or else the nearest one above the first file."""
-    if len(given) > 1:
-        raise ConfigError("Name one project, and any number of .yaml files.")
-    above = [each for each in (files[0].parents if files else ()) if (each / FILE_NAME).is_file()]
-    return next(iter(given + above), None)
+def _files_in(folder: Path) -> list[Path]:
+    """The conversation files in a folder that is not a project itself."""
+    found = [] if (folder / FILE_NAME).is_file() else sorted(folder.glob("*"))
+    return [each for each in found if each.suffix.lower() in SUFFIXES]

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from rich.console import Console
@@ -16,6 +18,14 @@ errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
 def plain(text: object, style: str = "") -> Text:
     """Text with its control characters spelt out."""
     return Text.assemble((printable(str(text)), style))
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Keep standard output for the report. What the app prints goes to standard error."""
+    console.file = sys.stdout
+    with redirect_stdout(sys.stderr):
+        yield
 
 
 def line(*parts: Text | str) -> None:
@@ -35,4 +45,4 @@ def compact(data: Any) -> str:
 
 def print_json(data: Any) -> None:
     """Print a report for a program to read."""
-    sys.stdout.write(json.dumps(data, indent=2) + "\n")
+    console.file.write(json.dumps(data, indent=2) + "\n")

@@ -5,13 +5,13 @@ import copy
 import dataclasses
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from toolspan.context.context import Context
 from toolspan.context.threads import call_hook
-from toolspan.tools.results import outcome_of, unknown_outcome
+from toolspan.tools.results import UNAPPROVED, outcome_of, unknown_outcome
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import Outcome, ToolCall
 from toolspan.types.context import RunContext
@@ -28,7 +28,7 @@ async def run_approved(
 ) -> Outcome:
     """Ask the resolver, and then do only what it allowed."""
     if resolver is None:
-        raise ToolError("The tool did not run: it needs approval, and nobody gave it.")
+        raise ToolError(UNAPPROVED)
     # A copy, so that what the resolver was shown is what runs.
     shown = copy.deepcopy(call.arguments)
     request = ToolCall(call.id, tool.name, shown, tool.needs, tool.requires_user_input)
@@ -38,7 +38,7 @@ async def run_approved(
             answer = await call_hook(resolver, ctx, request)
     except TimeoutError:
         if tool.external_execution:
-            return unknown_outcome(tool.name, seconds)
+            return unknown_outcome(tool.name)
         raise ToolError("The tool did not run: its approval did not come in time.") from None
     if tool.external_execution:
         return outcome_of(tool.name, answer)
@@ -48,7 +48,21 @@ async def run_approved(
         supplied = {name: answer[name] for name in request.fields if name in answer}
         values = tool.signature.arguments.check(call.arguments | supplied, request.fields)
         return await tool.run(values, ctx)
-    raise ToolError("The tool did not run: it was not approved.")
+    raise ToolError(UNAPPROVED)
+
+
+class _Question(NamedTuple):
+    """A call that the caller is being asked about. Its arguments are kept as two digests."""
+
+    tool: str
+    sent: str
+    validated: str
+    turn: int
+
+    def is_about(self, other: "_Question") -> bool:
+        """Equal values can be spelt two ways, and equal text can get a new generated id."""
+        is_same = self.sent == other.sent or self.validated == other.validated
+        return self.tool == other.tool and is_same
 
 
 class SpokenConfirmation:
@@ -56,17 +70,19 @@ class SpokenConfirmation:
 
     async def __call__(self, ctx: Any, call: ToolCall) -> bool:
         session = ctx.session
-        asked: list[list[Any]] = session.notes.setdefault("confirmations", [])
-        digest = hashlib.sha256(_spelt_out(call.arguments).encode()).hexdigest()
-        asked[:] = [each for each in asked if session.turn - each[2] <= CONSENT_TURNS]
-        for entry in asked:
-            if entry[:2] == [call.name, digest] and entry[2] < session.turn:
-                asked.remove(entry)
-                return True
+        sent = _digest(ctx.function_call.parsed_arguments())
+        new = _Question(
+            f"{ctx.agent.name}.{call.name}", sent, _digest(call.arguments), session.turn
+        )
+        stored = map(_Question._make, session.notes.get("confirmations", ()))
+        asked = [each for each in stored if session.turn - each.turn <= CONSENT_TURNS]
+        answered = [each for each in asked if each.turn < new.turn and each.is_about(new)]
+        if answered:
+            session.notes["confirmations"] = [each for each in asked if not each.is_about(new)]
+            return True
         # Other arguments withdraw what was asked in earlier turns: the caller changed their mind.
-        asked[:] = [each for each in asked if each[0] != call.name or each[2] == session.turn]
-        if [call.name, digest, session.turn] not in asked:
-            asked.append([call.name, digest, session.turn])
+        kept = [each for each in asked if each.tool != new.tool or each.turn == new.turn]
+        session.notes["confirmations"] = list(dict.fromkeys([*kept, new]))
         raise ToolError(
             "The tool has not run yet. Tell the caller exactly what it will do, and ask them to "
             "confirm. If they then agree, call it again with the same arguments."
@@ -81,6 +97,10 @@ def spoken_confirmation() -> Resolver:
     is not authorisation.
     """
     return SpokenConfirmation()
+
+
+def _digest(arguments: Any) -> str:
+    return hashlib.sha256(_spelt_out(arguments).encode()).hexdigest()[:32]
 
 
 def _spelt_out(value: Any) -> str:

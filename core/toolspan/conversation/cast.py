@@ -7,9 +7,11 @@ from typing import Any
 from toolspan.context.context import Context
 from toolspan.context.session import LiveSession
 from toolspan.conversation.agent import Agent
-from toolspan.conversation.copies import renewed_agent, renewed_toolset
+from toolspan.conversation.copies import Copier, H
+from toolspan.conversation.dependencies import named_parts
 from toolspan.conversation.roster import Declared, Roster
 from toolspan.conversation.tables import ToolList, ToolTable
+from toolspan.tools.holder import ToolHolder
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, Toolset, by_name
 from toolspan.types.errors import DefinitionError, suggest
@@ -20,33 +22,28 @@ log = logging.getLogger("toolspan")
 class Member:
     """An agent in one conversation, with the tools that it has now."""
 
-    def __init__(self, cast: "Cast", declared: Declared, agent: Agent, from_tool: bool) -> None:
+    def __init__(self, cast: "Cast", declared: Declared, agent: Agent) -> None:
         self.declared = declared
         self.agent = agent
-        self.from_tool = from_tool
-        """Whether a tool constructed it, so that its declaration cannot."""
         self.session = cast.session
         self.replacement: list[Any] | None = None
         """What `update_tools` was last given."""
         self._cast = cast
-        self._last = declared.table.tools
-        given = agent._given
-        if given is declared.sample._given or given == declared.sample._given:
-            table, toolsets = declared.table, [given[i] for i in declared.toolset_positions]
-        else:
-            table = ToolTable(agent.name, [*given, *agent._methods.values()], cast.flattener)
-            toolsets = [each for each in given if isinstance(each, Toolset)]
-        self.first_table = self.table = table
-        self.first_toolsets = self.toolsets = [cast.own(each) for each in toolsets]
-        cast.swap_shared_toolsets(agent)
+        self.table, self.toolsets = declared.table, list[Toolset]()
+        if agent._given is not declared.fixed:
+            self.table, self.toolsets = self._sorted([*agent._given, *agent._methods.values()])
+        self._last = self.table.tools
         agent._place = self
+
+    def _sorted(self, sources: list[Any]) -> tuple[ToolTable, list[Toolset]]:
+        table = ToolTable(self.agent.name, sources, self._cast.flattener)
+        return table, [each for each in sources if isinstance(each, Toolset)]
 
     def tools(self) -> list[Any]:
         return [*(tool.bound_to(self.agent) for tool in self.table.tools), *self.toolsets]
 
     def replace_tools(self, sources: list[Any]) -> None:
-        table = ToolTable(self.agent.name, sources, self._cast.flattener)
-        toolsets = [self._cast.own(each) for each in sources if isinstance(each, Toolset)]
+        table, toolsets = self._sorted(self._cast.copier.local(sources))
         for tool in self._with_toolsets(table, toolsets):
             tool.signature  # noqa: B018  (a faulty definition fails here, in the code that added it)
         replacement = [*table.tools, *toolsets]
@@ -94,7 +91,9 @@ class Cast(Mapping[str, Agent]):
         self.session = session
         self.flattener = Flattener(roster.flattener.import_hook, roster.flattener)
         self.members: dict[str, Member] = {}
-        self._copies: dict[int, Toolset] = {}
+        self.dependencies = dict(named_parts(session.dependencies))
+        self.dependency_ids = {id(each): each for each in self.dependencies.values()}
+        self.copier = Copier(roster.born, self.dependency_ids, self.note_copy)
 
     def __getitem__(self, name: str) -> Agent:
         if name not in self:
@@ -114,47 +113,48 @@ class Cast(Mapping[str, Agent]):
         """This conversation's agent of that declared name."""
         if name not in self.members:
             declared = self.roster.agents[name]
-            self.members[name] = self.seat(declared, declared.make(), from_tool=False)
+            self.members[name] = self.admit(self.make(declared), declared)
         return self.members[name]
 
-    def admit(self, agent: object) -> Member:
+    def admit(self, agent: object, declared: Declared | None = None) -> Member:
         """The member for an agent that a tool returned."""
         if not isinstance(agent, Agent):
             raise DefinitionError(f"{agent!r} is not an Agent. Return an instance, not a class.")
         place = agent._place
         if isinstance(place, Member) and place.session is self.session:
             return place
-        if (declared := self.roster.declaration_of(agent)) is None:
+        if (declared := declared or self.roster.declaration_of(agent)) is None:
             raise DefinitionError(
                 f"agent {agent.name!r} ({type(agent).__name__}) is not declared. Name its class "
                 "in the tool's return annotation, or list it in App(agents=[...])."
             )
         if agent is declared.sample:
             return self.member(declared.name)
-        return self.seat(declared, renewed_agent(agent) if place else agent, from_tool=True)
+        return self.seat(declared, self.localised(self.copier.renewed(agent) if place else agent))
 
-    def seat(self, declared: Declared, agent: Agent, from_tool: bool) -> Member:
-        return Member(self, declared, agent, from_tool)
+    def construct(self, declared: Declared) -> Agent:
+        """A new agent, made by its declaration."""
+        declared.require_no_arguments()
+        agent = declared.source if isinstance(declared.source, Agent) else declared.source()
+        is_shared = agent is declared.sample or agent._place
+        return self.localised(self.copier.renewed(agent) if is_shared else agent)
+
+    def localised(self, holder: H) -> H:
+        """The holder, with no more references to templates."""
+        declared = self.roster.declaration_of(holder) if isinstance(holder, Agent) else None
+        if declared and declared.fixed is not None and holder._given == declared.fixed:
+            holder._given = declared.fixed
+        return self.copier.localised(holder)
+
+    def make(self, declared: Declared) -> Agent:
+        """The agent of that name, for a conversation that has none yet."""
+        return self.construct(declared)
+
+    def seat(self, declared: Declared, agent: Agent) -> Member:
+        return Member(self, declared, agent)
+
+    def note_copy(self, template: ToolHolder, own: ToolHolder) -> None:
+        """A template has been copied."""
 
     def check_replacement(self, tools: list[Any]) -> None:
         """Refuse tools that this conversation cannot keep. A live one keeps any."""
-
-    def own(self, toolset: Toolset) -> Toolset:
-        """The toolset itself if it was made for this conversation, or else a copy."""
-        if toolset.shared:
-            return toolset
-        if id(toolset) in self._copies:
-            return self._copies[id(toolset)]
-        own = toolset
-        if id(toolset) in self.roster.shared_toolsets:
-            own = self._copies[id(toolset)] = renewed_toolset(toolset)
-        own._given = [self.own(each) if isinstance(each, Toolset) else each for each in own._given]
-        self.swap_shared_toolsets(own)
-        return own
-
-    def swap_shared_toolsets(self, holder: object) -> None:
-        """Point attributes at this conversation's copies."""
-        if self.roster.shared_toolsets:
-            for name, value in list(vars(holder).items()):
-                if id(value) in self.roster.shared_toolsets:
-                    setattr(holder, name, self.own(value))

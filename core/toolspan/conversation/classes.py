@@ -10,6 +10,9 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel
 
 from toolspan.tools.annotations import mentioned_classes
+from toolspan.tools.holder import ToolHolder
+
+_SET = "$set"  # Which fields of a pydantic model were given, if not all.
 
 
 class Classes:
@@ -21,10 +24,10 @@ class Classes:
 
     def learn(self, cls: type) -> None:
         """Know a class and those of its fields by their bare names, so modules can move."""
-        if cls in self._names or not is_data_class(cls):
+        if cls in self._names or not _is_storable(cls):
             return
         self._register(cls, cls.__name__)
-        for hint in field_types(cls).values():
+        for hint in field_types(cls).values() if is_data_class(cls) else ():
             for each in mentioned_classes(hint):
                 self.learn(each)
 
@@ -40,7 +43,7 @@ class Classes:
         )
         if not isinstance(found, type):
             found = self._by_name.get(path.rpartition(".")[2])  # type: ignore[assignment]
-        if not (isinstance(found, type) and is_data_class(found)):
+        if not (isinstance(found, type) and _is_storable(found)):
             raise ValueError(f"it holds a {name}, which this program does not define")
         return found
 
@@ -56,6 +59,10 @@ def _full_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
+def _is_storable(cls: type) -> bool:
+    return is_data_class(cls) or issubclass(cls, ToolHolder)
+
+
 def is_data_class(cls: type) -> bool:
     """Whether it is a dataclass, a pydantic model, an enum or a named tuple."""
     is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
@@ -65,7 +72,9 @@ def is_data_class(cls: type) -> bool:
 def fields_of(value: Any) -> Mapping[str, Any]:
     """All that an instance holds."""
     if isinstance(value, BaseModel):
-        return vars(value) | (value.model_extra or {}) | (value.__pydantic_private__ or {})
+        fields, given = vars(value) | (value.model_extra or {}), value.model_fields_set
+        marks = {_SET: sorted(given)} if len(given) < len(fields) else {}
+        return fields | (value.__pydantic_private__ or {}) | marks
     if isinstance(value, tuple):
         return value._asdict()  # type: ignore[attr-defined,no-any-return]
     if not hasattr(value, "__slots__"):
@@ -85,7 +94,8 @@ def instance_of(cls: Any, stored: Any) -> Any:
             n for n, field in cls.model_fields.items() if field.is_required() and n not in stored
         ]
         private = {name: stored.pop(name) for name in cls.__private_attributes__ if name in stored}
-        value = cls.model_construct(**stored)
+        given = set(stored.pop(_SET) if _SET in stored else stored)
+        value = cls.model_construct(given, **stored)
         vars(value).update({k: v for k, v in stored.items() if k not in (value.model_extra or ())})
         (value.__pydantic_private__ if private else {}).update(private)
     else:

@@ -64,8 +64,10 @@ _READERS = {kind: read for kind, _, read in _SCALARS.values()}
 class UnstorableError(Exception):
     """A value would not come back equal. Each container adds its step to the path."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, is_live: bool = False) -> None:
         self.reason = reason
+        self.is_live = is_live
+        """It is an object such as a client, not data of a kind that cannot be stored."""
         self.path = ""
 
 
@@ -82,9 +84,9 @@ def step(name: str) -> Iterator[None]:
 class Names(Protocol):
     """The objects that are stored by name, not by value."""
 
-    def ids(self) -> set[int]: ...
-    def name_of(self, value: Any) -> list[str] | None: ...
-    def named(self, name: list[str]) -> Any: ...
+    def ids(self) -> Mapping[int, object]: ...
+    def name_of(self, value: Any) -> list[Any] | None: ...
+    def named(self, name: list[Any]) -> Any: ...
 
 
 class Codec:
@@ -132,7 +134,8 @@ class Codec:
         if cls is SimpleNamespace:
             return {"$": "namespace", "v": self.write_fields(vars(value), depth)}
         if not is_data_class(cls):
-            raise UnstorableError(f"is a {cls.__qualname__}, which would not come back equal")
+            reason = f"is a {cls.__qualname__}, which would not come back equal"
+            raise UnstorableError(reason, is_live=not is_data(value))
         if isinstance(value, enum.Enum):
             stored = self.write(value.value, depth)
         else:
@@ -181,7 +184,7 @@ class Codec:
                 self.room = room
                 return True
             room -= sum(map(len, dicts)) + sum(map(len, lists))
-            if room < 0 or not self._names.ids().isdisjoint(map(id, dicts + lists)):
+            if room < 0 or not self._names.ids().keys().isdisjoint(map(id, dicts + lists)):
                 return False
             keys = list(chain.from_iterable(dicts))
             if not {str}.issuperset(map(type, keys)) or "$" in set(keys):
@@ -237,6 +240,11 @@ class Codec:
 def is_data(value: Any) -> bool:
     """Whether a value is of a kind that is stored, rather than a live object such as a client."""
     return is_data_type(type(value))
+
+
+def is_mutable_data(value: Any) -> bool:
+    """Whether two references to it would have to see each other's changes."""
+    return type(value).__hash__ is None and is_data(value)
 
 
 def is_data_type(cls: type) -> bool:

@@ -1,13 +1,15 @@
 """One call's way to its tool: validation, then middleware, then approval."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from toolspan.context.context import Context
 from toolspan.conversation.approval import Resolver, run_approved
-from toolspan.tools.results import TOOL_FAULTS, failure_of, outcome_of, unshown
+from toolspan.tools.results import TOOL_FAULTS, failure_of, outcome_of, unknown_outcome, unshown
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import Outcome, ToolCall
 from toolspan.types.context import RunContext
@@ -49,10 +51,11 @@ async def _guarded(
     middleware: Sequence[Middleware],
     resolver: Resolver | None,
 ) -> Outcome:
-    has_run = False
+    ran: list[Outcome] = []
+    was_cut_short = False
 
     async def proceed(depth: int, ctx: Any, call: ToolCall) -> Outcome:
-        nonlocal has_run
+        nonlocal was_cut_short
         if depth < len(middleware):
             value = await middleware[depth](ctx, call, partial(proceed, depth + 1))
             return outcome_of(tool.name, value)
@@ -67,17 +70,21 @@ async def _guarded(
             else:
                 outcome = await tool.run(call.arguments, ctx)
         except TOOL_FAULTS as error:
+            was_cut_short = isinstance(error, asyncio.CancelledError)  # By a middleware's timeout.
             return failure_of(tool.name, error)
-        has_run |= not outcome.is_error
+        if not outcome.is_error:
+            ran.append(outcome)
         return outcome
 
     try:
         return await proceed(0, ctx, ToolCall(ctx.function_call.id, tool.name, dict(values)))
     except TOOL_FAULTS as error:
-        if has_run and isinstance(error, ToolError):
+        if was_cut_short and isinstance(error, Exception):
+            return unknown_outcome(tool.name)
+        if ran and isinstance(error, ToolError):
             return outcome_of(tool.name, f"The tool did run. {error}")
-        if has_run and isinstance(error, Exception):
-            return unshown(tool.name, error)
+        if ran and isinstance(error, Exception):
+            return replace(unshown(tool.name, error), handoff=ran[-1].handoff)
         return failure_of(tool.name, error)
 
 

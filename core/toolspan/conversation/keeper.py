@@ -7,6 +7,7 @@ from toolspan.context.session import LiveSession
 from toolspan.conversation import state
 from toolspan.conversation.blueprint import Blueprint
 from toolspan.conversation.cast import Cast, Member
+from toolspan.conversation.records import read_contents, write_contents
 from toolspan.conversation.travelling import TravellingCast
 from toolspan.types.errors import StateError
 from toolspan.types.events import Emit, Failed
@@ -41,7 +42,7 @@ class Keeper:
         if session.host.capabilities.has("live_state"):
             self.cast = Cast(blueprint.roster, session)
         else:
-            self.cast = TravellingCast(blueprint.roster, session, blueprint.classes, {})
+            self.cast = TravellingCast(blueprint.roster, session, blueprint.classes)
         session.agents = self.cast
         self.active = self.cast.member(blueprint.roster.entry.name)
         if isinstance(self.cast, TravellingCast):
@@ -51,9 +52,9 @@ class Keeper:
         blueprint, session = self._blueprint, self._session
         if contents["agent"] not in blueprint.roster.agents:
             raise ValueError(f"its active agent {contents['agent']!r} is no longer declared")
-        cast = TravellingCast(blueprint.roster, session, blueprint.classes, contents["agents"])
+        cast = TravellingCast(blueprint.roster, session, blueprint.classes)
         self.cast = session.agents = cast
-        session.userdata = state.read_userdata(text, contents, cast.codec, blueprint.userdata)
+        read_contents(cast, text, contents, blueprint.userdata)
         self.active = cast.member(contents["agent"])
 
     def dump(self, emit: Emit | None) -> str:
@@ -75,5 +76,5 @@ class Keeper:
         return self._last_good
 
     def _encode(self, cast: TravellingCast) -> str:
-        contents = state.write_contents(cast, self.active.declared.name)
+        contents = write_contents(cast, self.active.declared.name)
         return state.encode(self.progress, self._session.turn, self._session.notes, contents)

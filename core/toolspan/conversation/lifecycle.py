@@ -37,7 +37,7 @@ async def run_hook(hook: Callable[..., Any], *args: Any, seconds: float | None =
     try:
         async with asyncio.timeout(seconds):
             await call_hook(hook, *args)
-    except Exception:
+    except (Exception, SystemExit):
         log.exception("%s failed or timed out", getattr(hook, "__qualname__", "A hook"))
 
 

@@ -77,6 +77,8 @@ class Plan:
                 'No model is set. Add [model] with name = "..." to toolspan.toml, or pass '
                 "model=Model(...)."
             )
+        if not self.model.url.startswith(("http://", "https://")):
+            raise ConfigError("The model's base_url must start with http:// or https://.")
         return self.model
 
     async def open(self, caller: Caller, host: Host, state: str | None = None) -> Conversation:

@@ -1,16 +1,16 @@
 """Every agent and tool that an app declares, found and checked before the first conversation."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 from toolspan.context.threads import is_async
 from toolspan.conversation.agent import Agent
-from toolspan.conversation.copies import renewed_agent
-from toolspan.conversation.sampling import required_parameters, sample_of
-from toolspan.conversation.tables import ToolTable
+from toolspan.conversation.sampling import named_in_constructor, required_parameters, sample_of
+from toolspan.conversation.tables import Fixed, ToolTable
+from toolspan.tools.holder import ToolHolder, holder_of, next_birth
 from toolspan.tools.tool import Tool
-from toolspan.tools.toolset import Flattener, ImportHook, Toolset, by_name, tools_in_attributes
+from toolspan.tools.toolset import Flattener, ImportHook, Toolset, by_name
 from toolspan.types.errors import DefinitionError
 
 AgentSource = Agent | Callable[..., Agent]
@@ -35,10 +35,16 @@ class Declared:
             )
         given = self.sample._given
         self.table = ToolTable(self.name, [*given, *self.sample._methods.values()], flattener)
-        self.toolset_positions = [i for i, each in enumerate(given) if isinstance(each, Toolset)]
-        toolsets = [given[position] for position in self.toolset_positions]
+        self.fixed = None if any(holder_of(each) is not None for each in given) else Fixed(given)
+        """The given tools, if conversations can share them, and with them `table`."""
+        toolsets = [each for each in given if isinstance(each, Toolset)]
         by_name([*self.table.tools, *flattener.offered(toolsets)], f"Agent {self.name!r}")
-        spare = [t for t in tools_in_attributes(self.sample) if t.origin not in self.table.tools]
+        held = (*self.sample._held(), *named_in_constructor(type(self.sample)))
+        spare = [
+            each
+            for each in held
+            if isinstance(each, Tool) and each.origin is not self.table.named.get(each.name)
+        ]
         self.tools = list(dict.fromkeys([*self.table.tools, *flattener.possible(toolsets), *spare]))
         """Every tool that this agent may offer."""
         self.targets: list[type] = []
@@ -46,15 +52,13 @@ class Declared:
         for tool in self.tools:
             self.targets += [each for each in tool.signature.targets if each is not Agent]
 
-    def make(self) -> Agent:
-        """A new instance for one conversation."""
+    def require_no_arguments(self) -> None:
+        """Refuse to be made by declaration if only a tool knows the arguments."""
         if self.needs_arguments:
             raise DefinitionError(
                 f"Agent {self.name!r} needs constructor arguments, so a tool must construct it. "
                 "Or declare it with a factory that supplies them."
             )
-        agent = self.source if isinstance(self.source, Agent) else self.source()
-        return renewed_agent(agent) if agent is self.sample or agent._place else agent
 
 
 def check_source(source: object) -> None:
@@ -78,7 +82,6 @@ class Roster:
         self.flattener = Flattener(import_hook)
         self.agents: dict[str, Declared] = {}
         self._by_class: dict[type, Declared] = {}
-        self.spare_sources = list(spare)
         self.spare = list(self.flattener.possible(spare))
         """Tools that no agent starts with, for `update_tools`."""
         for source in {id(each): each for each in sources}.values():
@@ -89,12 +92,30 @@ class Roster:
             if cls not in self._by_class and not inspect.isabstract(cls):
                 waiting += self._add(cls).targets
         self.entry = next(iter(self.agents.values()))
-        if self.entry.needs_arguments:
-            self.entry.make()  # It raises, with the fix.
+        self.entry.require_no_arguments()
 
-        given = [*spare, *(each for agent in self.agents.values() for each in agent.sample._given)]
-        self.shared_toolsets = {id(each): each for each in nested_toolsets(given)}
-        """Toolsets that exist before any conversation, and that each must therefore copy."""
+        self.by_tool_name: dict[str, dict[str, Tool]] = {}
+        """Each declared tool by its name, and then by its agent's, which is empty for spares."""
+        for owner, tools in [("", self.spare), *((n, a.tools) for n, a in self.agents.items())]:
+            for tool in tools:
+                self.by_tool_name.setdefault(tool.name, {})[owner] = tool
+        self.templates: dict[str, ToolHolder] = {}
+        """The toolsets that exist before any conversation, under names that outlast the process."""
+        self.template_names: dict[int, str] = {}
+        self._find_templates(spare)
+        self.born = next_birth()
+
+    def _find_templates(self, spare: Sequence[Any]) -> None:
+        samples = {id(each.sample): each.sample for each in self.agents.values()}
+        waiting = [*spare, *(value for sample in samples.values() for value in sample._held())]
+        for value in waiting:
+            holder = holder_of(value)
+            if holder is None or isinstance(value, Agent):
+                continue
+            if id(holder) not in samples and id(holder) not in self.template_names:
+                name = self.template_names[id(holder)] = unused_name(holder, self.templates)
+                self.templates[name] = holder
+                waiting += holder._held()
 
     def _add(self, source: AgentSource) -> Declared:
         declared = Declared(source, self.flattener)
@@ -108,10 +129,6 @@ class Roster:
         held = (tool for agent in self.agents.values() for tool in agent.tools)
         return iter(dict.fromkeys([*held, *self.spare]))
 
-    def names_of(self, agent: str) -> set[str]:
-        """The names of an agent's declared tools, or with no agent, of the spare ones."""
-        return {tool.name for tool in (self.agents[agent].tools if agent else self.spare)}
-
     def declaration_of(self, agent: Agent) -> Declared | None:
         """What a handoff target was declared as, if it was."""
         named = self.agents.get(agent.name)
@@ -120,9 +137,9 @@ class Roster:
         return None if type(agent) is Agent else self._by_class.get(type(agent))
 
 
-def nested_toolsets(sources: Iterable[Any]) -> Iterator[Toolset]:
-    """The toolsets among the sources, and inside those, that hold a conversation's own state."""
-    for source in sources:
-        if isinstance(source, Toolset) and not source.shared:
-            yield source
-            yield from nested_toolsets(source._given)
+def unused_name(holder: Any, taken: Container[str]) -> str:
+    """A toolset's id or an agent's name, with a mark for each time that it is taken."""
+    name = str(holder.name if isinstance(holder, Agent) else holder.id)
+    while name in taken:
+        name += "+"
+    return name

@@ -1,7 +1,8 @@
 """Construct an agent before any conversation has given it arguments."""
 
+import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from toolspan.conversation.agent import Agent
@@ -53,3 +54,13 @@ def sample_of(factory: Callable[..., Agent]) -> Agent:
     if not isinstance(agent, Agent):
         raise DefinitionError(f"The factory {factory!r} gave {agent!r}, which is not an Agent.")
     return agent
+
+
+def named_in_constructor(cls: type) -> Iterator[Any]:
+    """The globals and closure values that a constructor mentions, on whichever branch."""
+    for base in cls.__mro__:
+        if inspect.isfunction(constructor := vars(base).get("__init__")):
+            with contextlib.suppress(ValueError):  # A closure's cell is not assigned yet.
+                found = inspect.getclosurevars(constructor)
+                for value in (*found.globals.values(), *found.nonlocals.values()):
+                    yield from value if isinstance(value, list | tuple) else [value]

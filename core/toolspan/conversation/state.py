@@ -5,8 +5,6 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from toolspan.conversation.codec import Codec, UnstorableError, is_data, step
-from toolspan.conversation.travelling import TravellingCast
 from toolspan.types.errors import StateError
 from toolspan.types.limits import MAX_STATE_BYTES
 
@@ -27,33 +25,6 @@ class Progress:
     """The caller has not spoken since the active agent took over."""
     cues: list[str] = field(default_factory=list)
     """What `on_enter` asked of the agent's next answer."""
-
-
-def write_contents(cast: TravellingCast, active: str) -> dict[str, Any]:
-    """The part of the state that users' code can make unstorable."""
-    userdata = cast.session.userdata
-    cast.codec.room = MAX_STATE_BYTES
-    try:
-        with step("userdata"):
-            if is_data(userdata) or not hasattr(userdata, "__dict__"):
-                stored = {"userdata": cast.codec.write_contents(userdata)}
-            else:
-                stored = {"userdata_attributes": cast.codec.write_fields(vars(userdata))}
-        return {"agent": active, **stored, "agents": cast.write()}
-    except UnstorableError as error:
-        raise StateError(
-            f"The state cannot be stored: {error.path} {error.reason}. Keep plain data, "
-            "dataclasses or pydantic models there, and live objects in App(dependencies=...)."
-        ) from None
-
-
-def read_userdata(text: str, contents: dict[str, Any], codec: Codec, fresh: Any) -> Any:
-    """The stored userdata. An ordinary object is made afresh, then given its attributes."""
-    if "userdata" in contents:
-        return codec.read_from(text, contents["userdata"])
-    userdata = fresh()
-    vars(userdata).update(codec.read_from(text, contents["userdata_attributes"]))
-    return userdata
 
 
 def encode(progress: Progress, turn: int, notes: Any, contents: dict[str, Any]) -> str:

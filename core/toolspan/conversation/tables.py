@@ -22,6 +22,10 @@ class ToolList(tuple[Tool, ...]):
         return known[key]  # type: ignore[no-any-return]
 
 
+class Fixed(list[Any]):
+    """Given tools with no toolset among them, so that no conversation need look through them."""
+
+
 class ToolTable:
     """An agent's tools, apart from those in toolsets. Its methods are still unbound here."""
 

@@ -1,225 +1,145 @@
 """Agents and toolsets for backends that hold no process per conversation."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Mapping
 from typing import Any
 
 from toolspan.context.session import LiveSession
+from toolspan.conversation.addresses import Address, Directory, Entry
 from toolspan.conversation.agent import Agent
 from toolspan.conversation.cast import Cast, Member
 from toolspan.conversation.classes import Classes
-from toolspan.conversation.codec import Codec, UnstorableError, is_data, step
-from toolspan.conversation.dependencies import named_parts
-from toolspan.conversation.roster import Declared, Roster, nested_toolsets
-from toolspan.tools.holder import BOOKKEEPING, ToolHolder
+from toolspan.conversation.codec import Codec, UnstorableError, is_data
+from toolspan.conversation.references import References, same
+from toolspan.conversation.roster import Declared, Roster
+from toolspan.tools.holder import ToolHolder, next_birth
 from toolspan.tools.tool import Tool
-from toolspan.tools.toolset import Toolset, tools_in_attributes
-from toolspan.types.errors import DefinitionError
+from toolspan.types.errors import UnsupportedError
+
+log = logging.getLogger("toolspan")
 
 _CONFIGURATION = ("name", "instructions", "model", "options", "id", "include", "exclude")
-_SPARE = ""  # The owner of what App(tools=...) declared.
 
 
 class TravellingCast(Cast):
-    """A cast that can be written as JSON data. A stored agent is rebuilt when it is needed."""
+    """A cast in which every agent and toolset has an address. `records` stores and opens it."""
 
-    def __init__(
-        self, roster: Roster, session: LiveSession, classes: Classes, stored: dict[str, Any]
-    ) -> None:
+    def __init__(self, roster: Roster, session: LiveSession, classes: Classes) -> None:
         super().__init__(roster, session)
-        self.codec = Codec(classes, self)
-        self._stored = dict(stored)
-        self._probing = False
-        self._unfinished: dict[str, Agent] = {}  # Two agents may each be the other's argument.
-        self._dependencies = dict(named_parts(session.dependencies))
-        self._dependency_names = {id(each): name for name, each in self._dependencies.items()}
+        self.classes = classes
+        self.references = References(self)
+        self.codec = Codec(classes, self.references)
+        self.directory = Directory(self._is_rebuilt)
+        self.reached: dict[Address, Entry] = {}
+        """The holders that the state being written refers to."""
+        self.unconstructed: dict[Entry, Any] = {}
+        """While state is opened: the stored arguments of holders that are only allocated."""
 
-    def write(self) -> dict[str, Any]:
-        """Every agent that this conversation has used."""
-        records = dict(self._stored)
-        for name, member in list(self.members.items()):
-            with step(f"agents[{name!r}]"):
-                records[name] = self._record(member)
-        return records
+    def make(self, declared: Declared) -> Agent:
+        address = ("agent", declared.name)
+        if address not in self.directory.by_address:
+            since = next_birth()
+            self.directory.survey(self.directory.add(self.construct(declared), address), since)
+        return self.directory.by_address[address].holder  # type: ignore[return-value]
 
-    def _record(self, member: Member) -> dict[str, Any]:
-        agent = member.agent
-        record: dict[str, Any] = {}
-        if member.from_tool and type(agent) is not Agent:
-            with step(".arguments"):
-                args, kwargs = agent._constructed_with
-                record["arguments"] = [self.codec.write(list(args)), self.codec.write(kwargs)]
-        if data := self._data(agent):
-            record["data"] = data
-        if member.replacement is not None:
-            with step(".tools"):
-                record["tools"] = self.codec.write(member.replacement)
-        for key, toolset in _toolsets(member):
-            with step(f".toolsets[{key!r}]"):
-                if data := self._data(toolset):
-                    record.setdefault("toolsets", {})[key] = data
-        return record
+    def note_copy(self, template: ToolHolder, own: ToolHolder) -> None:
+        if name := self.roster.template_names.get(id(template)):
+            self.directory.survey(self.directory.add(own, ("toolset", name)), own._born)
 
-    def _data(self, holder: ToolHolder) -> Any:
-        rebuilt = vars(holder)["_rebuilt"]
-        data = {
-            name: value
-            for name, value in list(vars(holder).items())
-            if name not in BOOKKEEPING
-            and name not in holder._methods
-            and not (name in rebuilt and rebuilt[name] is value)
-        }
-        return self.codec.write_fields(data)
-
-    def member(self, name: str) -> Member:
-        if name in self.members or name not in self._stored:
-            return super().member(name)
-        record, declared = self._stored[name], self.roster.agents[name]
-        if "arguments" in record:
-            cls = type(declared.sample)
-            agent = self._unfinished[name] = cls.__new__(cls)
-            args, kwargs = agent._constructed_with = self.codec.read(record["arguments"])
-            cls.__init__(agent, *args, **kwargs)
-        else:
-            agent = declared.make()
-        member = self.members[name] = self.seat(declared, agent, "arguments" in record)
-        vars(agent).update(self.codec.read(record.get("data", {})))
-        if "tools" in record:
-            member.replace_tools(self.codec.read(record["tools"]))
-        for key, toolset in _toolsets(member):
-            vars(toolset).update(self.codec.read(record.get("toolsets", {}).get(key, {})))
+    def seat(self, declared: Declared, agent: Agent) -> Member:
+        member = super().seat(declared, agent)
+        if id(agent) not in self.directory.by_id:
+            entry = self._add_made(agent)
+            if type(agent) is Agent:
+                # It will be rebuilt from its declaration, so all that differs from that is stored.
+                sample = vars(declared.sample)
+                entry.rebuilt = {
+                    k: v for k, v in vars(agent).items() if same(v, sample.get(k, ...))
+                }
+                member.replacement = None if member.table is declared.table else member.tools()
+            else:
+                self.directory.survey(entry, agent._born)
         return member
 
-    def seat(self, declared: Declared, agent: Agent, from_tool: bool) -> Member:
-        member = super().seat(declared, agent, from_tool)
-        if from_tool and type(agent) is Agent:
-            # It will be rebuilt from its declaration, so whatever differs from that must travel.
-            sample = vars(declared.sample)
-            same = {k: v for k, v in vars(agent).items() if _same(v, sample.get(k, ...))}
-            vars(agent)["_rebuilt"] = same
-            if member.table is not declared.table:
-                member.replacement = member.tools()
-        else:
-            self._note_rebuilt(agent)
-        return member
+    def reach(self, holder: ToolHolder) -> Entry:
+        """The holder's entry, which the state must now hold."""
+        if name := self.roster.template_names.get(id(holder)):
+            return self.at(("toolset", name))
+        if id(holder) not in self.directory.by_id:
+            if isinstance(holder, Agent) and self.roster.declaration_of(holder):
+                holder = self.admit(holder).agent
+            elif id(holder := self.copier.own(holder)) not in self.directory.by_id:
+                self.directory.survey(self._add_made(holder), holder._born)
+        entry = self.directory.by_id[id(holder)]
+        self.reached[entry.address[:2]] = self.directory.by_address[entry.address[:2]]
+        return entry
 
-    def own(self, toolset: Toolset) -> Toolset:
-        own = super().own(toolset)
-        if not own.shared and "_rebuilt" not in vars(own):
-            self._note_rebuilt(own)
-        return own
+    def at(self, address: Address) -> Entry:
+        """The entry at an address. Declared agents and templates are made when asked for."""
+        if address not in self.directory.by_address:
+            match address:
+                case (kind, key, _):
+                    self.constructed(self.at((kind, key)))
+                case ("agent", name):
+                    self.make(self.roster.agents[name])
+                case ("toolset", name):
+                    template = self.roster.templates[name]
+                    if self.copier.own(template) is template:  # All conversations share it.
+                        return Entry(template, address)
+        return self.directory.by_address[address]
 
-    def _note_rebuilt(self, holder: ToolHolder) -> None:
-        """Remember the live objects that the constructor made, for it will make them again."""
-        vars(holder)["_rebuilt"] = {
-            name: value
-            for name, value in vars(holder).items()
-            if name not in BOOKKEEPING and (name in _CONFIGURATION or self._is_live(value))
-        }
-
-    def _is_live(self, value: Any) -> bool:
-        if not is_data(value):
-            return True
-        self._probing = True  # The cast is half built, so a tool cannot be looked up yet.
-        try:
-            self.codec.write(value)
-        except UnstorableError:
-            return True
-        finally:
-            self._probing = False
-        return False
+    def constructed(self, entry: Entry) -> Entry:
+        """The entry, once its constructor has run."""
+        if stored := self.unconstructed.pop(entry, None):
+            args, kwargs = self.codec.read(stored)
+            since = next_birth()
+            entry.holder._construct(args, kwargs)
+            entry.holder._is_local = False
+            self.directory.survey(self.directory.by_id[id(self.localised(entry.holder))], since)
+        return entry
 
     def check_replacement(self, tools: list[Any]) -> None:
-        for each in tools:
-            if self._declared_name(each) is None:
-                name = each.id if isinstance(each, Toolset) else each.name
-                raise DefinitionError(
-                    f"update_tools got {name!r}, which the app does not declare, and this backend "
-                    "cannot store code. List it in App(tools=[...]), or use enabled=."
-                )
+        self.references.begin(inside_userdata=False)
+        undeclared = [
+            t for t in self.flattener.offered(tools) if t.name not in self.roster.by_tool_name
+        ]
+        unnamed = (t for t in tools if isinstance(t, Tool) and not self.references.name_of(t))
+        for tool in (*undeclared, *unnamed):
+            error = UnsupportedError(
+                f"update_tools got {tool.name!r}, which the app does not declare, and this backend "
+                "cannot store code. List it in App(tools=[...]), or use enabled=."
+            )
+            log.error("%s", error)
+            raise error
 
-    def ids(self) -> set[int]:
-        return {id(self.session.userdata), *self._dependency_names}
+    def _add_made(self, holder: ToolHolder) -> Entry:
+        taken = (address[1] for address in self.directory.by_address if address[0] == "made")
+        return self.directory.add(holder, ("made", max(taken, default=0) + 1))
 
-    def name_of(self, value: Any) -> list[str] | None:
-        if value is self.session.userdata:
-            return ["userdata"]
-        if id(value) in self._dependency_names:
-            return ["dependency", self._dependency_names[id(value)]]
-        if type(value) is dict or type(value) is list:
-            return None
-        if isinstance(value, Agent):
-            declared = self.roster.declaration_of(value)
-            return ["agent", declared.name] if declared else None
-        if not isinstance(value, Tool | Toolset):
-            return None
-        return ["tool"] if self._probing else self._declared_name(value)
-
-    def named(self, name: list[str]) -> Any:
-        match name:
-            case ["userdata"]:
-                return self.session.userdata
-            case ["dependency", key]:
-                return self._dependencies[key]
-            case ["agent", key]:
-                return self[key] if key not in self._unfinished else self._latest(key)
-            case ["tool", owner, key]:
-                return next(each for each in self._tools_of(owner) if each.name == key)
-            case ["toolset", owner, key]:
-                return next(each for each in self._toolsets_of(owner) if each.id == key)
-        raise ValueError(f"it names {name}, which this version does not know")
-
-    def _latest(self, name: str) -> Agent:
-        return self.members[name].agent if name in self.members else self._unfinished[name]
-
-    def _declared_name(self, item: Tool | Toolset) -> list[str] | None:
-        for owner in (_SPARE, *self.roster.agents):
-            if isinstance(item, Toolset):
-                declared = (
-                    self.roster.agents[owner].sample._given if owner else self.roster.spare_sources
-                )
-                if any(type(each) is type(item) and each.id == item.id for each in declared):
-                    return ["toolset", owner, item.id]
-            elif item.name in self.roster.names_of(owner) and any(
-                each.name == item.name and _same(each.function, item.function)
-                for each in self._tools_of(owner)
-            ):
-                return ["tool", owner, item.name]
-        return None
-
-    def _toolsets_of(self, owner: str) -> list[Toolset]:
-        if owner == _SPARE:
-            return [self.own(e) for e in self.roster.spare_sources if isinstance(e, Toolset)]
-        return self.member(owner).first_toolsets
-
-    def _tools_of(self, owner: str) -> Iterator[Tool]:
-        if owner != _SPARE and (owner in self.members or owner in self._stored):
-            member = self.member(owner)
-            yield from (tool.bound_to(member.agent) for tool in member.first_table.tools)
-            yield from tools_in_attributes(member.agent)
-            yield from self.flattener.possible(member.first_toolsets)
-        elif owner == _SPARE:
-            yield from self.flattener.possible(self._toolsets_of(owner))
-        yield from self.roster.agents[owner].tools if owner else self.roster.spare
+    def _is_rebuilt(self, name: str, value: Any) -> bool:
+        """Whether an attribute is left to the constructor: configuration, or a live object."""
+        if isinstance(value, ToolHolder) or id(value) in self.dependency_ids:
+            return isinstance(value, Agent) and not self.roster.declaration_of(value)
+        if name in _CONFIGURATION or not is_data(value):
+            return True
+        try:
+            Codec(self.classes, _Probe(self.dependency_ids)).write(value)
+        except UnstorableError as error:
+            return error.is_live
+        return False
 
 
-def _toolsets(member: Member) -> Iterator[tuple[str, Toolset]]:
-    """Each of the agent's toolsets, under its id. A repeated id gets a mark for each repeat."""
-    keys: set[str] = set()
-    found = nested_toolsets([*member.first_toolsets, *member.toolsets])
-    for toolset in {id(each): each for each in found}.values():
-        key = toolset.id
-        while key in keys:
-            key += "+"
-        keys.add(key)
-        yield key, toolset
+class _Probe:
+    """Names all that could have a name, without looking anything up."""
 
+    def __init__(self, dependency_ids: Mapping[int, object]) -> None:
+        self._ids = dependency_ids
 
-def _same(one: Any, other: Any) -> bool:
-    """Equal, or closures of one function over equal values."""
-    code = getattr(one, "__code__", None)
-    return bool(one == other) or (
-        code is not None
-        and code is getattr(other, "__code__", None)
-        and one.__closure__ == other.__closure__
-        and getattr(one, "__self__", None) is getattr(other, "__self__", None)
-    )
+    def ids(self) -> Mapping[int, object]:
+        return self._ids
+
+    def name_of(self, value: Any) -> list[Any] | None:
+        return ["named"] if isinstance(value, Tool | ToolHolder) or id(value) in self._ids else None
+
+    def named(self, name: list[Any]) -> Any:
+        raise LookupError(name)

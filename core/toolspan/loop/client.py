@@ -134,7 +134,9 @@ def model_error(model: Model | None, cause: object) -> ModelError:
     if isinstance(cause, ModelError):
         return cause
     kind = f"{type(cause).__name__}: " if isinstance(cause, Exception) else ""
-    text = " ".join(f"{kind}{cause}".split())
+    text = f"{kind}{cause}"
     if model and model.has_key:
-        text = text.replace(model.key, "***")
+        for spelling in (model.key, repr(model.key.encode(errors="replace"))[2:-1]):
+            text = text.replace(spelling, "***")
+    text = " ".join(text.split())
     return ModelError(f"The model{f' {model.name!r}' if model else ''} failed: {text[:300]}")

@@ -89,7 +89,10 @@ def _adapter(fields: Mapping[str, Any]) -> TypeAdapter[Any]:
 
 
 def _lean(schema: Schema) -> Schema:
-    """Unknown keys are refused everywhere, so no record needs to say so."""
+    """Unknown keys are refused everywhere, so no record need say so. And JSON has no infinity."""
+    for key in schema.keys() & {"default", "examples", "minimum", "maximum"}:
+        if to_json(schema[key]) != to_json(schema[key], inf_nan_mode="null"):
+            del schema[key]
     if "properties" in schema and schema.get("additionalProperties") is False:
         del schema["additionalProperties"]
     return map_children(schema, _lean)

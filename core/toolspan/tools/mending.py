@@ -79,8 +79,8 @@ class Mender:
                 self.problems.append((path, "must be a number"))  # Pydantic would take "nan".
         elif type(value) is int and "string" in wanted and "integer" not in wanted:
             return str(value)
-        elif isinstance(value, bool | float) and not any(_KINDS[type(value)] == k for k in wanted):
-            # Pydantic would read true as 1, and a float as a timestamp.
+        elif isinstance(value, bool | float) or (isinstance(value, dict) and "array" in wanted):
+            # Pydantic would read true as 1, a float as a timestamp, and an object as a named tuple.
             self.problems.append((path, f"must be of type {' or '.join(sorted(wanted))}"))
         return value
 

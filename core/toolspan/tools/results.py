@@ -1,8 +1,11 @@
 """From what a tool returned or raised to the text that the model reads."""
 
 import asyncio
+import io
+import itertools
 import logging
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,6 +15,8 @@ from toolspan.types.errors import ToolError
 from toolspan.types.limits import MAX_RESULT_CHARACTERS
 
 log = logging.getLogger("toolspan")
+
+UNAPPROVED = "The tool did not run: it was not approved."
 
 # A tool must not end the process, nor pass off another task's cancellation as its own.
 TOOL_FAULTS = (Exception, SystemExit, asyncio.CancelledError)
@@ -65,9 +70,20 @@ def _rendered(name: str, value: Any) -> Outcome:
     if type(value) is Outcome:  # Middleware passes one on.
         return value
     try:
-        return Outcome(to_json(value, inf_nan_mode="strings").decode())
+        return Outcome(to_json(value, inf_nan_mode="strings", fallback=_as_json_data).decode())
     except Exception as error:
         return unshown(name, error)
+
+
+def _as_json_data(value: Any) -> Any:
+    """Views, ranges, database rows and arrays. Any other object could show what it should not."""
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):
+        return {key: value[key] for key in value.keys()}  # noqa: SIM118  (a row iterates over values)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Iterable) and not isinstance(value, io.IOBase):
+        return list(itertools.islice(value, MAX_RESULT_CHARACTERS))
+    raise TypeError(f"A {type(value).__qualname__} cannot be written as JSON.")
 
 
 def unshown(name: str, error: BaseException) -> Outcome:
@@ -79,11 +95,11 @@ def unshown(name: str, error: BaseException) -> Outcome:
     return Outcome(text, error_id=error_id)
 
 
-def unknown_outcome(name: str, seconds: float) -> Outcome:
+def unknown_outcome(name: str) -> Outcome:
     """The outcome of a tool that may or may not have done its work."""
-    log.warning("Tool %s did not answer within %g s", name, seconds)
+    log.warning("Tool %s did not answer in time", name)
     return Outcome(
-        f"The tool did not answer within {seconds:g} s, so its outcome is unknown: it may have "
+        "The tool did not answer in time, so its outcome is unknown: it may have "
         "taken effect. Do not repeat it without checking."
     )
 

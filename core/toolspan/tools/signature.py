@@ -1,11 +1,12 @@
 """Read a function once: what the model fills, what toolspan fills, and what it may return."""
 
 import inspect
+import re
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from inspect import Parameter
 from typing import Annotated, Any, NamedTuple, Optional
-from weakref import WeakKeyDictionary
 
 from pydantic import Field, PydanticUserError
 from pydantic.fields import FieldInfo
@@ -13,6 +14,7 @@ from pydantic.fields import FieldInfo
 from toolspan.tools.annotations import Scope, context_class, innermost, looks_like_context
 from toolspan.tools.arguments import Arguments, TypedArguments
 from toolspan.tools.docstring import split_docstring
+from toolspan.tools.typed_dicts import with_known_typed_dicts
 from toolspan.types.calls import HandoffTarget
 from toolspan.types.context import RunContext
 from toolspan.types.errors import DefinitionError, suggest
@@ -30,8 +32,9 @@ class Signature(NamedTuple):
     targets: Sequence[type] = ()
 
 
-# A toolset that wraps its methods in `__init__` does so in every conversation.
-_read: WeakKeyDictionary[Any, dict[object, Signature]] = WeakKeyDictionary()
+# A constructor that makes tools, of its methods or as closures, does so in every conversation.
+_read: dict[object, tuple[Signature, Any, Any]] = {}
+_MAX_REMEMBERED = 4096
 
 
 def read_signature(
@@ -46,11 +49,41 @@ def read_signature(
     The `asked` parameters come from the user, and the `injected` ones from a platform.
     """
     plain = getattr(function, "__func__", function)
-    known = _read.setdefault(plain, {}) if inspect.isfunction(plain) else {}
-    key = (plain is function, owner is None, *asked, None, *injected)
-    if key not in known:
-        known[key] = _inspect(function, owner, asked, injected)
-    return known[key]
+    if (shape := _shape(plain)) is None:
+        return _inspect(function, owner, asked, injected)
+    key = (shape, plain is function, owner is None, *asked, None, *injected)
+    if key not in _read:
+        if len(_read) >= _MAX_REMEMBERED:
+            _read.clear()
+        # The code and its module are kept, so that their ids are not used again.
+        _read[key] = (_inspect(function, owner, asked, injected), plain.__code__, plain.__globals__)
+    return _read[key][0]
+
+
+def _shape(function: Any) -> object:
+    """What is the same for all functions with one signature and docstring, if that can be told."""
+    if not inspect.isfunction(function):
+        return None
+    code, annotations = function.__code__, tuple(function.__annotations__.items())
+    # A wrapper's signature is another function's, and a name in quotes may be a closure's.
+    if vars(function) or any(
+        re.search(rf"\b{name}\b", str(annotations)) for name in code.co_freevars
+    ):
+        return weakref.ref(function)
+    defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items())
+    shape = (
+        id(code),
+        id(function.__globals__),
+        function.__doc__,
+        annotations,
+        defaults,
+        repr(defaults),
+    )
+    try:
+        hash(shape)
+    except TypeError:
+        return weakref.ref(function)
+    return shape
 
 
 def _inspect(
@@ -133,7 +166,7 @@ def _type_of(parameter: Parameter, scope: Scope) -> Any:
             f"its parameter {name!r} is the RunContext of {context.__module__}. Change the import "
             "to `from toolspan import RunContext`."
         )
-    return context or kind
+    return context or with_known_typed_dicts(kind)
 
 
 def _field(kind: Any, default: Any, doc: str | None) -> Any:

@@ -12,7 +12,7 @@ OVERRUN_SECONDS = 60.0
 
 async def within(name: str, seconds: float, work: Awaitable[Any], ctx: object) -> Any:
     """Wait only so long. Late work goes on for a while, since half a payment is worse than one."""
-    task = asyncio.ensure_future(work)
+    task = asyncio.ensure_future(_contained(work))
     await asyncio.wait([task], timeout=seconds)
     if task.done():
         return task.result()
@@ -20,4 +20,11 @@ async def within(name: str, seconds: float, work: Awaitable[Any], ctx: object) -
     task.add_done_callback(lambda _: deadline.cancel())
     if isinstance(ctx, Context):
         ctx.session.watch(task, ctx.session.overrunning)
-    return unknown_outcome(name, seconds)
+    return unknown_outcome(name)
+
+
+async def _contained(work: Awaitable[Any]) -> Any:
+    try:
+        return await work
+    except SystemExit as error:  # Out of a task, it would stop the event loop.
+        raise RuntimeError("The tool tried to exit the process.") from error

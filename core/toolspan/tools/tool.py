@@ -15,7 +15,7 @@ from toolspan.tools.annotations import innermost
 from toolspan.tools.arguments import SchemaArguments
 from toolspan.tools.dialects import Dialect, function_schema
 from toolspan.tools.options import ToolFlag, ToolOptions, faults, need_of
-from toolspan.tools.results import TOOL_FAULTS, failure_of, outcome_of
+from toolspan.tools.results import TOOL_FAULTS, UNAPPROVED, failure_of, outcome_of
 from toolspan.tools.schema import Schema
 from toolspan.tools.signature import Signature, read_signature
 from toolspan.tools.timeouts import within
@@ -160,7 +160,7 @@ class Tool(Generic[P, R]):
             if type(arguments) is _Approved:
                 values: dict[str, Any] = arguments
             elif self.needs:
-                raise ToolError("The tool did not run: it needs approval, and nobody gave it.")
+                raise ToolError(UNAPPROVED)
             else:
                 values = parse(arguments)
             value = await (self.function(**values) if is_direct else self._begin(values, ctx))  # type: ignore[misc,call-arg]
@@ -227,6 +227,12 @@ class Tool(Generic[P, R]):
         if hasattr(instance, "__dict__") and getattr(type(instance), self._attribute, None) is self:
             vars(instance)[self._attribute] = bound
         return bound
+
+    def rebound(self, holder: object) -> "Tool[..., Any]":
+        """This bound tool, on another instance of the class."""
+        if self.origin is not self:
+            return self.origin.bound_to(holder)
+        return Tool(MethodType(self.function.__func__, holder), **self._options)  # type: ignore[attr-defined]
 
     def bound_to(self, holder: object) -> "Tool[..., Any]":
         """The holder's own copy, if this is a method that is not bound yet."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from types import MethodType
 from typing import Any, ClassVar
 
-from toolspan.tools.holder import BOOKKEEPING, ToolHolder
+from toolspan.tools.holder import ToolHolder
 from toolspan.tools.tool import Tool, snake_case
 from toolspan.types.errors import DefinitionError, suggest
 
@@ -58,6 +58,12 @@ class Toolset(ToolHolder):
         """The tools on offer now."""
         return [each for each in self._own_tools() if type(each) is not Tool or self._admits(each)]
 
+    def _spare_tools(self) -> Iterator[Any]:
+        """The tools and the toolsets of its own making that it keeps in attributes."""
+        for each in self._held():
+            if isinstance(each, Tool) or (isinstance(each, Toolset) and each._born > self._born):
+                yield each
+
     def _admits(self, tool: Tool) -> bool:
         return tool.name not in self.exclude and (self.include is None or tool.name in self.include)
 
@@ -88,7 +94,7 @@ class Flattener:
         """Those tools, and the ones that a toolset holds ready for later."""
         for source in sources:
             if isinstance(source, Toolset):
-                held = [*source.tools, *source._own_tools(), *tools_in_attributes(source)]
+                held = [*source.tools, *source._own_tools(), *source._spare_tools()]
                 tools = list(dict.fromkeys(self.possible(held)))
                 names = [tool.name for tool in tools]
                 for name in {*(source.include or ()), *source.exclude}.difference(names):
@@ -112,15 +118,6 @@ def _as_tool(source: Any) -> Tool:
     if isinstance(source, type) and issubclass(source, ToolHolder):
         raise DefinitionError(f"{source.__name__} is a class. Pass an instance in tools=[...].")
     return Tool(source)
-
-
-def tools_in_attributes(holder: object) -> Iterator[Tool]:
-    """The tools that an object keeps in its attributes, alone or in a list or dict."""
-    for name, value in list(vars(holder).items()):
-        if name not in BOOKKEEPING:
-            values = value.values() if isinstance(value, dict) else value
-            members = values if isinstance(value, dict | list | tuple) else [value]
-            yield from (each for each in members if isinstance(each, Tool))
 
 
 def by_name(tools: Iterable[Tool], where: str) -> dict[str, Tool]:

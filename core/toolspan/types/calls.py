@@ -33,6 +33,17 @@ class FunctionCall(NamedTuple):
     name: str
     arguments: str | Mapping[str, Any]
 
+    def parsed_arguments(self) -> Any:
+        """The arguments as data, or as text if they are not JSON."""
+        from pydantic_core import from_json
+
+        if not isinstance(self.arguments, str):
+            return dict(self.arguments)
+        try:
+            return from_json(self.arguments.strip().encode() or b"{}")
+        except ValueError:
+            return self.arguments
+
 
 @dataclass(slots=True)
 class ToolCall:

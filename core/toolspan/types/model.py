@@ -26,12 +26,12 @@ class Model:
     def url(self) -> str:
         """The endpoint to use, with defaults applied."""
         url = self.base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
-        return url.rstrip("/")
+        return url.strip().rstrip("/")
 
     @property
     def key(self) -> str:
         """The key to use. Never empty: SDKs insist on one, though local servers need none."""
-        return self.api_key or os.environ.get("OPENAI_API_KEY") or "none"
+        return (self.api_key or os.environ.get("OPENAI_API_KEY") or "").strip() or "none"
 
     @property
     def has_key(self) -> bool:
