@@ -41,6 +41,11 @@ def order(size, count=2):
     )
 
 
+def validator_of(function):
+    fields = {name: kind for name, kind in function.__annotations__.items() if name != "return"}
+    return TypeAdapter(TypedDict("Arguments", fields)).validator.validate_json
+
+
 def invoking(tool, text):
     return lambda: tool.invoke(text)
 
@@ -62,7 +67,13 @@ async def scalars():
     agents.set_tracing_disabled(True)
     native = agents.function_tool(forecast)
     context = ToolContext(None, tool_name="forecast", tool_call_id="1", tool_arguments=text)
+    validate = validator_of(forecast)
+
+    async def floor():
+        return await forecast(**validate(text))
+
     contenders = {
+        "floor": floor,
         "toolspan": invoking(function_tool(forecast), text),
         "pydantic-ai": with_pydantic_ai,
         "openai-agents": lambda: native.on_invoke_tool(context, text),
@@ -70,11 +81,12 @@ async def scalars():
     times = await race(contenders, lambda answer: text_of(answer) == "Oslo 3 True")
     best = min(("pydantic-ai", "openai-agents"), key=times.get)
     report("`invoke`, three scalars", times, "toolspan", best, faster=3)
+    report("The same", times, "floor", best)
 
 
 async def nested(size, within=None):
     text = order(size)
-    validate = TypeAdapter(TypedDict("Arguments", {"lines": list[Line]})).validator.validate_json
+    validate = validator_of(total)
 
     async def floor():
         return to_json(await total(**validate(text))).decode()
