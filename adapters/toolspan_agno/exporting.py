@@ -42,6 +42,9 @@ class ExportedFunction(CheaplyCopied):
     def to_dict(self) -> dict[str, Any]:
         return self.definition.copy()
 
+    def parameters_with_nullable_optionals(self) -> Any:
+        return self.definition["parameters"]  # What Agno's OpenAI models send.
+
 
 class ExportedToolkit(Toolkit):
     """Agno picks the sync or the async functions, to suit the run."""

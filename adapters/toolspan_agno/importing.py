@@ -19,11 +19,12 @@ from agno.tools.function import ToolResult as AgnoResult
 from toolspan import DefinitionError, Tool, ToolError, ToolResult
 from toolspan.adapter import in_thread
 from toolspan_agno.exporting import ExportedFunction
-from toolspan_agno.internals import APPROVAL_MARK
+from toolspan_agno.internals import APPROVAL_MARK, HIDDEN_MARK
 from toolspan_agno.messages import from_agno, to_agno
 
 _MEDIA = {"images": "image", "videos": "video", "audios": "audio", "files": "application"}
 _CONTEXTS = {"RunContext": "run_context", "Agent": "agent", "Team": "team", "FunctionCall": "fc"}
+_HOOKS = ("pre_hook", "post_hook", "tool_hooks", "prepare_confirmation")
 _WRAPPING_MODULES = ("agno.tools.decorator", "agno.tools.function", "pydantic.")
 
 
@@ -59,7 +60,7 @@ def _imported(function: Function, connect: Callable[[], None] | None = None) -> 
         return exported
     if function.entrypoint is None:
         raise DefinitionError(f"Tool {function.name!r} has no entrypoint. Give it one.")
-    if function.pre_hook or function.post_hook or function.tool_hooks:
+    if any(getattr(function, hook, None) for hook in _HOOKS):
         raise DefinitionError(
             f"Tool {function.name!r} has hooks that only Agno runs. Move them to "
             "App(middleware=[...])."
@@ -67,7 +68,10 @@ def _imported(function: Function, connect: Callable[[], None] | None = None) -> 
     body = _adapted(_original(function.entrypoint), connect)
     parameters = inspect.signature(body).parameters
     roles = _roles(body)
-    asked = function.user_input_fields or [name for name in parameters if name not in roles]
+    injected = {name: partial(_supply, role) for name, role in roles.items()}
+    for name in getattr(function.entrypoint, HIDDEN_MARK, ()):
+        injected[name] = partial(lambda default, ctx: default, parameters[name].default)
+    asked = function.user_input_fields or [name for name in parameters if name not in injected]
     options: dict[str, Any] = {
         "name": function.name,
         "description": _own_description(function, body),
@@ -75,7 +79,6 @@ def _imported(function: Function, connect: Callable[[], None] | None = None) -> 
         "requires_user_input": asked if function.requires_user_input else (),
         "external_execution": bool(function.external_execution),
     }
-    injected = {name: partial(_supply, role) for name, role in roles.items()}
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     if takes_any and function.parameters.get("properties", {}).keys() - parameters.keys():
         tool = Tool.from_schema(_by_keywords(body, injected), function.parameters, **options)

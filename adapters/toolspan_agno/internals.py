@@ -9,6 +9,8 @@ from toolspan import UnsupportedError
 
 APPROVAL_MARK = "_agno_approval_type"
 """What `@approval` leaves on a plain function."""
+HIDDEN_MARK = "_agno_hidden_params"
+"""Names the parameters of an entrypoint that the model is not to fill."""
 
 _set = object.__setattr__
 

@@ -163,9 +163,28 @@ async def test_kinds_of_function(results, scripted_model):
     assert "The copy." in scripted_model.last.tools["copy"]["description"]
 
 
-def test_hooks_are_not_dropped_in_silence():
+@pytest.mark.parametrize("hook", ["pre_hook", "post_hook", "prepare_confirmation"])
+def test_hooks_are_not_dropped_in_silence(hook):
+    if hook not in Function.model_fields:
+        pytest.skip("This release of Agno has no such hook.")
+    guarded = Function(name="guarded", entrypoint=lambda: 1, **{hook: lambda: None})
     with pytest.raises(DefinitionError, match="middleware"):
-        export_tools([tool(pre_hook=lambda: None, name="guarded")(lambda: 1)], "agno")
+        export_tools([guarded], "agno")
+
+
+async def test_what_agno_hides_from_the_model_stays_hidden(results, scripted_model):
+    company = pytest.importorskip("agno.tools.company")
+    if not hasattr(company, "_hidden_from_model"):
+        pytest.skip("This release of Agno hides no parameters.")
+
+    @company._hidden_from_model("rate")
+    def refund(amount: int, rate: int = 1) -> int:
+        return amount * rate
+
+    made = [call("refund", amount=5), call("refund", amount=5, rate=9)]
+    plain, raised = await results("local", [Toolkit(tools=[refund])], made)
+    assert (plain.text, raised.is_error) == ("5", True)
+    assert list(scripted_model.last.tools["refund"]["parameters"]["properties"]) == ["amount"]
 
 
 async def test_a_function_moves_over_by_its_context_parameter(toolspan_backend, results):

@@ -160,9 +160,13 @@ async def test_requests_cannot_reach_the_state(build, scripted_model):
             replies.append(await client.post("/agents/agent/runs", data=form))
             assert "Done." in replies[-1].text
             replies.append(await client.patch("/sessions/s", json={"session_state": forged}))
+        # Every route that reads sessions, so that one in a new release of Agno is tried too.
+        routes = (await client.get("/openapi.json")).json()["paths"]
+        paths = [p.replace("{session_id}", "s") for p in routes if p.startswith("/sessions")]
+        assert "/sessions/s/runs" in paths
+        replies.append(await client.post("/sessions/search", json={}))
         for kind in ("", "?type=agent", "?type=team", "?type=workflow"):
-            for path in ("/sessions", "/sessions/s", "/sessions/s/runs"):
-                replies.append(await client.get(path + kind))
+            replies += [await client.get(path + kind) for path in paths]
             replies.append(await client.patch(f"/sessions/s{kind}", json={"session_name": "A"}))
             replies.append(
                 await client.post(f"/sessions/s/rename{kind}", json={"session_name": "B"})
