@@ -77,7 +77,7 @@ class RunnerLoop(TextLoop):
             async for piece in self._runs[turn].reply():
                 yield piece
         except Exception as error:
-            raise model_error(view.model, f"{type(error).__name__}: {error}") from None
+            raise model_error(view.model, error) from None
 
     def execute(
         self, call: FunctionCall, speech: Speech, media: Sequence[Media]

@@ -9,7 +9,7 @@ from pipecat.adapters.llm.services.open_ai_adapter import OpenAILLMAdapter
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.services.openai.llm import OpenAILLMService
 
-from toolspan import Model, ModelError
+from toolspan import Model
 from toolspan.adapter import (
     FunctionCall,
     ModelSettings,
@@ -69,7 +69,5 @@ class ModelService(OpenAILLMService):
                 async for piece in read_reply(self.model, stream.response.aiter_bytes()):
                     await self.stop_ttfb_metrics()
                     yield piece
-        except ModelError:
-            raise
         except Exception as error:
-            raise model_error(self.model, f"{type(error).__name__}: {error}") from None
+            raise model_error(self.model, error) from None
