@@ -81,7 +81,7 @@ class Runner(Agent):
 
     @classmethod
     def standing_in(cls, agent: Agent, turn: Turn, record: Record) -> "Runner":
-        assert agent.model is not None
+        assert isinstance(agent.model, Model)
         runner = object.__new__(cls)
         vars(runner).update(vars(agent), model=Director(turn, agent.model), db=record, tools=[])
         return runner
