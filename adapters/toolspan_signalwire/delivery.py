@@ -9,6 +9,7 @@ from toolspan.adapter import Caller
 from toolspan_signalwire.functions import HANGUP, STARTUP
 
 STATE_KEY, PROMPT_KEY = "toolspan_state", "toolspan_prompt"
+ANSWER_SECONDS = 900.0  # SignalWire's four attempts take at most ten minutes.
 
 
 class Delivery:

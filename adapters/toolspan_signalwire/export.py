@@ -1,5 +1,6 @@
 """Tools out: functions for an `AgentBase` that was built by hand."""
 
+import asyncio
 import copy
 import json
 import logging
@@ -9,7 +10,7 @@ from typing import Any
 
 from toolspan import Tool
 from toolspan.adapter import FunctionCall, LiveSession, call_exported, new_id
-from toolspan_signalwire.delivery import Delivery, table
+from toolspan_signalwire.delivery import ANSWER_SECONDS, Delivery, table
 from toolspan_signalwire.functions import aliases, definition
 from toolspan_signalwire.host import Action, CallHost, Reply
 from toolspan_signalwire.sdk import as_handler
@@ -23,14 +24,36 @@ def exported(tools: Sequence[Tool]) -> list[dict[str, Any]]:
     names = aliases(tools)
     named = [(tool, names[tool.origin]) for tool in tools]
     return [
-        definition(tool, name) | {"handler": as_handler(partial(_run, tool, name))}
+        definition(tool, name) | {"handler": as_handler(_Handler(tool, name).answer)}
         for tool, name in named
     ]
 
 
-async def _run(tool: Tool, name: str, args: Any, body: dict[str, Any] | None = None) -> Reply:
-    body = body or {}
-    delivery = Delivery(str(body.get("call_id") or new_id()), name, body, args)
+class _Handler:
+    """Gives a redelivery the first delivery's answer, as far as it can be told from a new call."""
+
+    def __init__(self, tool: Tool, name: str) -> None:
+        self._tool, self._name = tool, name
+        self._answers: dict[object, asyncio.Task[Reply]] = {}
+
+    async def answer(self, args: Any, body: dict[str, Any] | None = None) -> Reply:
+        body, loop = body or {}, asyncio.get_running_loop()
+        delivery = Delivery(str(body.get("call_id") or new_id()), self._name, body, args)
+        if len(delivery.asked) > 1:  # The model made this very call twice in one batch.
+            return await _run(self._tool, delivery)
+        key = (loop, *delivery.identities())
+        if key not in self._answers:
+            self._answers[key] = task = loop.create_task(_run(self._tool, delivery))
+            forget = partial(self._answers.pop, key)
+            # Unless the log names the call, the same request after its answer is a second call.
+            task.add_done_callback(
+                lambda _: loop.call_later(ANSWER_SECONDS, forget) if delivery.asked else forget()
+            )
+        return await asyncio.shield(self._answers[key])
+
+
+async def _run(tool: Tool, delivery: Delivery) -> Reply:
+    body = delivery.body
     host, before = CallHost(body), table(body, "global_data")
     session = LiveSession(delivery.caller(), host, copy.deepcopy(before))
     # Only the log can tell a redelivery from a second call here, since no state of ours travels.

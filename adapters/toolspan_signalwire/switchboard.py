@@ -14,7 +14,7 @@ from typing import Any
 
 from toolspan import Outcome, StateError
 from toolspan.adapter import Failed, Plan, Store, StoreError, log_call
-from toolspan_signalwire.delivery import Delivery, hook_key
+from toolspan_signalwire.delivery import ANSWER_SECONDS, Delivery, hook_key
 from toolspan_signalwire.functions import HANGUP, STARTUP
 from toolspan_signalwire.host import plain_reply
 from toolspan_signalwire.line import Line
@@ -23,7 +23,6 @@ from toolspan_signalwire.settings import SignalWireSettings
 
 log = logging.getLogger("toolspan")
 
-ANSWER_SECONDS = 900.0  # SignalWire's four attempts take at most ten minutes.
 _TRACKED_ANSWERS = 32  # These are deleted at hang-up. Earlier ones expire.
 _LOCK_SHARE = 0.9  # Of the deadline, so that there is time left to say that nothing ran.
 _ENDED = "ended"

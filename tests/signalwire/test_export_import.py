@@ -1,5 +1,6 @@
 """Tools out to a hand-built `AgentBase`, and in from livewire."""
 
+import asyncio
 import importlib
 from datetime import date
 
@@ -101,6 +102,42 @@ async def test_an_exported_key_is_stable_only_where_the_log_names_the_call(host)
     log = [{"role": "assistant", "tool_calls": [asked]}]
     assert await call.use("key", log) == await call.use("key", log)
     assert await call.use("key") != await call.use("key")
+
+
+async def test_an_exported_tool_runs_once_for_a_redelivery_that_the_log_shows(host):
+    charges = []
+
+    def pay() -> int:
+        charges.append(1)
+        return len(charges)
+
+    def log(*ids):
+        made = [{"id": id, "function": {"name": "pay", "arguments": "{}"}} for id in ids]
+        return [{"role": "assistant", "tool_calls": made}]
+
+    call = await host(pay)
+    logs = [log("a"), log("a"), log("b"), log("c", "d"), log("c", "d"), None, None]
+    assert [await call.use("pay", each) for each in logs] == list("1123456")
+
+
+async def test_an_exported_tool_that_is_still_running_is_not_started_again(host, new_sdk):
+    charges, began, paid = [], asyncio.Event(), asyncio.Event()
+
+    async def pay(amount: int) -> str:
+        charges.append(amount)
+        if amount == 5:
+            began.set()
+            await paid.wait()
+        return f"Paid {amount}."
+
+    call = await host(pay)
+    first = asyncio.create_task(call.use("pay", amount=5))
+    await began.wait()
+    first.cancel()  # As when a proxy gives up.
+    again = asyncio.create_task(call.use("pay", amount=5))
+    assert await call.use("pay", amount=6) == "Paid 6."
+    paid.set()
+    assert (await again, charges) == ("Paid 5.", [5, 6])
 
 
 @pytest.mark.parametrize("backend", ["signalwire", "local"])
