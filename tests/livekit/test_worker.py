@@ -137,7 +137,8 @@ async def test_the_worker_registers_is_healthy_and_stops_on_sigterm(project, sta
         with (folder / "log").open("w") as log:
             options = {"cwd": folder, "env": environment, "stdout": log, "stderr": log}
             worker = start_server([sys.executable, "-m", *command.split()], port, **options)
-        while (await http.get(f"http://127.0.0.1:{port}/", timeout=60)).status_code != 200:
+        health = f"http://127.0.0.1:{port}/"
+        while not registered or (await http.get(health, timeout=60)).status_code != 200:
             await asyncio.sleep(0.05)
         assert [each.laddr for each in listeners(worker.pid)] == [("127.0.0.1", port)]
         worker.terminate()
