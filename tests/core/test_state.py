@@ -3,20 +3,21 @@
 import asyncio
 import enum
 import json
+import sys
 import threading
 from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, HttpUrl, RootModel
 
 from toolspan import Agent, App, RunContext, StateError, Toolset, function_tool, spoken_confirmation
 from toolspan.adapter import Caller, Failed, FunctionCall, Host
@@ -112,8 +113,27 @@ async def test_collections_and_models():
     card = Card(lastDigits="42")
     card._note = "kept"
     value = [Counter("aa"), OrderedDict(a=1), defaultdict(list, a=[1]), deque([1], 3), card]
+    value += [RootModel[list[int]]([1]), HttpUrl("http://127.0.0.1/a"), ZoneInfo("Europe/Oslo")]
     back = await Replica(App(Agent())).carry(value)
     assert (back, repr(back)) == (value, repr(value))
+
+
+T = TypeVar("T")
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+
+
+async def test_a_new_process_finds_classes_that_only_a_tool_has_used(tmp_path, monkeypatch):
+    source = "from typing import NamedTuple\nclass Quote(NamedTuple):\n    cents: int\n"
+    (tmp_path / "late_import.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    first = Replica(App(Agent()))
+    await first.carry([Page[int](items=[1]), __import__("late_import").Quote(5)])
+    del sys.modules["late_import"]
+    page, quote = (await Replica(App(Agent()), first.state).open()).session.userdata["value"]
+    assert (page, quote.cents) == (Page[int](items=[1]), 5)
 
 
 async def test_a_key_that_only_equals_text_keeps_its_type():
@@ -368,6 +388,117 @@ async def test_agents_of_one_class_keep_their_identity():
         sizes.append(len(json.loads(replica.state)["contents"]["holders"]))
     assert (await replica.open()).session.userdata == {"answers": ["inner"] * 3}
     assert (len(set(sizes)), replica.errors) == (1, [])
+
+
+@dataclass
+class Basket:
+    items: list = field(default_factory=lambda: ["pie"])
+    paid: bool = False
+    previous: Agent | None = None
+
+
+@dataclass(slots=True)
+class SlottedBasket:
+    items: list = field(default_factory=lambda: ["pie"])
+    paid: bool = False
+    previous: Agent | None = None
+
+
+class Till(Agent):
+    def __init__(self, basket, items):
+        first, same_items = items[0], basket.items
+        super().__init__(lambda ctx: f"Sell {first}. Left: {same_items}.")
+        basket.paid = False
+        items.append("fee")
+        self.items = items
+
+    @function_tool
+    def pay(self, ctx: RunContext):
+        was, ctx.userdata.paid = [ctx.userdata.paid, *self.items], True
+        self.items.clear()
+        return was
+
+
+def to_till(ctx: RunContext) -> Till:
+    ctx.userdata.previous = ctx.agent
+    return Till(ctx.userdata, ctx.userdata.items)
+
+
+@pytest.mark.parametrize("userdata", [Basket, SlottedBasket])
+async def test_a_constructor_that_runs_again_neither_sees_nor_undoes_later_changes(userdata):
+    replica = Replica(App(Agent(tools=[to_till]), userdata=userdata))
+    await replica.call("to_till")
+    results = [await replica.call("pay") for _ in range(3)]
+    assert results == ['[false,"pie","fee"]', "[true]", "[true]"]
+    assert (await replica.open()).view().instructions == "Sell pie. Left: []."
+    assert not replica.errors
+
+
+async def test_agents_that_took_userdata_do_not_pile_up():
+    class Next(Agent):
+        def __init__(self, basket):
+            self.basket = basket
+
+        @function_tool
+        def onward(self) -> Agent:
+            self.basket.previous = self
+            return Next(self.basket)
+
+    def begin(ctx: RunContext) -> Next:
+        return Next(ctx.userdata)
+
+    replica = Replica(App(Agent(tools=[begin]), userdata=Basket))
+    for name in ("begin", *["onward"] * 5):
+        await replica.call(name)
+    assert len(json.loads(replica.state)["contents"]["holders"]) == 2
+
+
+async def test_what_a_tool_changes_on_self_lasts_whatever_its_name():
+    class Car(Toolset):
+        def __init__(self):
+            self.options, self.voucher = [], "free"
+
+        @function_tool
+        def fit(self):
+            self.options.append(vars(self).pop("voucher", "paid"))
+            return self.options
+
+    replica = Replica(App(Agent(tools=[Car()])))
+    assert [await replica.call("fit") for _ in range(3)][2] == '["free","paid","paid"]'
+
+
+async def test_instructions_are_stored_only_if_a_constructor_would_change_them():
+    class Quoted(Agent):
+        def __init__(self):
+            self.reference = uuid4().hex
+            super().__init__(f"Quote {self.reference}.")
+
+    replica = Replica(App(Quoted))
+    await replica.carry(1)
+    conversation = await replica.open()
+    assert conversation.session.agents["quoted"].reference in conversation.view().instructions
+
+    state = (await Replica(App(Agent("Old."))).open()).dump()
+    assert (await Replica(App(Agent("New.")), state).open()).view().instructions == "New."
+
+
+async def test_a_container_on_the_class_is_each_conversations_own():
+    class Shop(Agent):
+        cart = {"items": []}
+        headers = {"key": "hunter2"}
+        visits: ClassVar[list] = []
+
+        @function_tool
+        def add(self):
+            self.cart["items"].append(1)
+            self.visits.append(1)
+            return self.cart
+
+    app = App(Shop)
+    for replica in (Replica(app), Replica(app)):
+        assert [await replica.call("add") for _ in range(2)][1] == '{"items":[1,1]}'
+        assert "hunter2" not in replica.state
+    assert len(Shop.visits) == 4
 
 
 async def test_data_that_cannot_be_stored_is_not_taken_for_a_connection():

@@ -5,7 +5,7 @@ of a template, or `["made", number]` for one that a tool constructed. A third it
 one that the constructor of that holder makes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,12 @@ class Entry:
     address: Address
     rebuilt: dict[str, Any] = field(default_factory=dict)
     """The attributes that the constructor will make again, and that are therefore not stored."""
+    names: Set[str] = frozenset()
+    """All the attributes that the constructor sets."""
+    defaults: Set[str] = frozenset()
+    """Those that it left equal to their class attributes."""
+    earlier: list[Any] | None = None
+    """For one that a tool made: what each argument held then, if it can change."""
     given: list[Any] = field(default_factory=list)
     held: list[Any] = field(default_factory=list)
     """What it then held, among which are the tools that the constructor made."""
@@ -32,7 +38,7 @@ class Entry:
 class Directory:
     """Entries by holder and by address."""
 
-    def __init__(self, is_rebuilt: Callable[[str, Any], bool]) -> None:
+    def __init__(self, is_rebuilt: Callable[[ToolHolder, str, Any], bool]) -> None:
         self.by_id: dict[int, Entry] = {}
         self.by_address: dict[Address, Entry] = {}
         self._is_rebuilt = is_rebuilt
@@ -48,8 +54,10 @@ class Directory:
         for entry in waiting:
             holder = entry.holder
             entry.given, entry.held = holder._given, list(holder._held())
-            attributes = holder._attributes().items()
-            entry.rebuilt = {k: value for k, value in attributes if self._is_rebuilt(k, value)}
+            attributes = holder._attributes()
+            entry.names = attributes.keys()
+            entry.defaults = {k for k, v in holder._defaults.items() if attributes.get(k) == v}
+            entry.rebuilt = {k: v for k, v in attributes.items() if self._is_rebuilt(holder, k, v)}
             for part in self._new_parts(entry, since):
                 key = unused_name(part, root.parts)
                 root.parts[key] = self.add(part, (*root.address, key))

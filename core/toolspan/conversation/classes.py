@@ -2,9 +2,9 @@
 
 import dataclasses
 import enum
-import sys
 from collections.abc import Mapping
-from functools import reduce
+from contextlib import suppress
+from importlib import import_module
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel
@@ -16,7 +16,7 @@ _SET = "$set"  # Which fields of a pydantic model were given, if not all.
 
 
 class Classes:
-    """The data classes that stored state may name. Nothing is ever imported to find one."""
+    """The data classes that stored state may name."""
 
     def __init__(self) -> None:
         self._by_name: dict[str, type] = {}
@@ -38,11 +38,14 @@ class Classes:
         if name in self._by_name:
             return self._by_name[name]
         module, _, path = name.partition(":")
-        found = reduce(
-            lambda at, part: getattr(at, part, None), path.split("."), sys.modules.get(module)
-        )
+        path = path.partition("[")[0]  # `Page[Item]` has no name until it is used. `Page` is equal.
+        found: Any = None
+        with suppress(ImportError):  # A tool may import it, and not have run in this process.
+            found = import_module(module)
+        for part in path.split("."):
+            found = getattr(found, part, None)
         if not isinstance(found, type):
-            found = self._by_name.get(path.rpartition(".")[2])  # type: ignore[assignment]
+            found = self._by_name.get(path.rpartition(".")[2])
         if not (isinstance(found, type) and _is_storable(found)):
             raise ValueError(f"it holds a {name}, which this program does not define")
         return found
@@ -95,7 +98,7 @@ def instance_of(cls: Any, stored: Any) -> Any:
         ]
         private = {name: stored.pop(name) for name in cls.__private_attributes__ if name in stored}
         given = set(stored.pop(_SET) if _SET in stored else stored)
-        value = cls.model_construct(given, **stored)
+        value = cls.model_construct(_fields_set=given, **stored)
         vars(value).update({k: v for k, v in stored.items() if k not in (value.model_extra or ())})
         (value.__pydantic_private__ if private else {}).update(private)
     else:

@@ -18,6 +18,8 @@ from typing import Any, Protocol
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from pydantic import AnyHttpUrl, AnyUrl, HttpUrl
+
 from toolspan.conversation.classes import Classes, fields_of, instance_of, is_data_class
 from toolspan.types.limits import MAX_STATE_BYTES, MAX_STATE_DEPTH
 
@@ -53,6 +55,8 @@ _SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda v: timedelta(*v),
     ),
     Decimal: ("decimal", str, Decimal),
+    ZoneInfo: ("zone", str, ZoneInfo),
+    **{cls: (cls.__name__, str, cls) for cls in (AnyUrl, AnyHttpUrl, HttpUrl)},
     UUID: ("uuid", str, UUID),
     bytes: ("bytes", lambda v: base64.b64encode(v).decode(), base64.b64decode),
     type(Path()): ("path", str, Path),

@@ -41,7 +41,7 @@ class Handover:
         except Exception as error:  # A constructor is users' code.
             return failure_of("handoff", error)
         self.farewell_due = bool(outcome.text) and outcome.reply
-        outcome.text = outcome.text or f"Transferred to {self.target.declared.name}."
+        outcome.text = outcome.text or f"Transferred to {self.target.agent.name}."
         outcome.reply = True
         return outcome
 

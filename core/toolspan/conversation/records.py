@@ -7,8 +7,9 @@ from toolspan.conversation.addresses import Entry
 from toolspan.conversation.agent import Agent
 from toolspan.conversation.cast import Member
 from toolspan.conversation.codec import UnstorableError, is_data, step
+from toolspan.conversation.rewinding import can_change, to_remember
 from toolspan.conversation.travelling import TravellingCast
-from toolspan.tools.holder import next_birth
+from toolspan.tools.holder import ToolHolder, next_birth
 from toolspan.types.errors import StateError
 from toolspan.types.limits import MAX_STATE_BYTES
 
@@ -64,24 +65,42 @@ def _record(cast: TravellingCast, entry: Entry) -> Record:
         else:
             record["class"] = cast.classes.name(type(holder))
         if type(holder) is not Agent:
-            named = cast.references.ids()
-
-            def as_given(value: Any) -> Any:
-                return value if id(value) in named else holder._snapshots.get(id(value), value)
-
             args, kwargs = holder._arguments
             with step(f"{_path(holder)}.arguments"):
-                by_name = {name: as_given(value) for name, value in kwargs.items()}
-                record["arguments"] = [codec.write(list(map(as_given, args))), codec.write(by_name)]
+                record["arguments"] = [codec.write(list(args)), codec.write(kwargs)]
+                if entry.earlier is None:
+                    entry.earlier = _arguments_as_given(cast, holder)
+                record["earlier"] = codec.write(entry.earlier)
     parts = {key: _changes(cast, part) for key, part in entry.parts.items()}
     if parts := {key: changes for key, changes in parts.items() if changes}:
         record["parts"] = parts
     return record
 
 
+def _arguments_as_given(cast: TravellingCast, holder: ToolHolder) -> list[Any]:
+    """A deep copy of what each argument holds, for those that can change."""
+    args, kwargs = holder._arguments
+    contents = [
+        to_remember(holder._snapshots.get(id(value), value))
+        if value is cast.session.userdata or can_change(value, cast.dependency_ids)
+        else None
+        for value in (*args, *kwargs.values())
+    ]
+    cast.references.begin(inside_userdata=True)  # So that its members are copied, not named.
+    copied: list[Any] = cast.codec.read(cast.codec.write(contents))
+    cast.references.begin(inside_userdata=False)
+    return copied
+
+
 def _changes(cast: TravellingCast, entry: Entry) -> Record:
-    holder, rebuilt, record = entry.holder, entry.rebuilt, {}
-    data = {k: v for k, v in holder._attributes().items() if rebuilt.get(k, ...) is not v}
+    holder, rebuilt, attributes = entry.holder, entry.rebuilt, entry.holder._attributes()
+    record: Record = {"deleted": sorted(gone)} if (gone := entry.names - attributes.keys()) else {}
+    data = {
+        name: value
+        for name, value in attributes.items()
+        if rebuilt.get(name, ...) is not value
+        and not (name in entry.defaults and value == holder._defaults[name])
+    }
     member = getattr(holder, "_place", None)
     replacement = member.replacement if isinstance(member, Member) else None
     if data or replacement is not None:
@@ -116,6 +135,8 @@ def read_contents(
         parts = [(cast.at((*address, key)), each) for key, each in record.get("parts", {}).items()]
         for each, changes in [(entry, record), *parts]:
             vars(each.holder).update(cast.codec.read(changes.get("data", {})))
+            for name in changes.get("deleted", ()):
+                vars(each.holder).pop(name, None)
             replaced += [(each.holder, changes["tools"])] if "tools" in changes else []
     for name, address in contents["seats"].items():
         cast.members[name] = cast.admit(cast.at(tuple(address)).holder)
@@ -127,7 +148,7 @@ def _allocate(cast: TravellingCast, address: tuple[Any, ...], record: Record) ->
     if "arguments" in record:
         agent = cast.roster.agents[record["agent"]] if "agent" in record else None
         cls = type(agent.sample) if agent else cast.classes.find(record["class"])
-        cast.unconstructed[cast.directory.add(cls.__new__(cls), address)] = record["arguments"]
+        cast.unconstructed[cast.directory.add(cls.__new__(cls), address)] = record
     else:
         since, declared = next_birth(), cast.roster.agents[record["agent"]]
         cast.directory.survey(cast.directory.add(cast.construct(declared), address), since)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from toolspan.conversation.addresses import Entry
 from toolspan.conversation.agent import Agent
 from toolspan.conversation.codec import is_mutable_data
+from toolspan.conversation.rewinding import contents_of
 from toolspan.tools.holder import ToolHolder, holder_of
 from toolspan.tools.tool import Tool
 
@@ -97,7 +98,8 @@ class References:
 
 
 def _members(userdata: Any) -> Mapping[Any, Any]:
-    return userdata if isinstance(userdata, dict) else getattr(userdata, "__dict__", {})
+    members = userdata if isinstance(userdata, dict) else contents_of(userdata)
+    return members if isinstance(members, dict) else {}
 
 
 def same(one: Any, other: Any) -> bool:

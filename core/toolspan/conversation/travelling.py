@@ -9,8 +9,9 @@ from toolspan.conversation.addresses import Address, Directory, Entry
 from toolspan.conversation.agent import Agent
 from toolspan.conversation.cast import Cast, Member
 from toolspan.conversation.classes import Classes
-from toolspan.conversation.codec import Codec, UnstorableError, is_data
+from toolspan.conversation.codec import Codec, UnstorableError, is_data, is_mutable_data
 from toolspan.conversation.references import References, same
+from toolspan.conversation.rewinding import rewound
 from toolspan.conversation.roster import Declared, Roster
 from toolspan.tools.holder import ToolHolder, next_birth
 from toolspan.tools.tool import Tool
@@ -18,7 +19,8 @@ from toolspan.types.errors import UnsupportedError
 
 log = logging.getLogger("toolspan")
 
-_CONFIGURATION = ("name", "instructions", "model", "options", "id", "include", "exclude")
+_AGENT_SETTINGS = ("name", "instructions", "model", "options")
+_TOOLSET_SETTINGS = ("id", "include", "exclude")
 
 
 class TravellingCast(Cast):
@@ -33,7 +35,7 @@ class TravellingCast(Cast):
         self.reached: dict[Address, Entry] = {}
         """The holders that the state being written refers to."""
         self.unconstructed: dict[Entry, Any] = {}
-        """While state is opened: the stored arguments of holders that are only allocated."""
+        """While state is opened: the stored records of holders that are only allocated."""
 
     def make(self, declared: Declared) -> Agent:
         address = ("agent", declared.name)
@@ -90,10 +92,13 @@ class TravellingCast(Cast):
 
     def constructed(self, entry: Entry) -> Entry:
         """The entry, once its constructor has run."""
-        if stored := self.unconstructed.pop(entry, None):
-            args, kwargs = self.codec.read(stored)
+        if record := self.unconstructed.pop(entry, None):
+            args, kwargs = self.codec.read(record["arguments"])
+            # Read twice, since the constructor may change what it is given.
+            entry.earlier, earlier = (self.codec.read(record["earlier"]) for _ in range(2))
             since = next_birth()
-            entry.holder._construct(args, kwargs)
+            with rewound(zip([*args, *kwargs.values()], earlier, strict=True), self.dependency_ids):
+                entry.holder._construct(args, kwargs)
             entry.holder._is_local = False
             self.directory.survey(self.directory.by_id[id(self.localised(entry.holder))], since)
         return entry
@@ -116,17 +121,25 @@ class TravellingCast(Cast):
         taken = (address[1] for address in self.directory.by_address if address[0] == "made")
         return self.directory.add(holder, ("made", max(taken, default=0) + 1))
 
-    def _is_rebuilt(self, name: str, value: Any) -> bool:
+    def _is_rebuilt(self, holder: ToolHolder, name: str, value: Any) -> bool:
         """Whether an attribute is left to the constructor: configuration, or a live object."""
         if isinstance(value, ToolHolder) or id(value) in self.dependency_ids:
             return isinstance(value, Agent) and not self.roster.declaration_of(value)
-        if name in _CONFIGURATION or not is_data(value):
+        if self._is_setting(holder, name, value) or not is_data(value):
             return True
         try:
             Codec(self.classes, _Probe(self.dependency_ids)).write(value)
         except UnstorableError as error:
             return error.is_live
         return False
+
+    def _is_setting(self, holder: ToolHolder, name: str, value: Any) -> bool:
+        """Settings are not stored, so that a deploy changes them in conversations under way."""
+        if not isinstance(holder, Agent):
+            return name in _TOOLSET_SETTINGS and not is_mutable_data(value)
+        if name == "instructions" and (declared := self.roster.declaration_of(holder)):
+            return bool(value == declared.sample.instructions)  # Other text may hold a new id.
+        return name in _AGENT_SETTINGS
 
 
 class _Probe:

@@ -1,7 +1,9 @@
 """What agents and toolsets share: tools that were given, and methods that are tools."""
 
+import copy
 import inspect
 import itertools
+from collections import deque
 from collections.abc import Iterable, Iterator
 from types import MethodType
 from typing import Any, ClassVar, Self
@@ -12,6 +14,7 @@ BOOKKEEPING = frozenset({"_given", "_born", "_arguments", "_snapshots", "_is_loc
 """toolspan's own attributes on an agent or toolset."""
 
 CONTAINERS = (list, tuple, dict)
+_MUTABLE = (list, dict, set, deque)
 SEARCH_DEPTH = 3  # How far into an attribute's containers tools and toolsets are looked for.
 
 next_birth = itertools.count().__next__
@@ -23,6 +26,7 @@ class ToolHolder:
 
     _methods: ClassVar[dict[str, Tool]] = {}
     _listed: ClassVar[list[Any]] = []
+    _defaults: ClassVar[dict[str, Any]] = {}
     _is_local = False
     _given: list[Any]
     _born: int
@@ -34,6 +38,8 @@ class ToolHolder:
         holder._born = next_birth()
         holder._given = list(cls._listed)
         holder._remember(args, kwargs)
+        for name in cls._defaults:
+            vars(holder)[name] = _copy_of(getattr(cls, name))
         return holder
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -52,6 +58,17 @@ class ToolHolder:
             name: method
             for name, each in members.items()
             if isinstance(method := each.__func__ if type(each) is staticmethod else each, Tool)
+        }
+        # As on a pydantic model, `items = []` is each instance's own, or callers would share it.
+        hints = {
+            k: v for base in cls.__mro__[::-1] for k, v in inspect.get_annotations(base).items()
+        }
+        cls._defaults = {
+            name: each
+            for name, each in members.items()
+            if isinstance(each, _MUTABLE)
+            and not (name.isupper() or name.startswith("__") or hasattr(ToolHolder, name))
+            and "ClassVar" not in str(hints.get(name))
         }
 
     def _remember(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -80,6 +97,17 @@ class ToolHolder:
     def _held(self) -> Iterator[Any]:
         """Its given tools, and its attributes with their containers opened."""
         return _leaves([self._given, *self._attributes().values()], SEARCH_DEPTH)
+
+
+def _copy_of(value: Any) -> Any:
+    """Containers are copied at every depth, and what else is in them is shared."""
+    if not isinstance(value, _MUTABLE):
+        return value
+    own = copy.copy(value)
+    if isinstance(own, dict | list):
+        for key in list(own) if isinstance(own, dict) else range(len(own)):
+            own[key] = _copy_of(own[key])
+    return own
 
 
 def _leaves(values: Iterable[Any], depth: int) -> Iterator[Any]:
