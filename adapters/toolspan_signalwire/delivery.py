@@ -9,6 +9,7 @@ from toolspan.adapter import Caller
 from toolspan_signalwire.functions import HANGUP, STARTUP
 
 STATE_KEY, PROMPT_KEY = "toolspan_state", "toolspan_prompt"
+UNKNOWN_KEY = "toolspan_unknown"  # Changed by an answer that has no new state to give.
 ANSWER_SECONDS = 900.0  # SignalWire's four attempts take at most ten minutes.
 
 
@@ -63,7 +64,8 @@ class Delivery:
         same = (self.call_id, self.function, self.arguments)
         if self.asked:
             return {_digest(*same, place, id): id for place, id in self.asked.items()}
-        key = _digest(*same, str(self.carried)[:32])  # Sealed text begins with its nonce.
+        nonce = str(self.carried)[:32]  # Sealed text begins with one.
+        key = _digest(*same, nonce, str(table(self.body, "global_data").get(UNKNOWN_KEY)))
         return {key: key}
 
     def caller(self) -> Caller:

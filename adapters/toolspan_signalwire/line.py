@@ -31,7 +31,7 @@ class Line:
     """Runs requests on a conversation, and tells the platform what has changed.
 
     Attributes:
-        sealed: The state as the latest reply gave it.
+        sealed: The state as it was last sealed.
     """
 
     conversation: Conversation
@@ -144,6 +144,12 @@ class Line:
             voice = view.options.get("voice", self._voice if moved else None)
             if voice and (moved or not carried):
                 actions.append({"change_voice": voice})
-        snapshot = Snapshot(conversation.progress.revision, *self._told, self._claims, state)
-        self.sealed = data[STATE_KEY] = self._sealer.seal(delivery.call_id, snapshot)
+        data[STATE_KEY] = self.seal(state)
         return actions
+
+    def seal(self, state: str) -> str:
+        """Make what the conversation has just dumped its latest state."""
+        conversation = self.conversation
+        snapshot = Snapshot(conversation.progress.revision, *self._told, self._claims, state)
+        self.sealed = self._sealer.seal(conversation.session.id, snapshot)
+        return self.sealed

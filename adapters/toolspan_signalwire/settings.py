@@ -53,6 +53,8 @@ class SignalWireSettings(ServerSettings):
     """A store or its URL, such as `redis://host:6379/0`. Replicas must share one."""
     deadline: PositiveFloat = 100.0
     """Seconds in which a webhook is answered, done or not. SignalWire waits for 120."""
+    drain_timeout: PositiveFloat = 110.0
+    """Above `deadline`, so that every webhook under way at SIGTERM gets its answer."""
     max_call_seconds: PositiveInt = 86_400
     """How long a call's tokens and stored state last."""
     params: dict[str, Any] = Field(default_factory=dict)

@@ -8,13 +8,13 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from toolspan import Outcome, StateError
 from toolspan.adapter import Failed, Plan, Store, StoreError, log_call
-from toolspan_signalwire.delivery import ANSWER_SECONDS, Delivery, hook_key
+from toolspan_signalwire.delivery import ANSWER_SECONDS, UNKNOWN_KEY, Delivery, hook_key
 from toolspan_signalwire.functions import HANGUP, STARTUP
 from toolspan_signalwire.host import plain_reply
 from toolspan_signalwire.line import Line
@@ -38,6 +38,10 @@ UNKNOWN = _answer(
 )
 OVER = _answer("The call has ended, so nothing more can run.")
 UNAVAILABLE = _answer("The tool did not run: the service is not available just now.")
+UNCHECKED = _answer(
+    "The service is not available just now, so the tool did not run this time. If this request "
+    "was sent before, it may have taken effect then. Do not repeat it without checking."
+)
 UNOPENED = _answer("The tool did not run: this conversation's state cannot be opened.")
 
 
@@ -80,17 +84,26 @@ class Switchboard:
         """The reply as JSON, by the deadline. The work goes on even if nobody waits for it."""
         loop = asyncio.get_running_loop()
         reply: asyncio.Future[str] = loop.create_future()
-        self._tasks.add(loop.create_task(self._answer(delivery, reply)))
+        self._spawn(self._answer(delivery, reply))
         timer = loop.call_later(self._settings.deadline, _give, reply, UNKNOWN)
         try:
-            return await reply
+            answer = await reply
         finally:
             timer.cancel()
+        if answer != UNKNOWN:
+            return answer
+        # Without a change, the model's next such call would pass for a redelivery.
+        change = {"set_global_data": {UNKNOWN_KEY: next(iter(delivery.identities()))}}
+        return json.dumps(json.loads(answer) | {"action": [change]})
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
     async def is_ready(self) -> bool:
-        """Whether the store answers."""
+        """Whether the store takes a write, which a full one does not."""
         try:
-            await self._store.get(f"{self._prefix}ready")
+            await self._store.set(f"{self._prefix}ready", "", 1.0)
         except StoreError:
             return False
         return True
@@ -98,7 +111,7 @@ class Switchboard:
     async def drain(self) -> None:
         """Let this loop's requests store their state, and then close the dependencies."""
         loop = asyncio.get_running_loop()
-        if tasks := [task for task in list(self._tasks) if task.get_loop() is loop]:
+        while tasks := [task for task in list(self._tasks) if task.get_loop() is loop]:
             await asyncio.wait(tasks)
         await self._plan.drain()
 
@@ -111,11 +124,7 @@ class Switchboard:
         except Exception as error:
             answer = await self._failed(delivery, error)
         finally:
-            hold.requests -= 1
-            if not hold.requests:
-                del self._holds[place]
-                await self._release(hold)
-            self._tasks.discard(asyncio.current_task())
+            await self._leave(hold, delivery)
             _give(reply, answer)
         return answer
 
@@ -128,14 +137,21 @@ class Switchboard:
             if not (line := await self._line(hold, delivery, carried, began)):
                 return OVER
             for key in identities:
-                if (earlier := await self._store.get(self._prefix + key)) is None:
+                earlier = (
+                    UNKNOWN if key in hold.running else await self._store.get(self._prefix + key)
+                )
+                if earlier is None:
                     await self._store.set(self._prefix + key, UNKNOWN, ANSWER_SECONDS)
                     hold.running[key] = asyncio.current_task()  # type: ignore[assignment]
                     await line.catch_up(delivery, carried)
                     break
         if earlier is None:
             answer = json.dumps(await line.run(delivery, carried, key, identities[key]))
+            late = set(line.conversation.session.overrunning)
             await self._save(hold, line, delivery, key, answer)
+            if late:
+                hold.requests += 1
+                self._spawn(self._save_late(late, hold, line, delivery, key, answer))
             return answer
         answer = await asyncio.shield(hold.running[key]) if key in hold.running else earlier
         outcome, seconds = Outcome("", answer == UNKNOWN), time.perf_counter() - began
@@ -187,7 +203,27 @@ class Switchboard:
         except StoreError as error:  # The tool has run, and its reply carries the state too.
             log.error("Conversation %r was not stored. %s", delivery.call_id, error)
 
-    async def _release(self, hold: _Hold) -> None:
+    async def _save_late(
+        self,
+        late: set[asyncio.Future[Any]],
+        hold: _Hold,
+        line: Line,
+        delivery: Delivery,
+        *sent: str,
+    ) -> None:
+        """Keep the line open for tools that are past their timeout, and store what they change."""
+        try:
+            await asyncio.wait(late)
+            line.seal(line.conversation.dump())
+            await self._save(hold, line, delivery, *sent)
+        finally:
+            await self._leave(hold, delivery)
+
+    async def _leave(self, hold: _Hold, delivery: Delivery) -> None:
+        hold.requests -= 1
+        if hold.requests:
+            return
+        del self._holds[asyncio.get_running_loop(), delivery.call_id]
         try:
             if hold.lock:
                 await hold.lock.__aexit__(None, None, None)
@@ -201,13 +237,12 @@ class Switchboard:
         log.error(message, delivery.function, delivery.call_id, error, exc_info=not known)
         if self._plan.emit:
             self._plan.emit(Failed(error))
-        if isinstance(error, StateError):
-            return UNOPENED
+        refusal = UNOPENED if isinstance(error, StateError) else UNAVAILABLE
         try:
             key = next(iter(delivery.identities()))
-            return await self._store.get(self._prefix + key) or UNAVAILABLE
+            return await self._store.get(self._prefix + key) or refusal
         except StoreError:
-            return UNAVAILABLE if known else UNKNOWN
+            return UNCHECKED if known else UNKNOWN
 
     def _record_name(self, delivery: Delivery) -> str:
         return f"{self._prefix}call:{delivery.call_id}"

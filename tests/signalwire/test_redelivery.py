@@ -193,6 +193,49 @@ async def test_a_store_that_fails_during_a_tool_does_not_hide_its_result(till, b
     assert await call.use("total") == "5"
 
 
+async def test_a_redelivery_with_the_store_down_is_not_told_that_nothing_ran(till, build, dial):
+    store = FlakyStore()
+    call = await dial(build(till.tools, store=store))
+    request = call.request("charge", amount=5)
+    await call.deliver(request)
+    store.is_down = True
+    assert "may have taken effect" in (await call.deliver(request))["response"]
+
+
+async def test_a_replica_that_cannot_open_the_state_still_gives_the_first_answer(till, build, dial):
+    store = MemoryStore()
+    call = await dial(build(till.tools, store=store))
+    request = call.request("charge", amount=5)
+    first = await call.deliver(request)
+    (record,) = [key for key in store._values if ":call:" in key]
+    await store.set(record, "v1.spoilt", 60)
+    assert await call.deliver(request) == first
+
+
+async def test_the_model_can_ask_again_after_an_unknown_outcome(till, build, dial, client):
+    store = MemoryStore()
+    call = await dial(build(till.tools, store=store))
+    hasty = client(build(till.tools, store=store, deadline=0.05))
+    till.may_finish.clear()
+    assert "unknown" in call.apply(await call.deliver(call.request("charge", amount=5), hasty))
+    await till.started.wait()
+    till.may_finish.set()
+    assert await call.use("charge", amount=5) == "Receipt 2"
+
+
+async def test_a_write_after_the_timeout_is_stored_and_shutdown_waits(till, build, dial, client):
+    store, tools = MemoryStore(), [function_tool(till.charge, timeout=0.01), total]
+    call = await dial(agent := build(tools, store=store))
+    till.may_finish.clear()
+    assert "unknown" in await call.use("charge", amount=5)
+    assert await call.use("total") == "0"
+    asyncio.get_running_loop().call_later(0.05, till.may_finish.set)
+    await agent.switchboard.drain()
+    assert till.may_finish.is_set()
+    reply = await call.deliver(call.request("total"), client(build(tools, store=store)))
+    assert reply["response"] == "5"
+
+
 async def test_a_call_that_began_with_the_store_down_starts_at_its_hook(build, dial):
     store = FlakyStore()
     store.is_down = True

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from toolspan.context.threads import call_hook
@@ -26,6 +26,12 @@ class Work:
         self._of_the_build.add(task)
         task.add_done_callback(self._forget)
         return task
+
+    def wait_at_shutdown(self, tasks: Iterable[Any]) -> None:
+        """Have the build wait for tasks that the conversation does not."""
+        for task in tasks:
+            self._of_the_build.add(task)
+            task.add_done_callback(self._forget)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self.running.discard(task)
