@@ -37,7 +37,7 @@ class ExportedFunction(CheaplyCopied):
 
     def process_entrypoint(self, strict: bool = False) -> None:
         if self.user_input_schema:  # Agno writes the answers into these, so each run has its own.
-            self.user_input_schema = input_fields(self.tool)
+            self.user_input_schema = input_fields(self.tool.requires_user_input)
 
     def to_dict(self) -> dict[str, Any]:
         return self.definition.copy()
@@ -80,7 +80,7 @@ def _function(tool: Tool, dialect: Dialect, entrypoint: Any) -> ExportedFunction
         requires_confirmation=tool.requires_confirmation or None,
         requires_user_input=bool(tool.requires_user_input) or None,
         user_input_fields=list(tool.requires_user_input) or None,
-        user_input_schema=input_fields(tool),
+        user_input_schema=input_fields(tool.requires_user_input),
         external_execution=tool.external_execution or None,
     )
 

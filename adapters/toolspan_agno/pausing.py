@@ -8,33 +8,34 @@ from agno.run.requirement import RunRequirement
 from agno.tools.function import UserInputField
 from pydantic_core import to_jsonable_python
 
-from toolspan import RunContext, Tool, ToolCall, ToolError
+from toolspan import RunContext, ToolCall, ToolError
 from toolspan.adapter import Conversation, FunctionCall
 
 Resolver = Callable[[RunContext[Any], ToolCall], Any]
 
+_SHOWN = "paused"  # In the notes: the digest of what each pause showed, by its call's id.
 
-def input_fields(tool: Tool) -> list[UserInputField] | None:
+
+def input_fields(names: Iterable[str]) -> list[UserInputField] | None:
     """The fields to ask the user for. Core converts the text to each parameter's type."""
-    return [UserInputField(name, str) for name in tool.requires_user_input] or None
+    return [UserInputField(name, str) for name in names] or None
 
 
-def pause_for(conversation: Conversation, call: FunctionCall) -> ToolExecution | None:
+async def pause_for(
+    conversation: Conversation, call: FunctionCall, **context: Any
+) -> ToolExecution | None:
     """The pause that a call needs. Nobody is asked about one that would be refused anyway."""
-    try:
-        if not ((tool := conversation.offered(call.name)) and tool.needs):
-            return None
-        values = tool.signature.arguments.parse(call.arguments)
-    except Exception:  # `conversation.call` meets the same fault, and tells the model.
+    if (asked := await conversation.question(call, **context)) is None:
         return None
+    conversation.session.notes.setdefault(_SHOWN, {})[call.id] = asked.digest
     return ToolExecution(
         call.id,
         call.name,
-        to_jsonable_python(values, serialize_unknown=True, bytes_mode="base64"),
-        requires_confirmation=tool.requires_confirmation or None,
-        requires_user_input=bool(tool.requires_user_input) or None,
-        user_input_schema=input_fields(tool),
-        external_execution_required=tool.external_execution or None,
+        to_jsonable_python(asked.arguments, serialize_unknown=True, bytes_mode="base64"),
+        requires_confirmation=asked.needs == "confirmation" or None,
+        requires_user_input=bool(asked.fields) or None,
+        user_input_schema=input_fields(asked.fields),
+        external_execution_required=asked.needs == "external_execution" or None,
     )
 
 
@@ -67,7 +68,14 @@ def _resolver(
         answer = {each.name: each.value for each in fields if each.value is not None} or None
     else:
         answer = reply.result
-    return None if answer is None else lambda ctx, call: answer
+
+    async def resolve(ctx: Any, call: ToolCall) -> Any:
+        shown = ctx.session.notes.get(_SHOWN, {}).pop(call.id, None)
+        if shown != call.digest and not pause.external_execution_required:  # That one has run.
+            raise ToolError("The tool did not run: its arguments have changed since the approval.")
+        return answer
+
+    return None if answer is None else resolve
 
 
 def refusal(note: str | None = None) -> Resolver:

@@ -93,6 +93,8 @@ class Turn(Host):
             self._tail = len(self.messages)
             await conversation.start()
             await conversation.session.until_played()
+            if conversation.session.notes.get("ending"):  # As for a caller who is turned away.
+                return
             await conversation.begin_turn()
             self._tail = 0
             calls = await self._step()
@@ -172,15 +174,17 @@ class Turn(Host):
     async def _run_batch(self, calls: list[FunctionCall]) -> bool:
         """Run the calls and record their results. Says whether any waits for approval instead."""
         answers, self.answers = self.answers, None
-        pauses = []
+        pauses, media = [], attached(self.messages)
+        self._tail = next(n for n, m in enumerate(reversed(self.messages), 1) if m.tool_calls)
         if answers is None and self._plan.blueprint.resolver is None:
-            asked = [pause_for(self.conversation, call) for call in calls]
+            asked = [
+                await pause_for(self.conversation, call, native=self.context, media=media)
+                for call in calls
+            ]
             pauses = list(filter(None, asked))
             # A handoff would take the paused tool away, so where one is possible, all calls wait.
             all_wait = pauses and len(self._plan.agents) > 1
             calls = [c for c, pause in zip(calls, asked, strict=True) if not (pause or all_wait)]
-        self._tail = next(n for n, m in enumerate(reversed(self.messages), 1) if m.tool_calls)
-        media = attached(self.messages)
         running = []
         for call in calls:
             execution = ToolExecution(call.id, call.name, arguments_of(call))

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from toolspan.app import App
     from toolspan.chat import Chat, Turn
     from toolspan.conversation.agent import Agent
-    from toolspan.conversation.approval import spoken_confirmation
+    from toolspan.conversation.consent import spoken_confirmation
     from toolspan.export import export_tools
     from toolspan.tools.options import ToolFlag
     from toolspan.tools.tool import Tool, function_tool
@@ -30,7 +30,7 @@ else:
         "app": "App",
         "chat": "Chat Turn",
         "conversation.agent": "Agent",
-        "conversation.approval": "spoken_confirmation",
+        "conversation.consent": "spoken_confirmation",
         "export": "export_tools",
         "tools.options": "ToolFlag",
         "tools.tool": "Tool function_tool",

@@ -19,8 +19,9 @@ from toolspan.conversation.tables import ToolList
 from toolspan.tools.options import ToolFlag
 from toolspan.tools.results import failure_of
 from toolspan.tools.tool import Tool
-from toolspan.types.calls import FunctionCall, Media, Outcome
+from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
 from toolspan.types.context import Caller
+from toolspan.types.errors import ToolError
 from toolspan.types.events import CallFinished, CallStarted, Emit
 from toolspan.types.model import Model
 
@@ -80,6 +81,7 @@ class Conversation:
         self._batch: list[asyncio.Task[Outcome]] = []
         self._work = Work(setting.running)
         self._handover = Handover(self._keeper, self.session, self._work)
+        self._decided: dict[str, Outcome] = {}
         self._closing: asyncio.Task[None] | None = None
 
     @property
@@ -133,6 +135,39 @@ class Conversation:
             return None
         return tool if not tool.enabled or is_enabled(tool, self._context()) else None
 
+    async def question(
+        self, call: FunctionCall, *, native: Any = None, media: Sequence[Media] = ()
+    ) -> ToolCall | None:
+        """For a platform that pauses: what a resolver would be asked. The tool does not run.
+
+        With None there is nothing to ask, so go on to `call`.
+        """
+        tool, asked = self._tool_for(call), []
+        if isinstance(tool, Outcome) or not tool.needs:
+            return None
+
+        async def note(ctx: object, request: ToolCall) -> None:
+            asked.append(request)
+            raise ToolError("The tool has not run: it is waiting for approval.")
+
+        ctx = Context(
+            self.session, call, agent=self._keeper.active.agent, native=native, media=media
+        )
+        outcome = await dispatch(tool, ctx, self._blueprint.middleware, note)
+        if not asked:  # Middleware may have answered it, and must not do so twice.
+            self._decided[call.id] = outcome
+        return asked[-1] if asked else None
+
+    def _tool_for(self, call: FunctionCall) -> Tool | Outcome:
+        try:
+            return (
+                self._decided.pop(call.id, None)
+                or self.offered(call.name)
+                or unavailable(call.name)
+            )
+        except Exception as error:  # A toolset's `tools` is users' code.
+            return failure_of(call.name[:64], error)
+
     def call(
         self,
         call: FunctionCall,
@@ -167,11 +202,7 @@ class Conversation:
         )
         if self._setting.emit:
             self._setting.emit(CallStarted(call))
-        try:
-            tool: Tool | Outcome = self.offered(call.name) or unavailable(call.name)
-        except Exception as error:  # A toolset's `tools` is users' code.
-            tool = failure_of(call.name[:64], error)
-        resolver = resolver or self._blueprint.resolver
+        tool, resolver = self._tool_for(call), resolver or self._blueprint.resolver
         task = self._work.spawn(
             self._run(tool, member, ctx, resolver, self._batch, len(self._batch))
         )
@@ -196,6 +227,7 @@ class Conversation:
             if position:  # An earlier call may hand off too, and would win.
                 await asyncio.wait(batch[:position])
             outcome = self._handover.claim(outcome, member)
+        self._work.wait_at_shutdown(self.session.overrunning)
         name = member.declared.name
         log_call(self.session.id, name, call.name, outcome, time.perf_counter() - began)
         if self._setting.emit:

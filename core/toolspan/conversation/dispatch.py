@@ -9,9 +9,10 @@ from typing import Any
 
 from toolspan.context.context import Context
 from toolspan.conversation.approval import Resolver, run_approved
+from toolspan.conversation.digests import leaves
 from toolspan.tools.results import TOOL_FAULTS, failure_of, outcome_of, unknown_outcome, unshown
 from toolspan.tools.tool import Tool
-from toolspan.types.calls import Outcome, ToolCall
+from toolspan.types.calls import Outcome, ToolCall, ToolResult
 from toolspan.types.context import RunContext
 from toolspan.types.errors import ToolError
 
@@ -53,12 +54,16 @@ async def _guarded(
 ) -> Outcome:
     ran: list[Outcome] = []
     was_cut_short = False
+    sent = set(leaves(values)) if tool.needs else set()
 
     async def proceed(depth: int, ctx: Any, call: ToolCall) -> Outcome:
         nonlocal was_cut_short
         if depth < len(middleware):
             value = await middleware[depth](ctx, call, partial(proceed, depth + 1))
-            return outcome_of(tool.name, value)
+            outcome = outcome_of(tool.name, value)
+            if ran and not isinstance(value, Outcome | ToolResult):  # It only reworded the result.
+                outcome.handoff = outcome.handoff or ran[-1].handoff
+            return outcome
         try:
             given = call.arguments
             if changed := [
@@ -66,7 +71,7 @@ async def _guarded(
             ]:
                 call = ToolCall(call.id, call.name, tool.signature.arguments.check(given, changed))
             if tool.needs:
-                outcome = await run_approved(tool, call, ctx, resolver)
+                outcome = await run_approved(tool, call, ctx, resolver, sent)
             else:
                 outcome = await tool.run(call.arguments, ctx)
         except TOOL_FAULTS as error:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from toolspan.context.host import Host
-from toolspan.conversation.approval import SpokenConfirmation
+from toolspan.conversation.consent import SpokenConfirmation
 from toolspan.conversation.conversation import Conversation, Setting
 from toolspan.conversation.roster import Declared
 from toolspan.tools.tool import Tool

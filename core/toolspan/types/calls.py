@@ -49,7 +49,8 @@ class FunctionCall(NamedTuple):
 class ToolCall:
     """A call with validated arguments, as middleware and resolvers see it.
 
-    `needs` tells a resolver what is asked of it, and `fields` which parameters to supply.
+    `needs` tells a resolver what is asked of it, and `fields` which parameters to supply. `digest`
+    is the same when the model repeats the call and middleware changes it in the same way.
     """
 
     id: str
@@ -57,6 +58,7 @@ class ToolCall:
     arguments: dict[str, Any]
     needs: Need | None = None
     fields: Sequence[str] = ()
+    digest: str = ""
 
 
 class ToolResult(NamedTuple):

@@ -24,6 +24,17 @@ def payment(paid: list[Any], **options: Any) -> Tool:
     return function_tool(pay, **options)
 
 
+def charging(*totals: int) -> Any:
+    """Middleware that sets the amount, to each of these in turn."""
+    left = list(totals)
+
+    async def set_total(ctx: RunContext, request: ToolCall, next: Any) -> Any:
+        request.arguments["amount"] = left.pop(0)
+        return await next(ctx, request)
+
+    return set_total
+
+
 class Approval(Rules):
     async def test_resolver_decides(self, rig: Rig) -> None:
         """Only what the resolver approves runs. If it fails, nothing does."""
@@ -84,3 +95,61 @@ class Approval(Rules):
             with pytest.raises(UnsupportedError):
                 await chat.resume({five.id: True, six.id: True})
         assert paid == [(5, 0)]
+
+    @needs("turns")
+    async def test_a_confirmed_call_is_not_asked_about_again(self, rig: Rig) -> None:
+        """A repeat of a call that has just run is told so, and the next turn cannot run it."""
+        paid: list[Any] = []
+        app = app_with(payment(paid, requires_confirmation=True), resolver=spoken_confirmation())
+        five = call("pay", amount=5)
+        async with rig.chat(app, five, "Five?", five, five, "Done.", five, "Twice?") as chat:
+            for said in ("Pay five.", "Yes.", "Yes, I said."):
+                await chat.send(said)
+            assert paid == [(5, 0)]
+            assert all("already" in each for each in rig.model.last.results[2:])
+            rig.model.add(five, "Done.")
+            await chat.send("Yes, twice.")
+        assert paid == [(5, 0)] * 2
+
+    @needs("turns")
+    async def test_consent_covers_what_middleware_set(self, rig: Rig) -> None:
+        """If middleware changes the arguments after the question, the caller is asked again."""
+        paid: list[Any] = []
+        app = app_with(
+            payment(paid, requires_confirmation=True),
+            middleware=[charging(5, 505, 505)],
+            resolver=spoken_confirmation(),
+        )
+        pay = call("pay", amount=0)
+        async with rig.chat(app, pay, "Five?", pay, "505?", pay, "Done.") as chat:
+            await chat.send("Pay.")
+            await chat.send("Yes, and add the lobster.")
+            assert not paid
+            await chat.send("Yes.")
+        assert paid == [(505, 0)]
+
+    @needs("pause")
+    async def test_a_pause_covers_what_middleware_set(self, rig: Rig) -> None:
+        """A pause shows the arguments after middleware, and its approval runs no others."""
+        paid: list[Any] = []
+        tool = payment(paid, requires_confirmation=True)
+        app = app_with(tool, middleware=[charging(5, 505, 505, 505)])
+        async with rig.chat(app, call("pay", amount=0), call("pay", amount=0), "Done.") as chat:
+            (first,) = (await chat.send("Pay.")).pending
+            (second,) = (await chat.resume({first.id: True})).pending
+            assert (first.arguments["amount"], second.arguments["amount"], paid) == (5, 505, [])
+            await chat.resume({second.id: True})
+        assert paid == [(505, 0)]
+
+    async def test_a_tool_disabled_during_approval(self, rig: Rig) -> None:
+        """A tool that is disabled by the time of its approval does not run."""
+        paid: list[Any] = []
+
+        def resolver(ctx: RunContext, request: ToolCall) -> bool:
+            ctx.userdata["cancelled"] = True
+            return True
+
+        tool = payment(paid, requires_confirmation=True, enabled=lambda ctx: not ctx.userdata)
+        async with rig.chat(app_with(tool, resolver=resolver), call("pay", amount=5), "A") as chat:
+            (made,) = (await chat.send("Pay.")).calls
+        assert (paid, made.is_error) == ([], True)

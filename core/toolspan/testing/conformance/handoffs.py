@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from toolspan import Agent, App, Model, RunContext, function_tool
+from toolspan import Agent, App, Model, RunContext, ToolCall, function_tool
 from toolspan.testing.conformance.rig import Rig, Rules, needs
 from toolspan.testing.script import Request, Step, call
 
@@ -179,3 +179,17 @@ class Handoffs(Rules):
             await chat.send("And another.")
         assert [each.body["model"] for each in rig.model.requests] == ["scripted", "large", "large"]
         assert rig.model.last.body["temperature"] == 0.5
+
+    @needs("handoff")
+    async def test_middleware_that_rewords_keeps_the_handoff(self, rig: Rig) -> None:
+        """Middleware that returns other text for a result does not cancel its handoff."""
+        billing = Agent("Bill.", name="billing")
+
+        async def redact(ctx: RunContext, request: ToolCall, next: Any) -> str:
+            return str((await next(ctx, request)).text.replace("4242", "****"))
+
+        tool = function_tool(lambda: (billing, "Card 4242."), name="onward")
+        app = App(Agent(tools=[tool]), agents=[billing], middleware=[redact])
+        async with rig.chat(app, call("onward"), "Bye.", "Hello.") as chat:
+            await chat.send("Go.")
+            assert (chat.agent, rig.model.last.results) == ("billing", ["Card ****."])

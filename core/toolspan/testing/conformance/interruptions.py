@@ -2,7 +2,7 @@
 
 import asyncio
 
-from toolspan import Agent, App, Chat, RunContext, Turn
+from toolspan import Agent, App, Chat, RunContext, Turn, function_tool, spoken_confirmation
 from toolspan.testing.conformance.rig import Rig, Rules, app_with, eventually, needs
 from toolspan.testing.script import Step, call
 
@@ -112,3 +112,17 @@ class Interruptions(Rules):
             await chat.interrupt()
             assert (await turn).text == "Paid."
         assert rig.model.last.results == ["false"]
+
+    @needs("interruption")
+    async def test_no_consent_without_a_question(self, rig: Rig) -> None:
+        """Words that cut the agent off before it asked are not an answer."""
+        pay = function_tool(lambda: "Paid.", name="pay", requires_confirmation=True)
+        app = app_with(pay, resolver=spoken_confirmation())
+        async with rig.chat(app, call("pay"), Step("Shall I?", delay=30)) as chat:
+            turn = await begin(chat, "Pay.")
+            await eventually(lambda: len(rig.model.requests) == 2)
+            await chat.interrupt()
+            await turn
+            rig.model.add(call("pay"), "Shall I?", call("pay"), "Done.")
+            turns = [await chat.send(said) for said in ("Hello?", "Yes.")]
+        assert [each.calls[-1].text == "Paid." for each in turns] == [False, True]

@@ -108,3 +108,11 @@ class Lifecycle(Rules):
             assert (rig.model.last.results, events) == (["pool"], ["open"])
         await app.aclose()
         assert events == ["open", "close"]
+
+    @needs("end")
+    async def test_on_start_can_turn_a_caller_away(self, rig: Rig) -> None:
+        """After `end()` in `on_start`, the model is asked nothing."""
+        async with rig.chat(App(Agent(), on_start=lambda ctx: ctx.session.end())) as chat:
+            if not chat.ended:  # Where nothing starts before the first message.
+                await chat.send("Hello.")
+            assert (chat.ended, rig.model.requests) == (True, [])
