@@ -25,10 +25,11 @@ class Models:
     ) -> AsyncGenerator[str | FunctionCall, None]:
         """Pieces of text, then calls. Raises `ModelError`."""
         client, model = self._choose(view)
+        timeout = self._settings.model_timeout
         try:
             if isinstance(client, OpenAIClient) and type(client).chat is OpenAIClient.chat:
-                async with request(client, messages, tools, self._settings.model_timeout) as sent:
-                    async for piece in read_reply(model, sent.iter_bytes()):
+                async with request(client, messages, tools, timeout) as sent:
+                    async for piece in read_reply(sent.iter_bytes(), timeout):
                         yield piece
             else:
                 async for chunk in await client.chat(messages, stream=True, tools=tools or None):

@@ -19,9 +19,6 @@ from toolspan_smallest.settings import SmallestSettings
 
 log = logging.getLogger("toolspan")
 
-# By the time of the shutdown event, the server has already waited for the calls.
-_SHUTDOWN_SECONDS = 10.0
-
 
 class _Sessions(SessionHandler):
     """The SDK counts a session only once it is over, so its probes always report none."""
@@ -97,6 +94,6 @@ class CrewApp(AtomsCrewApp):
 
     async def _drain(self) -> None:
         try:
-            await asyncio.wait_for(self.plan.drain(), _SHUTDOWN_SECONDS)
+            await asyncio.wait_for(self.plan.drain(), self.settings.drain_timeout)
         except TimeoutError:
             log.error("Shut down with tools still running. Their outcome is unknown.")

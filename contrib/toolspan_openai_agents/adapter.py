@@ -28,11 +28,11 @@ from toolspan.adapter import (
     TextLoop,
     View,
     call_exported,
+    checked_http,
     client_options,
     model_error,
     new_id,
     offers_exported,
-    tls_context,
 )
 from toolspan_openai_agents import CAPABILITIES
 from toolspan_openai_agents.run import LiveAgent, Run, native_tool, translate
@@ -57,7 +57,7 @@ class RunnerLoop(TextLoop):
         super().__init__(plan, settings, emit)
         self._runs: dict[object, Run] = {}
         self._models = {plan.model: settings.model} if settings.model else {}
-        self._http = openai.DefaultAsyncHttpxClient(verify=tls_context())
+        self._http = checked_http()
 
     async def stream(
         self, view: View, messages: list[ChatMessage]

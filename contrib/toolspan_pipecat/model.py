@@ -66,7 +66,9 @@ class ModelService(OpenAILLMService):
         await self.start_ttfb_metrics()
         try:
             async with await self.get_chat_completions(prompt) as stream:
-                async for piece in read_reply(self.model, stream.response.aiter_bytes()):
+                async for piece in read_reply(
+                    stream.response.aiter_bytes(), self.options.model_timeout
+                ):
                     await self.stop_ttfb_metrics()
                     yield piece
         except Exception as error:

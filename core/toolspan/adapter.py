@@ -25,12 +25,11 @@ from toolspan.conversation.roster import Declared
 from toolspan.conversation.store import MemoryStore, Store
 from toolspan.conversation.tables import ToolList
 from toolspan.loop.client import (
-    CallAssembler,
     ModelClient,
+    checked_http,
     client_options,
     model_error,
     openai_tool,
-    read_reply,
     tls_context,
 )
 from toolspan.loop.loop import CATCH_UP_SECONDS, STILL_RUNNING, ToolLoop
@@ -42,6 +41,7 @@ from toolspan.loop.messages import (
     tool_message,
     user_message,
 )
+from toolspan.loop.reply import CallAssembler, read_reply
 from toolspan.loop.settings import ModelSettings, Settings, validated
 from toolspan.loop.text import TextLoop
 from toolspan.tools.dialects import Dialect, keep_only, unroll
@@ -96,6 +96,7 @@ __all__ = [
     "assistant_message",
     "background_loop",
     "call_exported",
+    "checked_http",
     "client_options",
     "has_bearer",
     "import_name",
