@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
-from typing import Any
+from typing import Any, NoReturn
 from uuid import uuid4
 
 from agno.agent import Agent
@@ -12,7 +12,7 @@ from agno.run.requirement import RunRequirement
 
 from toolspan import ConfigError
 from toolspan.adapter import Conversation, run_sync
-from toolspan_agno.database import Record
+from toolspan_agno.record import Record
 from toolspan_agno.runs import Run, Runtime
 from toolspan_agno.turn import Turn
 
@@ -59,6 +59,11 @@ class AppAgent(Agent):
 
     def continue_run(self, run_response: RunOutput | None = None, **options: Any) -> Any:
         return _blocking(self.acontinue_run(run_response, **options))
+
+    def fork_session(self, **options: Any) -> NoReturn:
+        raise ValueError("A toolspan app cannot fork a session: both could use one approval.")
+
+    afork_session = fork_session
 
     async def aget_conversation(self, session_id: str, **options: Any) -> Conversation:
         """A session's conversation as it is stored, to read its `agent` and `session.userdata`."""

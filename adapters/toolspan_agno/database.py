@@ -1,19 +1,15 @@
-"""Agno's database, and one session in it."""
+"""Agno's database, opened so that its routes do not show the state."""
 
-import inspect
-import json
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from agno.db.base import AsyncBaseDb, BaseDb, SessionType
+from agno.db.base import AsyncBaseDb, BaseDb
 from agno.db.in_memory import InMemoryDb
-from agno.run.agent import RunOutput
-from agno.session import AgentSession, WorkflowSession
+from agno.session import WorkflowSession
 from pydantic import SecretStr
 
-from toolspan import ConfigError, StateError
+from toolspan import ConfigError
 
 Database = BaseDb | AsyncBaseDb
 
@@ -64,63 +60,3 @@ def _discreet(cls: Any) -> Any:
 
     method = aget_session if issubclass(cls, AsyncBaseDb) else get_session
     return type(cls.__name__, (cls,), {"get_session": method})
-
-
-async def resolved(value: Any) -> Any:
-    """What a method of a sync or an async database gave."""
-    return await value if inspect.isawaitable(value) else value
-
-
-class Record:
-    """One session, read before a run and written after it.
-
-    The run is given this as its database, because Agno only logs a write that fails.
-    """
-
-    def __init__(self, db: Database, session: AgentSession | None) -> None:
-        self._db = db
-        self.session = session
-        self.runs: list[Any] = list(session.runs or ()) if session else []
-        self.finished: RunOutput | None = None
-        """The run that Agno has asked to store."""
-
-    @classmethod
-    async def read(cls, db: Database, session_id: str) -> "Record":
-        try:
-            return cls(db, await resolved(db.get_session(session_id, SessionType.AGENT)))
-        except Exception as error:
-            raise StateError(f"The session cannot be read ({type(error).__name__}).") from error
-
-    @property
-    def state(self) -> str | None:
-        """What the conversation was last dumped as."""
-        return (self.session.session_data or {}).get(STATE_KEY) if self.session else None
-
-    async def write(self, state: str | None = None, run: RunOutput | None = None) -> None:
-        """Store the session with this state, and the run. Raises `StateError`."""
-        session, db = self.session, self._db
-        assert session is not None
-        try:
-            if state is not None:
-                for char in "\ufffe\uffff":  # Agno drops these on their way to PostgreSQL.
-                    state = state.replace(char, json.dumps(char)[1:-1])
-                session.session_data = {**(session.session_data or {}), STATE_KEY: state}
-                row = replace(session, runs=None)  # They are rows of their own.
-                if await resolved(db.upsert_session(session=row, deserialize=False)) is None:
-                    raise LookupError("The database wrote no row.")
-            if run is not None:
-                ids = [each.run_id for each in self.runs]
-                index = ids.index(run.run_id) if run.run_id in ids else len(ids)
-                place: Any = {"session_id": session.session_id, "user_id": session.user_id}
-                await resolved(db.upsert_run(run=run, run_index=index, **place))
-        except Exception as error:
-            raise StateError(f"The session was not saved ({type(error).__name__}).") from error
-
-    def get_session(self, **query: Any) -> AgentSession | None:
-        return self.session
-
-    def upsert_session(self, session: AgentSession) -> None:
-        self.session = session
-
-    def upsert_run(self, run: RunOutput, **place: Any) -> None:
-        self.finished = run

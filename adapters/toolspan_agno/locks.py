@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -14,6 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from toolspan import ConfigError
 from toolspan.adapter import MemoryStore, StoreError, open_store
 from toolspan_agno.database import Database
+from toolspan_agno.record import off_loop
 from toolspan_agno.settings import AgnoSettings
 
 Lock = Callable[[str, float], AbstractAsyncContextManager[None]]
@@ -48,14 +48,13 @@ class AdvisoryLocks:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine.execution_options(isolation_level="AUTOCOMMIT")
         self._connection: Connection | None = None
-        self._mutex = threading.Lock()
 
     @asynccontextmanager
     async def lock(self, key: str, wait: float) -> AsyncIterator[None]:
         digest = hashlib.sha256(key.encode(errors="replace")).digest()
         number, deadline = int.from_bytes(digest[:8], signed=True), time.monotonic() + wait
         async with _IN_PROCESS.lock(key, wait):  # A connection may take its own lock twice.
-            while not self._select("pg_try_advisory_lock", number):
+            while not await off_loop(self._select, "pg_try_advisory_lock", number):
                 if time.monotonic() > deadline:
                     raise StoreError(f"The conversation was still busy after {wait:g} s.")
                 await asyncio.sleep(POLL_SECONDS)
@@ -63,15 +62,17 @@ class AdvisoryLocks:
                 yield
             finally:
                 with suppress(StoreError):  # The lock went with the connection.
-                    self._select("pg_advisory_unlock", number)
+                    await off_loop(self._select, "pg_advisory_unlock", number)
 
     def _select(self, function: str, number: int) -> bool:
-        with self._mutex:
-            try:
-                self._connection = self._connection or self._engine.connect()
-                return bool(self._connection.scalar(text(f"SELECT {function}(:n)"), {"n": number}))
-            except SQLAlchemyError as error:
-                if self._connection:
-                    self._connection.invalidate()
-                self._connection = None
+        is_new = self._connection is None
+        try:
+            self._connection = self._connection or self._engine.connect()
+            return bool(self._connection.scalar(text(f"SELECT {function}(:n)"), {"n": number}))
+        except SQLAlchemyError as error:
+            if self._connection:
+                self._connection.invalidate()
+            self._connection = None
+            if is_new:
                 raise StoreError(f"The database is down ({type(error).__name__}).") from error
+        return self._select(function, number)  # The server may only have restarted.

@@ -1,5 +1,6 @@
 """Agno's messages and media, to and from toolspan's."""
 
+import json
 import mimetypes
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -32,6 +33,7 @@ def arguments_of(call: FunctionCall) -> dict[str, Any]:
     """A call's arguments as data that a database can store, or none if they are not that."""
     try:
         arguments = from_json(str(call.arguments), allow_inf_nan=False)
+        json.dumps(arguments, allow_nan=False)  # 1e999 is infinite too.
     except (ValueError, TypeError):
         return {}
     return arguments if isinstance(arguments, dict) else {}

@@ -10,8 +10,8 @@ from agno.models.response import ModelResponse
 from agno.run.agent import RunOutput
 from agno.run.requirement import RunRequirement
 
-from toolspan_agno.database import Record
 from toolspan_agno.internals import ModelWithoutProvider
+from toolspan_agno.record import Record
 from toolspan_agno.turn import PAUSED, SPEECH, STARTED, Turn
 
 

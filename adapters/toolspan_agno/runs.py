@@ -21,10 +21,10 @@ from agno.utils.events import (
 
 from toolspan import ToolspanError, UnsupportedError
 from toolspan.adapter import Caller, Failed, Plan
-from toolspan_agno.database import Record
 from toolspan_agno.locks import Lock
 from toolspan_agno.messages import history_of
 from toolspan_agno.pausing import answers_to
+from toolspan_agno.record import Record
 from toolspan_agno.runner import Runner
 from toolspan_agno.settings import AgnoSettings
 from toolspan_agno.turn import Turn
@@ -42,8 +42,8 @@ class Runtime:
         self.running: set[asyncio.Task[Any]] = set()
         self._lock = lock
 
-    def lock(self, session_id: str) -> AbstractAsyncContextManager[None]:
-        return self._lock(f"agno:{session_id}", self.settings.busy_timeout)
+    def lock(self, id: str, kind: str = "session") -> AbstractAsyncContextManager[None]:
+        return self._lock(f"agno:{kind}:{id}", self.settings.busy_timeout)
 
     async def open(self, turn: Turn, record: Record, options: Mapping[str, Any]) -> None:
         """Give the turn its conversation, as the record has it."""
@@ -100,8 +100,7 @@ class Run:
             log.error("Conversation %r: %s", self._options["session_id"], error)
             if self._runtime.plan.emit and error is not self.turn.unsaved:
                 self._runtime.plan.emit(Failed(error))
-            ids: Any = {key: self._options.get(key) for key in ("run_id", "session_id", "user_id")}
-            run = getattr(self.turn, "run", None) or RunOutput(agent_id=self._agent.id, **ids)
+            run = getattr(self.turn, "run", None) or self._blank_run()
             shown = str(error).partition(": ")[0]  # The details may quote the state.
             run.status, run.content = RunStatus.error, shown
             self._send_whole(send, run, create_run_error_event(run, shown, type(error).__name__))
@@ -124,9 +123,12 @@ class Run:
         return Runner.standing_in(self._agent, self.turn, self._record)
 
     async def _begin(self, send: Callable[[Any], None]) -> None:
-        if self._stored_run():
-            raise UnsupportedError("The session already has a run with that id.")
         runner = await self._open()
+        if run_id := self._options.get("run_id"):
+            # Spent before anything runs. Agno keys runs by it alone, whatever their session.
+            async with self._runtime.lock(run_id, "run"):
+                if self._stored_run() or not await self._record.claim(self._blank_run()):
+                    raise UnsupportedError("A run with that id exists. Give each message its own.")
         await self._relay(runner, runner.arun(**self._options), send)
 
     async def _resume(self, send: Callable[[Any], None]) -> None:
@@ -144,6 +146,12 @@ class Run:
         run.status, run.content, run.requirements = RunStatus.running, None, None
         await self._record.write(run=run)  # Spent before anything runs, even if this process dies.
         return await self._relay(runner, runner.acontinue_run(run, **self._options), send)
+
+    def _blank_run(self) -> RunOutput:
+        given: Any = {
+            k: self._options.get(k) for k in ("run_id", "session_id", "user_id", "metadata")
+        }
+        return RunOutput(agent_id=self._agent.id, **given)
 
     def _stored_run(self) -> Any:
         run_id = self._options.get("run_id")

@@ -1,7 +1,9 @@
 """The built agent inside AgentOS."""
 
+import asyncio
+import re
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Any
 
 from agno.os import AgentOS
@@ -10,9 +12,12 @@ from fastapi import FastAPI
 from fastapi.responses import JSONResponse
 
 from toolspan import ToolspanError
-from toolspan.adapter import AsgiApp, Plan, Receive, Scope, Send, new_id
+from toolspan.adapter import AsgiApp, Plan, Receive, Scope, Send, StoreError, new_id
 from toolspan_agno.agent import AppAgent
-from toolspan_agno.database import Record
+from toolspan_agno.record import Record
+
+_SESSION = re.compile(r"/sessions/([^/]+)(/rename)?/?")
+_READY_SECONDS = 3.0
 
 
 def agent_os(agent: AppAgent) -> FastAPI:
@@ -29,26 +34,43 @@ def agent_os(agent: AppAgent) -> FastAPI:
     # AUTHORIZATION_ENABLED in the environment would otherwise switch the key off.
     settings = AgnoAPISettings(os_security_key=key, authorization_enabled=False)
     app = AgentOS(agents=[agent], settings=settings, lifespan=lifespan, telemetry=False).get_app()
-    app.add_middleware(_with_readiness, agent=agent)
+    app.add_middleware(_guarded, agent=agent)
     return app
 
 
-def _with_readiness(app: AsgiApp, /, agent: AppAgent) -> AsgiApp:
-    """`/ready` tries the lock and the database. Like `/health`, it needs no key."""
+def _guarded(app: AsgiApp, /, agent: AppAgent) -> AsgiApp:
+    """Adds `/ready`, which like `/health` needs no key, and has edits of a session take turns."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] != "/ready":
-            return await app(scope, receive, send)
-        assert agent.db is not None
+        path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+        if scope["type"] == "http" and path == "/ready":
+            return await _status(await _is_ready(agent))(scope, receive, send)
+        edited = _SESSION.fullmatch(path) if scope.get("method", "GET") != "GET" else None
         try:
-            async with agent.runtime.lock(probe := new_id()):
-                await Record.read(agent.db, probe)
-            reply = JSONResponse({"status": "ok"})
-        except ToolspanError:
-            reply = JSONResponse({"status": "unavailable"}, 503)
-        return await reply(scope, receive, send)
+            # AgentOS writes the whole session back, and would undo a run that ended meanwhile.
+            async with agent.runtime.lock(edited[1]) if edited else nullcontext():
+                return await app(scope, receive, send)
+        except StoreError:
+            return await _status(False)(scope, receive, send)
 
     return serve
+
+
+def _status(is_up: bool) -> JSONResponse:
+    return JSONResponse({"status": "ok" if is_up else "unavailable"}, 200 if is_up else 503)
+
+
+async def _is_ready(agent: AppAgent) -> bool:
+    async def probe(id: str) -> bool:
+        assert agent.db is not None
+        with suppress(ToolspanError):
+            async with agent.runtime.lock(id):
+                return bool(await Record.read(agent.db, id))
+        return False
+
+    # Never cancelled, or it could take its lock and not give it back.
+    done, _ = await asyncio.wait([asyncio.create_task(probe(new_id()))], timeout=_READY_SECONDS)
+    return any(task.result() for task in done)
 
 
 def worker(rebuild: Callable[[], tuple[Any, Plan]]) -> FastAPI:

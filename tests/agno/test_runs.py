@@ -191,7 +191,24 @@ async def test_a_run_id_cannot_replace_history(build, scripted_model):
     scripted_model.add("Hello.")
     agent = build([])
     await agent.arun("One.", session_id="s", run_id="r")
-    assert (await agent.arun("Two.", session_id="s", run_id="r")).status == RunStatus.error
+    for session in ("s", "another", None):
+        assert "exists" in (await agent.arun("Two.", session_id=session, run_id="r")).content
+    scripted_model.add("Again.")
+    await agent.arun("Three.", session_id="s")
+    assert scripted_model.last.texts("user") == ["One.", "Three."]
+
+
+async def test_one_run_id_in_two_sessions_at_once(build, scripted_model):
+    scripted_model.otherwise = "Hello."
+    agent = build([])
+    runs = await asyncio.gather(*(agent.arun("Hi.", session_id=s, run_id="r") for s in "ab"))
+    assert [run.status for run in runs] == [RunStatus.completed, RunStatus.error]
+
+
+async def test_an_infinite_argument_does_not_spoil_the_save(build, scripted_model):
+    scripted_model.add(call("add", '{"item": 1e999}'), "Sorry.")
+    run = await build([add]).arun("Go.")
+    assert (run.status, run.tools[0].tool_args) == (RunStatus.completed, {})
 
 
 async def test_ending(build, scripted_model):

@@ -11,6 +11,7 @@ import pytest
 
 pytest.importorskip("agno")
 
+import psycopg
 from agno.db.in_memory import InMemoryDb
 from agno.os import AgentOS
 
@@ -108,11 +109,48 @@ async def test_two_servers_on_postgresql(serve, postgres_url, scripted_model, tm
     assert [each["content"] for each in replies] == ["Paid."] * 3
     assert (tmp_path / "log").read_text() == "paid\n"
 
-    stuck = asyncio.create_task(post(one, message="wait"))
+    stuck = asyncio.create_task(post(one, message="wait", run_id="sent-twice"))
     await until_logged(tmp_path, "waiting")
     first.kill()
     await asyncio.gather(stuck, return_exceptions=True)
+    assert "exists" in (await post(other, message="wait", run_id="sent-twice"))["content"]
     assert len(json.loads((await post(other, message="add y"))["content"])) == 8
+
+
+async def test_a_lost_lock_does_not_undo_another_servers_run(serve, postgres_url, tmp_path):
+    (_, one), (_, other) = serve(db=postgres_url), serve(db=postgres_url)
+    stuck = asyncio.create_task(post(one, message="wait", session_id="lost"))
+    await until_logged(tmp_path, "waiting")
+    with psycopg.connect(postgres_url) as db:
+        db.execute("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'")
+    assert (await post(other, message="add a", session_id="lost"))["content"] == '["a"]'
+    (tmp_path / "go").touch()
+    assert "not saved" in (await stuck)["content"]
+    assert (await post(one, message="add b", session_id="lost"))["content"] == '["a","b"]'
+
+
+async def test_a_stuck_database_fails_readiness_and_not_health(build, postgres_url, scripted_model):
+    scripted_model.add("Hello.")
+    agent = build([], db=postgres_url)
+    await agent.arun("Hi.")
+    async with client_of(agent_os(agent)) as client:
+        with psycopg.connect(postgres_url) as db:
+            db.execute("LOCK TABLE ai.agno_sessions")
+            assert [(await client.get(p)).status_code for p in ("/ready", "/health")] == [503, 200]
+        assert (await client.get("/ready")).status_code == 200
+
+
+async def test_an_edit_of_a_session_waits_for_its_run_and_a_fork_is_refused(build, scripted_model):
+    scripted_model.add("Hello.")
+    agent = build([])
+    await agent.arun("Hi.", session_id="s")
+    async with client_of(agent_os(agent)) as client:
+        async with agent.runtime.lock("s"):
+            edit = asyncio.create_task(client.patch("/sessions/s", json={"session_name": "A"}))
+            assert (await client.get("/sessions/s")).is_success
+            assert not (await asyncio.wait([edit], timeout=0.2))[0]
+        assert (await edit).is_success
+        assert (await client.post("/agents/agent/sessions/s/fork")).status_code == 400
 
 
 async def test_workers_on_sqlite_and_redis(serve, redis_url):
