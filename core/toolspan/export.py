@@ -5,7 +5,7 @@ from typing import Any
 
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins
-from toolspan.conversation.plan import check_platform
+from toolspan.conversation.plan import check_imported
 from toolspan.loop.settings import validated
 from toolspan.tools.toolset import Flattener, Toolset, by_name
 from toolspan.types.errors import DefinitionError
@@ -30,7 +30,7 @@ def export_tools(tools: Iterable[Any] | Toolset, backend: str | Backend, **setti
     for tool in flattener.possible(sources):
         tool.signature  # noqa: B018  (a faulty definition fails now, not during a call)
     flat = list(by_name(flattener.offered(sources), "The export").values())
-    check_platform(flat, chosen.name)
+    check_imported(flat, chosen.name, plugins.import_tools)
     for tool in flat:
         if tool.needs and not chosen.capabilities.has("pause"):
             raise DefinitionError(

@@ -20,7 +20,16 @@ from agno.tools.file import FileTools
 from agno.tools.function import Function
 from agno.tools.function import ToolResult as AgnoResult
 
-from toolspan import Agent, App, DefinitionError, Media, RunContext, Toolset, export_tools
+from toolspan import (
+    Agent,
+    App,
+    DefinitionError,
+    Media,
+    RunContext,
+    Toolset,
+    export_tools,
+    function_tool,
+)
 from toolspan.testing import call
 
 
@@ -170,6 +179,18 @@ def test_hooks_are_not_dropped_in_silence(hook):
     guarded = Function(name="guarded", entrypoint=lambda: 1, **{hook: lambda: None})
     with pytest.raises(DefinitionError, match="middleware"):
         export_tools([guarded], "agno")
+
+
+def test_an_approval_mark_is_not_dropped_in_silence():
+    @function_tool(filler="One moment.")
+    @approval
+    def wrapped() -> str:
+        return "Paid."
+
+    with pytest.raises(DefinitionError, match="requires_confirmation=True"):
+        App(Agent(tools=[wrapped]), model="m").prepare("local")
+    with pytest.raises(DefinitionError, match="requires_confirmation=True"):
+        export_tools([wrapped], "agno")
 
 
 async def test_what_agno_hides_from_the_model_stays_hidden(results, scripted_model):

@@ -182,3 +182,15 @@ async def test_a_malformed_key_is_not_shown(scripted_model, key):
         with pytest.raises(ModelError) as caught:
             await chat.send("Hi.")
     assert "private" not in str(caught.value)
+
+
+async def test_half_an_emoji_does_not_spoil_later_requests(scripted_model):
+    def echo(ctx: RunContext) -> str:
+        ctx.session.say("Said \ud83d")
+        return "Done."
+
+    scripted_model.add(call("echo"), "One.", "Two.")
+    async with App(Agent(tools=[echo])).chat("local", model=scripted_model.model) as chat:
+        await chat.send("Heard \ud83d")
+        assert (await chat.send("Again.")).text == "Two."
+    assert {"Heard ?", "Said ?"} <= set(scripted_model.last.texts("user", "assistant"))

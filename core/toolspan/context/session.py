@@ -12,6 +12,7 @@ from toolspan.context.threads import DONE, on_loop, running_loop, wait_on
 from toolspan.types.context import Caller, Message
 from toolspan.types.errors import ToolError
 from toolspan.types.events import Dictated, Emit
+from toolspan.types.text import encodable
 
 log = logging.getLogger("toolspan")
 
@@ -57,6 +58,7 @@ class LiveSession:
             self._start("filler", lambda: self.host.fill(self._dictated(text)))
 
     def _dictated(self, text: str) -> str:
+        text = encodable(text)
         if self.emit:
             self.emit(Dictated(text))
         return text

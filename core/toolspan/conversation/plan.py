@@ -9,6 +9,7 @@ from toolspan.conversation.consent import SpokenConfirmation
 from toolspan.conversation.conversation import Conversation, Setting
 from toolspan.conversation.roster import Declared
 from toolspan.tools.tool import Tool
+from toolspan.tools.toolset import ImportHook
 from toolspan.types.capabilities import Capabilities
 from toolspan.types.context import Caller
 from toolspan.types.errors import ConfigError, DefinitionError
@@ -41,7 +42,7 @@ class Plan:
         self.rebuild = rebuild
         self.rehearsal = rehearsal
         backend, resolver = setting.backend, blueprint.resolver
-        check_platform(self.tools, backend)
+        check_imported(self.tools, backend, blueprint.roster.flattener.import_hook)
         for tool in self.tools:
             unresolved = resolver is None and not capabilities.has("pause")
             if tool.needs and unresolved:
@@ -98,9 +99,14 @@ class Plan:
         await self.blueprint.dependencies.close()
 
 
-def check_platform(tools: Iterable[Tool], backend: str) -> None:
-    """Refuse an imported tool that needs another platform's context."""
+def check_imported(tools: Iterable[Tool], backend: str, import_hook: ImportHook) -> None:
+    """Refuse a platform's tool that needs its context, or whose approval mark would be lost."""
     for tool in tools:
+        if not tool.needs and any(each.needs for each in import_hook(tool.function) or ()):
+            raise DefinitionError(
+                f"Tool {tool.name!r} has a platform's approval mark, which function_tool does not "
+                "read. Pass requires_confirmation=True."
+            )
         if tool.platform and tool.platform[0] != backend:
             own, change = tool.platform
             raise DefinitionError(

@@ -5,12 +5,14 @@ from typing import Any
 
 from toolspan.types.calls import FunctionCall, Media
 from toolspan.types.context import Message
+from toolspan.types.text import encodable
 
 ChatMessage = dict[str, Any]
 
 
 def user_message(text: str, media: Sequence[Media] = ()) -> ChatMessage:
     """What the caller said and attached."""
+    text = encodable(text)
     parts = [{"type": "text", "text": text}, *map(_part, media)]
     return {"role": "user", "content": parts if media else text}
 

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from toolspan.types.calls import HandoffTarget, Outcome, ToolResult
 from toolspan.types.errors import ToolError
 from toolspan.types.limits import MAX_RESULT_CHARACTERS
+from toolspan.types.text import encodable
 
 log = logging.getLogger("toolspan")
 
@@ -44,7 +45,7 @@ def outcome_of(name: str, value: Any) -> Outcome:
             f"{MAX_RESULT_CHARACTERS:,} characters and cannot be shown. Do not repeat it."
         )
     elif not outcome.text.isascii():
-        outcome.text = _encodable(outcome.text)
+        outcome.text = encodable(outcome.text)
     return outcome
 
 
@@ -112,7 +113,7 @@ def failure_of(name: str, error: BaseException) -> Outcome:
             raise error
     if isinstance(error, ToolError):
         text = str(error)[:MAX_RESULT_CHARACTERS] or "The tool refused the request."
-        return Outcome(_encodable(text), is_error=True)
+        return Outcome(encodable(text), is_error=True)
     error_id = _logged(f"Tool {name} raised", error)
     text = f"The tool met an internal error (error id {error_id})."
     return Outcome(text, is_error=True, error_id=error_id)
@@ -122,8 +123,3 @@ def _logged(what: str, error: BaseException) -> str:
     error_id = os.urandom(4).hex()
     log.error("%s (error id %s)", what, error_id, exc_info=error, extra={"error_id": error_id})
     return error_id
-
-
-def _encodable(text: str) -> str:
-    """A lone surrogate would break the platform's own JSON, after the tool has run."""
-    return text.encode(errors="replace").decode()
