@@ -6,10 +6,10 @@ from typing import Any
 
 from agno.models.base import Model as AgnoModel
 from agno.models.openai.like import OpenAILike
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from toolspan import Model
-from toolspan.adapter import checked_http, client_options
+from toolspan.adapter import client_options, http_options
 
 _by_loop: dict[asyncio.AbstractEventLoop, dict[object, Any]] = {}
 
@@ -29,7 +29,7 @@ class Endpoint(OpenAILike):
     def get_async_client(self) -> AsyncOpenAI:
         shared, key = _of_this_loop(), (self.base_url, self.api_key, self.timeout)
         if key not in shared:
-            shared["pool"] = shared.get("pool") or checked_http()
+            shared["pool"] = shared.get("pool") or DefaultAsyncHttpxClient(**http_options())
             shared[key] = AsyncOpenAI(
                 base_url=str(self.base_url),
                 api_key=self.api_key,

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import httpx
 from livekit.agents import inference
 from livekit.agents.llm import LLM
 from livekit.plugins import openai
 from openai import AsyncOpenAI
 
 from toolspan import Model
-from toolspan.adapter import Plan, View, checked_http, client_options
+from toolspan.adapter import Plan, View, client_options, http_options
 from toolspan_livekit.settings import LiveKitSettings, Pipeline, made
 
 
@@ -19,7 +20,7 @@ class Models:
         self._plan = plan
         self._settings = settings
         self._clients: dict[Any, LLM[Any]] = {}
-        self._http: Any = None
+        self._http: httpx.AsyncClient | None = None
         # A chat needs no account, so with a model to talk to it leaves other providers alone.
         self._rehearsing = plan.rehearsal and plan.model is not None
 
@@ -55,7 +56,10 @@ class Models:
         return self._clients[source]
 
     def _openai(self, model: Model) -> LLM[Any]:
-        self._http = self._http or checked_http()
+        # The connection must outlast the caller's pauses, or each turn pays for a handshake.
+        limits = httpx.Limits(keepalive_expiry=120)
+        self._http = self._http or httpx.AsyncClient(limits=limits, **http_options())
         options = client_options(model, self._settings.model_timeout)
-        client = AsyncOpenAI(**options, http_client=self._http)
+        # The plugin catches httpx's errors, though OpenAI's types now name httpx2.
+        client = AsyncOpenAI(**options, http_client=self._http)  # type: ignore[arg-type,unused-ignore]
         return openai.LLM(model=model.name, client=client, extra_body=model.params)

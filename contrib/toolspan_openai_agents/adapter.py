@@ -28,8 +28,8 @@ from toolspan.adapter import (
     TextLoop,
     View,
     call_exported,
-    checked_http,
     client_options,
+    http_options,
     model_error,
     new_id,
     offers_exported,
@@ -57,7 +57,7 @@ class RunnerLoop(TextLoop):
         super().__init__(plan, settings, emit)
         self._runs: dict[object, Run] = {}
         self._models = {plan.model: settings.model} if settings.model else {}
-        self._http = checked_http()
+        self._http = openai.DefaultAsyncHttpxClient(**http_options())
 
     async def stream(
         self, view: View, messages: list[ChatMessage]

@@ -26,8 +26,8 @@ from toolspan.conversation.store import MemoryStore, Store
 from toolspan.conversation.tables import ToolList
 from toolspan.loop.client import (
     ModelClient,
-    checked_http,
     client_options,
+    http_options,
     model_error,
     openai_tool,
     tls_context,
@@ -96,9 +96,9 @@ __all__ = [
     "assistant_message",
     "background_loop",
     "call_exported",
-    "checked_http",
     "client_options",
     "has_bearer",
+    "http_options",
     "import_name",
     "in_thread",
     "install_command",

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from toolspan.loop.checked import check_reply
 from toolspan.loop.messages import ChatMessage
 from toolspan.loop.reply import ReplyError, read_reply
 from toolspan.tools.dialects import Dialect
@@ -34,19 +35,13 @@ def client_options(model: Model, timeout: float) -> dict[str, Any]:
     return {"base_url": model.url, "api_key": model.key, "timeout": timeout, "max_retries": 0}
 
 
-def checked_http() -> Any:
-    """The `http_client` of an SDK's `AsyncOpenAI`. It raises on a reply that is not whole."""
-    import httpx
-
-    from toolspan.loop.checked import check_reply
-
-    return httpx.AsyncClient(
-        verify=tls_context(),
-        # The connection must outlast the caller's pauses, or each turn pays for a handshake.
-        limits=httpx.Limits(keepalive_expiry=120),
-        headers={"Accept-Encoding": "identity"},
-        event_hooks={"response": [check_reply]},
-    )
+def http_options() -> dict[str, Any]:
+    """Arguments for the HTTP client under an SDK. It then raises on a reply that is not whole."""
+    return {
+        "verify": tls_context(),
+        "headers": {"Accept-Encoding": "identity"},
+        "event_hooks": {"response": [check_reply]},
+    }
 
 
 class ModelClient:
