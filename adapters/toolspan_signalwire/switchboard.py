@@ -8,7 +8,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -78,13 +78,13 @@ class Switchboard:
         self._sealer, self._new_line = sealer, new_line
         self._prefix = f"signalwire:{plan.entry.name}:"
         self._holds: dict[tuple[object, str], _Hold] = {}
-        self._tasks: set[asyncio.Task[str]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     async def answer(self, delivery: Delivery) -> str:
         """The reply as JSON, by the deadline. The work goes on even if nobody waits for it."""
         loop = asyncio.get_running_loop()
         reply: asyncio.Future[str] = loop.create_future()
-        self._spawn(self._answer(delivery, reply))
+        self._tasks.add(loop.create_task(self._answer(delivery, reply)))
         timer = loop.call_later(self._settings.deadline, _give, reply, UNKNOWN)
         try:
             answer = await reply
@@ -95,10 +95,6 @@ class Switchboard:
         # Without a change, the model's next such call would pass for a redelivery.
         change = {"set_global_data": {UNKNOWN_KEY: next(iter(delivery.identities()))}}
         return json.dumps(json.loads(answer) | {"action": [change]})
-
-    def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
 
     async def is_ready(self) -> bool:
         """Whether the store takes a write, which a full one does not."""
@@ -151,7 +147,8 @@ class Switchboard:
             await self._save(hold, line, delivery, key, answer)
             if late:
                 hold.requests += 1
-                self._spawn(self._save_late(late, hold, line, delivery, key, answer))
+                saving = self._save_late(late, hold, line, delivery, key, answer)
+                self._tasks.add(asyncio.create_task(saving))
             return answer
         answer = await asyncio.shield(hold.running[key]) if key in hold.running else earlier
         outcome, seconds = Outcome("", answer == UNKNOWN), time.perf_counter() - began
@@ -220,15 +217,17 @@ class Switchboard:
             await self._leave(hold, delivery)
 
     async def _leave(self, hold: _Hold, delivery: Delivery) -> None:
+        """The last act of each task. The last task to leave releases the call."""
         hold.requests -= 1
-        if hold.requests:
-            return
-        del self._holds[asyncio.get_running_loop(), delivery.call_id]
         try:
-            if hold.lock:
-                await hold.lock.__aexit__(None, None, None)
+            if not hold.requests:
+                del self._holds[asyncio.get_running_loop(), delivery.call_id]
+                if hold.lock:
+                    await hold.lock.__aexit__(None, None, None)
         except StoreError as error:
             log.error("A call's lock is left to expire. %s", error)
+        finally:
+            self._tasks.discard(asyncio.current_task())
 
     async def _failed(self, delivery: Delivery, error: Exception) -> str:
         """A refusal, unless the store shows that the tool may have run."""

@@ -93,6 +93,8 @@ class Copier:
 
     def _copied(self, value: Any, memo: dict[int, Any]) -> Any:
         """Data is copied, and the live objects in it are shared."""
+        if type(value) is str:  # Every request copies an agent's name and instructions.
+            return value
         if id(value) in memo:
             return memo[id(value)]
         if type(value) is dict:
