@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from toolspan import Agent, App, Model, ModelError, RunContext, ToolError, function_tool
+from toolspan.adapter import model_error
 from toolspan.testing import Step, call
 
 
@@ -173,6 +174,12 @@ async def test_model_errors_name_the_cause_and_not_the_key(scripted_model, free_
     async with App(Agent(), model=Model("a", f"http://127.0.0.1:{free_port()}")).chat() as chat:
         with pytest.raises(ModelError, match="ConnectError"):
             await chat.send("Hi.")
+
+
+def test_a_model_error_may_be_its_own_cause():
+    error = OSError("down")
+    error.__cause__ = error
+    assert str(model_error(None, error)) == "The model failed: OSError: down"
 
 
 @pytest.mark.parametrize("key", ["private\r", "private\x00key"])

@@ -89,9 +89,10 @@ def model_error(model: Model | None, cause: object) -> ModelError:
     """A model's failure on one line, without its key."""
     if isinstance(cause, ModelError):
         return cause
-    origin = cause
-    while origin is not None and not isinstance(origin, ReplyError):  # SDKs wrap it.
-        origin = getattr(origin, "__cause__", None)
+    chain = [cause]  # SDKs wrap a `ReplyError`, and some raise an exception from itself.
+    while (inner := getattr(chain[-1], "__cause__", None)) and inner not in chain:
+        chain.append(inner)
+    origin = next((each for each in chain if isinstance(each, ReplyError)), None)
     kind = f"{type(cause).__name__}: " if isinstance(cause, Exception) else ""
     text = str(origin or f"{kind}{cause}")
     if model and model.has_key:
