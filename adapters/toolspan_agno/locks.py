@@ -54,11 +54,11 @@ class AdvisoryLocks:
         digest = hashlib.sha256(key.encode(errors="replace")).digest()
         number, deadline = int.from_bytes(digest[:8], signed=True), time.monotonic() + wait
         async with _IN_PROCESS.lock(key, wait):  # A connection may take its own lock twice.
-            while not await off_loop(self._select, "pg_try_advisory_lock", number):
-                if time.monotonic() > deadline:
-                    raise StoreError(f"The conversation was still busy after {wait:g} s.")
-                await asyncio.sleep(POLL_SECONDS)
-            try:
+            try:  # A wait that is cancelled may have taken the lock all the same.
+                while not await off_loop(self._select, "pg_try_advisory_lock", number):
+                    if time.monotonic() > deadline:
+                        raise StoreError(f"The conversation was still busy after {wait:g} s.")
+                    await asyncio.sleep(POLL_SECONDS)
                 yield
             finally:
                 with suppress(StoreError):  # The lock went with the connection.

@@ -4,9 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from agno.db.base import AsyncBaseDb, SessionType
@@ -15,15 +13,18 @@ from agno.run.agent import RunOutput
 from agno.session import AgentSession
 
 from toolspan import StateError
+from toolspan.adapter import background_loop
 from toolspan_agno.database import STATE_KEY, Database
-
-_THREAD = ThreadPoolExecutor(1, "toolspan-database")  # One, as Agno makes its tables on first use.
 
 
 async def off_loop(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Wait for a database server, which may hang, without stopping the process."""
-    call = partial(function, *args, **kwargs)
-    return await asyncio.get_running_loop().run_in_executor(_THREAD, call)
+
+    async def call() -> Any:
+        return function(*args, **kwargs)
+
+    thread = background_loop("database")  # Just one, as Agno makes its tables on first use.
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(), thread))
 
 
 def _is_remote(db: Database) -> bool:
@@ -73,6 +74,7 @@ class Record:
                 return False
             if self.session is None:
                 ids: Any = {k: getattr(run, k) for k in ("session_id", "agent_id", "user_id")}
+                ids["agent_data"] = {"agent_id": run.agent_id, "name": run.agent_name}
                 self.session = AgentSession(**ids, session_data={}, created_at=int(time.time()))
                 await self._write_session(self.session)
         except Exception as error:

@@ -151,7 +151,7 @@ class Run:
         given: Any = {
             k: self._options.get(k) for k in ("run_id", "session_id", "user_id", "metadata")
         }
-        return RunOutput(agent_id=self._agent.id, **given)
+        return RunOutput(agent_id=self._agent.id, agent_name=self._agent.name, **given)
 
     def _stored_run(self) -> Any:
         run_id = self._options.get("run_id")

@@ -24,7 +24,7 @@ class _CheckedBody:
             self._reply.feed(piece)
             pieces.append(piece)
             yield piece
-        if _STREAMED.search(self._request.content):
+        if _STREAMED.search(await self._request.aread()):
             self._reply.finish()
         else:
             self._reply.take(b"".join(pieces))
