@@ -184,7 +184,11 @@ class Turn(Host):
             pauses = list(filter(None, asked))
             # A handoff would take the paused tool away, so where one is possible, all calls wait.
             all_wait = pauses and len(self._plan.agents) > 1
-            calls = [c for c, pause in zip(calls, asked, strict=True) if not (pause or all_wait)]
+            calls = [
+                call
+                for call, pause in zip(calls, asked, strict=True)
+                if call.id in self.conversation.decided or not (pause or all_wait)
+            ]
         running = []
         for call in calls:
             execution = ToolExecution(call.id, call.name, arguments_of(call))

@@ -172,3 +172,23 @@ async def test_chat_answers_each_kind(scripted_model, pay, paid):
         turn = await chat.resume({one.id: {"pin": 7}, other.id: {"ok": 0}})
     assert [each.text for each in turn.calls] == ["Paid.", '{"ok":0}']
     assert paid == [(5, "", 7)]
+
+
+async def test_middleware_answers_once_and_sees_no_outcome_of_a_pause(scripted_model):
+    seen = []
+
+    async def settle_refunds(ctx, request, next):
+        outcome = "Credited." if request.name == "refund" else (await next(ctx, request)).text
+        seen.append(outcome)
+        return outcome
+
+    tools = [
+        function_tool(lambda: "Ran.", name=name, requires_confirmation=True)
+        for name in ("refund", "charge")
+    ]
+    app = App(Agent(tools=tools), agents=[Agent(name="other")], middleware=[settle_refunds])
+    scripted_model.add([call("refund"), call("charge")], "Done.")
+    async with app.chat("agno", model=scripted_model.model) as chat:
+        (charge,) = (await chat.send("Go.")).pending
+        await chat.resume({charge.id: True})
+    assert seen == scripted_model.last.results == ["Credited.", "Ran."]

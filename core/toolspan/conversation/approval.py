@@ -31,8 +31,9 @@ async def run_approved(
         raise ToolError(UNAPPROVED)
     # A copy, so that what the resolver was shown is what runs.
     shown = copy.deepcopy(call.arguments)
-    # Not the values themselves, among which a generated default would differ each time.
-    mark = digest(leaves(ctx.function_call.parsed_arguments()), set(leaves(shown)) ^ sent)
+    # Not the values themselves: a generated default or the call's key would differ each time.
+    changed = (each.replace(ctx.idempotency_key, "") for each in set(leaves(call.arguments)) ^ sent)
+    mark = digest(leaves(ctx.function_call.parsed_arguments()), changed)
     request = ToolCall(call.id, tool.name, shown, tool.needs, tool.requires_user_input, mark)
     seconds = tool.timeout or RESOLVER_SECONDS
     try:

@@ -11,7 +11,7 @@ from toolspan.context.session import LiveSession
 from toolspan.conversation.approval import Resolver
 from toolspan.conversation.blueprint import Blueprint
 from toolspan.conversation.cast import Member, is_enabled
-from toolspan.conversation.dispatch import dispatch, log_call, unavailable
+from toolspan.conversation.dispatch import dispatch, log_call, rehearse, unavailable
 from toolspan.conversation.handover import Handover
 from toolspan.conversation.keeper import Keeper
 from toolspan.conversation.lifecycle import Work, run_hook
@@ -21,7 +21,6 @@ from toolspan.tools.results import failure_of
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
 from toolspan.types.context import Caller
-from toolspan.types.errors import ToolError
 from toolspan.types.events import CallFinished, CallStarted, Emit
 from toolspan.types.model import Model
 
@@ -81,7 +80,8 @@ class Conversation:
         self._batch: list[asyncio.Task[Outcome]] = []
         self._work = Work(setting.running)
         self._handover = Handover(self._keeper, self.session, self._work)
-        self._decided: dict[str, Outcome] = {}
+        self.decided: dict[str, Outcome] = {}
+        """Calls that `question` refused or middleware answered. `call` must still report them."""
         self._closing: asyncio.Task[None] | None = None
 
     @property
@@ -142,28 +142,20 @@ class Conversation:
 
         With None there is nothing to ask, so go on to `call`.
         """
-        tool, asked = self._tool_for(call), []
+        tool, agent = self._tool_for(call), self._keeper.active.agent
         if isinstance(tool, Outcome) or not tool.needs:
             return None
-
-        async def note(ctx: object, request: ToolCall) -> None:
-            asked.append(request)
-            raise ToolError("The tool has not run: it is waiting for approval.")
-
-        ctx = Context(
-            self.session, call, agent=self._keeper.active.agent, native=native, media=media
-        )
-        outcome = await dispatch(tool, ctx, self._blueprint.middleware, note)
-        if not asked:  # Middleware may have answered it, and must not do so twice.
-            self._decided[call.id] = outcome
-        return asked[-1] if asked else None
+        ctx = Context(self.session, call, agent=agent, native=native, media=media)
+        asked = await rehearse(tool, ctx, self._blueprint.middleware)
+        if isinstance(asked, ToolCall):
+            return asked
+        self.decided[call.id] = asked
+        return None
 
     def _tool_for(self, call: FunctionCall) -> Tool | Outcome:
         try:
             return (
-                self._decided.pop(call.id, None)
-                or self.offered(call.name)
-                or unavailable(call.name)
+                self.decided.pop(call.id, None) or self.offered(call.name) or unavailable(call.name)
             )
         except Exception as error:  # A toolset's `tools` is users' code.
             return failure_of(call.name[:64], error)

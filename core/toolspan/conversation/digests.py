@@ -21,6 +21,8 @@ def leaves(value: Any, path: str = "") -> Iterator[str]:
     if isinstance(value, Mapping | list | tuple) and value:
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from leaves(item, f"{path}[{key!r}]")
+    elif repr(value) == object.__repr__(value) and hasattr(value, "__dict__"):
+        yield f"{path}={vars(value)!r}"  # Its own text is only its address.
     else:
         yield f"{path}={value!r}"
 

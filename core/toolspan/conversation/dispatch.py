@@ -45,6 +45,27 @@ async def dispatch(
     return outcome
 
 
+class _Asked(BaseException):
+    """Leaves through middleware with no outcome, which it might cache or take for a failure."""
+
+
+async def rehearse(
+    tool: Tool, ctx: Context, middleware: Sequence[Middleware]
+) -> ToolCall | Outcome:
+    """What a resolver would be asked, or the outcome of a call that does not get that far."""
+    found: list[ToolCall | Outcome] = []
+
+    async def note(ctx: object, request: ToolCall) -> None:
+        found.append(request)
+        raise _Asked
+
+    try:
+        found.append(await dispatch(tool, ctx, middleware, note))
+    except* _Asked:
+        pass
+    return found[0]
+
+
 async def _guarded(
     tool: Tool,
     values: dict[str, Any],
