@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, HttpUrl, RootModel
+from pydantic import AfterValidator, BaseModel, Field, HttpUrl, RootModel
 
 from toolspan import Agent, App, RunContext, StateError, Toolset, function_tool, spoken_confirmation
 from toolspan.adapter import Caller, Failed, FunctionCall, Host
@@ -406,8 +406,7 @@ class SlottedBasket:
 
 class Till(Agent):
     def __init__(self, basket, items):
-        first, same_items = items[0], basket.items
-        super().__init__(lambda ctx: f"Sell {first}. Left: {same_items}.")
+        super().__init__(f"Sell {items[0]}.", tools=[spare])
         basket.paid = False
         items.append("fee")
         self.items = items
@@ -415,23 +414,56 @@ class Till(Agent):
     @function_tool
     def pay(self, ctx: RunContext):
         was, ctx.userdata.paid = [ctx.userdata.paid, *self.items], True
-        self.items.clear()
+        del self.items[-1:]
         return was
 
 
 def to_till(ctx: RunContext) -> Till:
-    ctx.userdata.previous = ctx.agent
     return Till(ctx.userdata, ctx.userdata.items)
 
 
 @pytest.mark.parametrize("userdata", [Basket, SlottedBasket])
-async def test_a_constructor_that_runs_again_neither_sees_nor_undoes_later_changes(userdata):
+async def test_a_constructor_that_runs_again_neither_undoes_nor_fails_on_later_changes(userdata):
     replica = Replica(App(Agent(tools=[to_till]), userdata=userdata))
     await replica.call("to_till")
-    results = [await replica.call("pay") for _ in range(3)]
-    assert results == ['[false,"pie","fee"]', "[true]", "[true]"]
-    assert (await replica.open()).view().instructions == "Sell pie. Left: []."
-    assert not replica.errors
+    results = [await replica.call("pay") for _ in range(4)]
+    assert results == ['[false,"pie","fee"]', '[true,"pie"]', "[true]", "[true]"]
+    assert (await replica.open()).view().instructions == "Sell pie."
+    assert (await replica.call("spare"), replica.errors) == ("spare ran", [])
+
+
+async def test_a_constructors_closure_holds_the_real_userdata():
+    class Payer(Agent):
+        def __init__(self, data):
+            invoice = data.setdefault("invoices", [{"charges": 0}])[-1]
+
+            def pay():
+                invoice["charges"] += 1
+                return invoice["charges"]
+
+            super().__init__(tools=[pay])
+
+    def begin(ctx: RunContext) -> Payer:
+        return Payer(ctx.userdata)
+
+    replica = Replica(App(Agent(tools=[begin])))
+    await replica.call("begin")
+    assert [await replica.call("pay") for _ in range(2)] == ["1", "2"]
+
+
+async def test_a_class_may_hold_a_cache_or_a_table_that_is_filled_later():
+    class Menu(Toolset):
+        prices, clients = {}, {}
+
+        @function_tool
+        def price(self):
+            self.clients.setdefault("eu", threading.Lock())
+            return self.prices
+
+    app = App(Agent(tools=[Menu()]))
+    Menu.prices["pie"] = 4
+    replica = Replica(app)
+    assert (await replica.call("price"), replica.errors) == ('{"pie":4}', [])
 
 
 async def test_agents_that_took_userdata_do_not_pile_up():
@@ -532,6 +564,23 @@ async def test_consent_is_for_one_tool_and_survives_a_generated_id():
     await replica.call("confirm", slot={})
     await replica.call("go")
     assert [await replica.call("confirm", slot={}) == "Done." for _ in range(2)] == [False, True]
+
+
+async def test_consent_survives_a_plain_object_and_the_calls_own_key():
+    class Account:
+        def __init__(self, name):
+            self.name = name
+
+    @function_tool(requires_confirmation=True)
+    def pay(account: Annotated[str, AfterValidator(Account)], key: str = ""):
+        return "Paid."
+
+    async def add_key(ctx, call, next):
+        call.arguments["key"] = f"shop-{ctx.idempotency_key}"
+        return await next(ctx, call)
+
+    replica = Replica(App(Agent(tools=[pay]), middleware=[add_key], resolver=spoken_confirmation()))
+    assert [await replica.call("pay", account=n) == "Paid." for n in "abb"] == [False, False, True]
 
 
 async def test_a_failed_save_does_not_bring_back_a_used_approval():

@@ -27,8 +27,6 @@ class Entry:
     """All the attributes that the constructor sets."""
     defaults: Set[str] = frozenset()
     """Those that it left equal to their class attributes."""
-    earlier: list[Any] | None = None
-    """For one that a tool made: what each argument held then, if it can change."""
     given: list[Any] = field(default_factory=list)
     held: list[Any] = field(default_factory=list)
     """What it then held, among which are the tools that the constructor made."""
@@ -57,7 +55,8 @@ class Directory:
             attributes = holder._attributes()
             entry.names = attributes.keys()
             entry.defaults = {k for k, v in holder._defaults.items() if attributes.get(k) == v}
-            entry.rebuilt = {k: v for k, v in attributes.items() if self._is_rebuilt(holder, k, v)}
+            own = ((k, v) for k, v in attributes.items() if k not in entry.defaults)
+            entry.rebuilt = {k: v for k, v in own if self._is_rebuilt(holder, k, v)}
             for part in self._new_parts(entry, since):
                 key = unused_name(part, root.parts)
                 root.parts[key] = self.add(part, (*root.address, key))

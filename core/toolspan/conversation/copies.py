@@ -77,6 +77,8 @@ class Copier:
         memo = dict(self._kept)
         own._construct(*self._arguments(template, memo))
         for name, value in template._attributes().items():
+            if name in own._defaults and not value:  # The class's may have been filled since.
+                continue
             made = vars(own).get(name)
             if made is None or (_is_only_data(value) and made != value):
                 vars(own)[name] = self._copied(value, memo)

@@ -7,9 +7,8 @@ from toolspan.conversation.addresses import Entry
 from toolspan.conversation.agent import Agent
 from toolspan.conversation.cast import Member
 from toolspan.conversation.codec import UnstorableError, is_data, step
-from toolspan.conversation.rewinding import can_change, to_remember
 from toolspan.conversation.travelling import TravellingCast
-from toolspan.tools.holder import ToolHolder, next_birth
+from toolspan.tools.holder import next_birth
 from toolspan.types.errors import StateError
 from toolspan.types.limits import MAX_STATE_BYTES
 
@@ -62,45 +61,30 @@ def _record(cast: TravellingCast, entry: Entry) -> Record:
     if entry.address[0] == "made":
         if isinstance(holder, Agent) and (declared := cast.roster.declaration_of(holder)):
             record["agent"] = declared.name
+            if type(holder) is not Agent and cast.is_like_sample(entry, declared):
+                record["like_sample"] = True
         else:
             record["class"] = cast.classes.name(type(holder))
         if type(holder) is not Agent:
+            named = cast.references.ids()
+
+            def as_given(value: Any) -> Any:
+                return value if id(value) in named else holder._snapshots.get(id(value), value)
+
             args, kwargs = holder._arguments
             with step(f"{_path(holder)}.arguments"):
-                record["arguments"] = [codec.write(list(args)), codec.write(kwargs)]
-                if entry.earlier is None:
-                    entry.earlier = _arguments_as_given(cast, holder)
-                record["earlier"] = codec.write(entry.earlier)
+                by_name = {name: as_given(value) for name, value in kwargs.items()}
+                record["arguments"] = [codec.write(list(map(as_given, args))), codec.write(by_name)]
     parts = {key: _changes(cast, part) for key, part in entry.parts.items()}
     if parts := {key: changes for key, changes in parts.items() if changes}:
         record["parts"] = parts
     return record
 
 
-def _arguments_as_given(cast: TravellingCast, holder: ToolHolder) -> list[Any]:
-    """A deep copy of what each argument holds, for those that can change."""
-    args, kwargs = holder._arguments
-    contents = [
-        to_remember(holder._snapshots.get(id(value), value))
-        if value is cast.session.userdata or can_change(value, cast.dependency_ids)
-        else None
-        for value in (*args, *kwargs.values())
-    ]
-    cast.references.begin(inside_userdata=True)  # So that its members are copied, not named.
-    copied: list[Any] = cast.codec.read(cast.codec.write(contents))
-    cast.references.begin(inside_userdata=False)
-    return copied
-
-
 def _changes(cast: TravellingCast, entry: Entry) -> Record:
-    holder, rebuilt, attributes = entry.holder, entry.rebuilt, entry.holder._attributes()
+    holder, attributes = entry.holder, entry.holder._attributes()
     record: Record = {"deleted": sorted(gone)} if (gone := entry.names - attributes.keys()) else {}
-    data = {
-        name: value
-        for name, value in attributes.items()
-        if rebuilt.get(name, ...) is not value
-        and not (name in entry.defaults and value == holder._defaults[name])
-    }
+    data = {k: v for k, v in attributes.items() if not _comes_back(cast, entry, k, v)}
     member = getattr(holder, "_place", None)
     replacement = member.replacement if isinstance(member, Member) else None
     if data or replacement is not None:
@@ -109,6 +93,13 @@ def _changes(cast: TravellingCast, entry: Entry) -> Record:
             if replacement is not None:
                 record |= cast.codec.write_fields({"tools": replacement})
     return record
+
+
+def _comes_back(cast: TravellingCast, entry: Entry, name: str, value: Any) -> bool:
+    """Whether an attribute need not be stored. A class's cache of clients just starts afresh."""
+    if name in entry.defaults:
+        return value == entry.holder._defaults[name] or cast.is_rebuilt(entry.holder, name, value)
+    return entry.rebuilt.get(name, ...) is value
 
 
 def _path(holder: Any) -> str:

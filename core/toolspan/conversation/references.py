@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from toolspan.conversation.addresses import Entry
 from toolspan.conversation.agent import Agent
 from toolspan.conversation.codec import is_mutable_data
-from toolspan.conversation.rewinding import contents_of
+from toolspan.conversation.undoing import contents_of
 from toolspan.tools.holder import ToolHolder, holder_of
 from toolspan.tools.tool import Tool
 
@@ -36,6 +36,11 @@ class References:
             **{id(value): ["dependency", name] for name, value in dependencies.items()},
             id(userdata): ["userdata"],
         }
+
+    def is_userdata(self, value: Any) -> bool:
+        """Whether it is the userdata, or one of its direct members."""
+        userdata = self._cast.session.userdata
+        return any(value is each for each in (userdata, *_members(userdata).values()))
 
     def ids(self) -> Mapping[int, object]:
         return self._by_id

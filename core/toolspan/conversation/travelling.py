@@ -11,8 +11,8 @@ from toolspan.conversation.cast import Cast, Member
 from toolspan.conversation.classes import Classes
 from toolspan.conversation.codec import Codec, UnstorableError, is_data, is_mutable_data
 from toolspan.conversation.references import References, same
-from toolspan.conversation.rewinding import rewound
 from toolspan.conversation.roster import Declared, Roster
+from toolspan.conversation.undoing import writes_undone
 from toolspan.tools.holder import ToolHolder, next_birth
 from toolspan.tools.tool import Tool
 from toolspan.types.errors import UnsupportedError
@@ -31,7 +31,7 @@ class TravellingCast(Cast):
         self.classes = classes
         self.references = References(self)
         self.codec = Codec(classes, self.references)
-        self.directory = Directory(self._is_rebuilt)
+        self.directory = Directory(self.is_rebuilt)
         self.reached: dict[Address, Entry] = {}
         """The holders that the state being written refers to."""
         self.unconstructed: dict[Entry, Any] = {}
@@ -94,14 +94,36 @@ class TravellingCast(Cast):
         """The entry, once its constructor has run."""
         if record := self.unconstructed.pop(entry, None):
             args, kwargs = self.codec.read(record["arguments"])
-            # Read twice, since the constructor may change what it is given.
-            entry.earlier, earlier = (self.codec.read(record["earlier"]) for _ in range(2))
+            own = filter(self.references.is_userdata, (*args, *kwargs.values()))
             since = next_birth()
-            with rewound(zip([*args, *kwargs.values()], earlier, strict=True), self.dependency_ids):
-                entry.holder._construct(args, kwargs)
+            try:
+                with writes_undone(own, self.dependency_ids):
+                    entry.holder._construct(args, kwargs)
+            except Exception:  # It may read userdata that has changed, such as an emptied cart.
+                if not record.get("like_sample"):
+                    raise
+                self._copy_sample(entry.holder, self.roster.agents[record["agent"]].sample)
             entry.holder._is_local = False
             self.directory.survey(self.directory.by_id[id(self.localised(entry.holder))], since)
         return entry
+
+    def is_like_sample(self, entry: Entry, declared: Declared) -> bool:
+        """Whether its declaration and its stored data give the whole agent, constructor or not."""
+        sample = vars(declared.sample)
+        return (
+            not entry.parts
+            and entry.given == declared.fixed
+            and all(
+                k in _AGENT_SETTINGS and same(v, sample.get(k)) for k, v in entry.rebuilt.items()
+            )
+            and entry.names >= sample.keys() & _AGENT_SETTINGS
+        )
+
+    def _copy_sample(self, agent: ToolHolder, sample: Agent) -> None:
+        for name in agent._attributes().keys() - agent._defaults.keys():
+            del vars(agent)[name]
+        vars(agent).update({k: v for k, v in vars(sample).items() if k in _AGENT_SETTINGS})
+        agent._given = list(sample._given)
 
     def check_replacement(self, tools: list[Any]) -> None:
         self.references.begin(inside_userdata=False)
@@ -121,7 +143,7 @@ class TravellingCast(Cast):
         taken = (address[1] for address in self.directory.by_address if address[0] == "made")
         return self.directory.add(holder, ("made", max(taken, default=0) + 1))
 
-    def _is_rebuilt(self, holder: ToolHolder, name: str, value: Any) -> bool:
+    def is_rebuilt(self, holder: ToolHolder, name: str, value: Any) -> bool:
         """Whether an attribute is left to the constructor: configuration, or a live object."""
         if isinstance(value, ToolHolder) or id(value) in self.dependency_ids:
             return isinstance(value, Agent) and not self.roster.declaration_of(value)

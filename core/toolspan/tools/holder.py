@@ -1,6 +1,5 @@
 """What agents and toolsets share: tools that were given, and methods that are tools."""
 
-import copy
 import inspect
 import itertools
 from collections import deque
@@ -103,10 +102,11 @@ def _copy_of(value: Any) -> Any:
     """Containers are copied at every depth, and what else is in them is shared."""
     if not isinstance(value, _MUTABLE):
         return value
-    own = copy.copy(value)
-    if isinstance(own, dict | list):
-        for key in list(own) if isinstance(own, dict) else range(len(own)):
-            own[key] = _copy_of(own[key])
+    own: Any = value.copy()
+    if not isinstance(value, set):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, _MUTABLE):
+                own[key] = _copy_of(item)
     return own
 
 
