@@ -81,7 +81,9 @@ def serve_asgi(app: AsgiApp, settings: ServerSettings, factory: Callable[[], Asg
 
     try:  # Uvicorn would open the dependencies first, and then only log this.
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        socket.create_server((settings.host, settings.port), family=family).close()
+        with socket.socket(family) as probe:  # It must not listen, or the server would look up.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((settings.host, settings.port))
     except OSError as error:
         raise ConfigError(
             f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Set another "
