@@ -80,10 +80,15 @@ def fields_of(value: Any) -> Mapping[str, Any]:
         return fields | (value.__pydantic_private__ or {}) | marks
     if isinstance(value, tuple):
         return value._asdict()  # type: ignore[attr-defined,no-any-return]
-    if not hasattr(value, "__slots__"):
-        return dict(vars(value))
-    names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
-    return {name: getattr(value, name) for name in names} | getattr(value, "__dict__", {})
+    return attributes_of(value)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """A copy of an object's `__dict__`, with a dataclass's slots."""
+    has_slots = hasattr(value, "__slots__") and dataclasses.is_dataclass(value)
+    names = [field.name for field in dataclasses.fields(value)] if has_slots else []
+    slots = {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return slots | getattr(value, "__dict__", {})
 
 
 def instance_of(cls: Any, stored: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from toolspan.conversation.addresses import Entry
 from toolspan.conversation.agent import Agent
+from toolspan.conversation.classes import attributes_of
 from toolspan.conversation.codec import is_mutable_data
-from toolspan.conversation.undoing import contents_of
 from toolspan.tools.holder import ToolHolder, holder_of
 from toolspan.tools.tool import Tool
 
@@ -103,8 +103,7 @@ class References:
 
 
 def _members(userdata: Any) -> Mapping[Any, Any]:
-    members = userdata if isinstance(userdata, dict) else contents_of(userdata)
-    return members if isinstance(members, dict) else {}
+    return userdata if isinstance(userdata, dict) else attributes_of(userdata)
 
 
 def same(one: Any, other: Any) -> bool:

@@ -1,26 +1,16 @@
 """A constructor that runs again gets the real userdata, but its writes to it must not last."""
 
 import copy
-import dataclasses
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from toolspan.conversation.classes import attributes_of
 from toolspan.conversation.codec import is_data
 from toolspan.tools.holder import ToolHolder
 
 _SCALARS = {str, int, float, bool, type(None)}
-
-
-def contents_of(value: Any) -> Any:
-    """A shallow copy of a container, or of an object's attributes as a dict."""
-    if isinstance(value, dict | list | set | deque | tuple):
-        return copy.copy(value)
-    has_slots = hasattr(value, "__slots__") and dataclasses.is_dataclass(value)
-    names = [each.name for each in dataclasses.fields(value)] if has_slots else []
-    slots = {name: getattr(value, name) for name in names if hasattr(value, name)}
-    return slots | getattr(value, "__dict__", {})
 
 
 @contextmanager
@@ -30,7 +20,7 @@ def writes_undone(values: Iterable[Any], shared: Container[int]) -> Iterator[Non
     waiting = list(values)
     for value in waiting:
         if not (id(value) in saved or id(value) in shared or isinstance(value, ToolHolder)):
-            saved[id(value)] = (value, contents := contents_of(value))
+            saved[id(value)] = (value, contents := _contents(value))
             items = contents.values() if isinstance(contents, dict) else contents
             waiting += [each for each in items if type(each) not in _SCALARS and is_data(each)]
     try:
@@ -38,6 +28,11 @@ def writes_undone(values: Iterable[Any], shared: Container[int]) -> Iterator[Non
     finally:
         for value, contents in saved.values():
             _fill(value, contents)
+
+
+def _contents(value: Any) -> Any:
+    is_container = isinstance(value, dict | list | set | deque | tuple)
+    return copy.copy(value) if is_container else attributes_of(value)
 
 
 def _fill(value: Any, contents: Any) -> None:
