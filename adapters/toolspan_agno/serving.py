@@ -68,7 +68,7 @@ async def _is_ready(agent: AppAgent) -> bool:
                 return bool(await Record.read(agent.db, id))
         return False
 
-    # Never cancelled, or it could take its lock and not give it back.
+    # Not `wait_for`: a cancelled probe would wait for the same stuck database, to unlock.
     done, _ = await asyncio.wait([asyncio.create_task(probe(new_id()))], timeout=_READY_SECONDS)
     return any(task.result() for task in done)
 

@@ -63,15 +63,13 @@ class Reply:
         if chunk.get("error"):
             raise ReplyError(str(chunk["error"]))
         choice = (chunk.get("choices") or [{}])[0]
-        delta, reason = (
-            choice.get("delta") or choice.get("message") or {},
-            choice.get("finish_reason"),
-        )
+        delta = choice.get("delta") or choice.get("message") or {}
+        reason = choice.get("finish_reason")
         self._is_finished |= event == b"[DONE]" or bool(reason)
         for piece in delta.get("tool_calls") or ():
             self._calls.add(piece)
-        is_cut = reason in ("length", "content_filter")
-        if is_cut and not all(call.arguments for call in list(self._calls)[-1:]):
+        cut = list(self._calls) if reason in ("length", "content_filter") else []
+        if cut and not cut[-1].arguments:
             raise ReplyError("it was cut off before a call's arguments")  # Defaults would run.
         return delta.get("content") or delta.get("refusal")
 
