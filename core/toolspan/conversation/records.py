@@ -131,6 +131,9 @@ def read_contents(
             replaced += [(each.holder, changes["tools"])] if "tools" in changes else []
     for name, address in contents["seats"].items():
         cast.members[name] = cast.admit(cast.at(tuple(address)).holder)
+    for kind, name in records:  # Only members are stored again, so inactive agents must be too.
+        if kind == "agent":
+            cast.member(name)
     for agent, tools in replaced:
         cast.admit(agent).replace_tools(cast.codec.read(tools))
 

@@ -50,6 +50,29 @@ class Desk(Agent):
         return self.seen
 
 
+class Checkout(Agent):
+    paid = False
+
+    @function_tool
+    def pay(self) -> str:
+        was_paid, self.paid = self.paid, True
+        return "Already paid." if was_paid else "Charged."
+
+    @function_tool
+    def to_help(self, ctx: RunContext) -> Any:
+        return ctx.session.agents["help"]
+
+
+class Help(Agent):
+    @function_tool
+    def hours(self) -> str:
+        return "Nine to five."
+
+    @function_tool
+    def back(self, ctx: RunContext) -> Any:
+        return ctx.session.agents["checkout"]
+
+
 def keep_lock(ctx: RunContext) -> str:
     ctx.userdata["box"] = [threading.Lock()]
     return "Kept."
@@ -104,6 +127,15 @@ class State(Rules):
                     await chat.send("Once.")
                     await chat.send("Twice.")
                 assert rig.model.last.results == expected
+
+    @needs("handoff")
+    async def test_inactive_agent_keeps_its_data(self, rig: Rig) -> None:
+        """An agent that has handed off still holds its data when the conversation comes back."""
+        async with rig.chat(App(Checkout, agents=[Help])) as chat:
+            for name in ("pay", "to_help", "hours", "back", "pay"):
+                rig.model.add(call(name), "Done.")
+                await chat.send("Go on.")
+        assert rig.model.last.results[-1] == "Already paid."
 
     async def test_history_is_whole(self, rig: Rig) -> None:
         """The model gets every earlier message, unchanged and in order."""
