@@ -29,7 +29,7 @@ class AgnoAdapter(Adapter[AgnoSettings]):
     def build(self, plan: Plan) -> AppAgent:
         settings = self.settings
         _check_options(plan)
-        db = open_database(settings.db, plan.rehearsal)
+        db = open_database(settings.db, plan.text_chat)
         toolkit = ExportedToolkit(plan.entry.tools, settings.tool_schema)
         agent = AppAgent(
             id=settings.id or re.sub(r"[^\w.-]", "-", plan.entry.name),
@@ -41,7 +41,7 @@ class AgnoAdapter(Adapter[AgnoSettings]):
             resolve_in_context=False,  # It would expand `{key}` in what the caller says.
             telemetry=False,
         )
-        agent.runtime = Runtime(plan, settings, session_lock(settings, db, plan.rehearsal), toolkit)
+        agent.runtime = Runtime(plan, settings, session_lock(settings, db, plan.text_chat), toolkit)
         return agent
 
     @asynccontextmanager
@@ -63,7 +63,7 @@ class AgnoAdapter(Adapter[AgnoSettings]):
         serve_asgi(agent_os(built), self.settings, partial(worker, built.runtime.plan.rebuild))
 
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
-        if plan.blueprint.on_end:
+        if plan.app_spec.on_end:
             yield Finding(
                 "Agno has no hang-up, so on_end runs only after session.end() or "
                 "agent.aend_conversation(session_id)."

@@ -17,10 +17,10 @@ Database = BaseDb | AsyncBaseDb
 STATE_KEY = "toolspan"
 
 
-def open_database(given: SecretStr | Database, rehearsal: bool) -> Database:
+def open_database(given: SecretStr | Database, text_chat: bool) -> Database:
     """The database that the setting names. It connects on first use."""
     if isinstance(given, SecretStr):
-        given = InMemoryDb() if rehearsal else _at_url(given.get_secret_value())  # type: ignore[no-untyped-call]
+        given = InMemoryDb() if text_chat else _at_url(given.get_secret_value())  # type: ignore[no-untyped-call]
     discreet: Database = object.__new__(_discreet(type(given)))  # type: ignore[arg-type]
     discreet.__dict__ = vars(given)
     return discreet

@@ -23,10 +23,10 @@ POLL_SECONDS = 0.025
 _IN_PROCESS = MemoryStore()  # One for all builds, as two may share a database.
 
 
-def session_lock(settings: AgnoSettings, db: Database, rehearsal: bool) -> Lock:
+def session_lock(settings: AgnoSettings, db: Database, text_chat: bool) -> Lock:
     """The lock that suits the database. Refuses workers that would lose each other's writes."""
     engine = getattr(db, "db_engine", None)
-    if rehearsal:
+    if text_chat:
         return _IN_PROCESS.lock
     if settings.workers > 1 and isinstance(db, InMemoryDb):
         raise ConfigError('Workers cannot share an InMemoryDb. Set db = "postgresql://...".')

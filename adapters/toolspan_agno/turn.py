@@ -176,7 +176,7 @@ class Turn(Host):
         answers, self.answers = self.answers, None
         pauses, media = [], attached(self.messages)
         self._tail = next(n for n, m in enumerate(reversed(self.messages), 1) if m.tool_calls)
-        if answers is None and self._plan.blueprint.resolver is None:
+        if answers is None and self._plan.app_spec.resolver is None:
             asked = [
                 await pause_for(self.conversation, call, native=self.context, media=media)
                 for call in calls

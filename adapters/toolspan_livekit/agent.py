@@ -23,7 +23,7 @@ class NativeAgent(agents.Agent):
     """
 
     def __init__(self, line: "Line", agent: Agent, reply: bool | llm.ChatMessage) -> None:
-        options = None if line.plan.rehearsal else agent.options.get("livekit")
+        options = None if line.plan.text_chat else agent.options.get("livekit")
         declared = line.plan.agents.get(agent.name, line.plan.entry)
         # Each step replaces the instructions, the tools and the model with what core then offers.
         super().__init__(
@@ -62,7 +62,7 @@ class NativeSession(agents.AgentSession[Any]):
     def __init__(self, line: "Line") -> None:
         self.line = line
         settings = line.settings
-        voice = {} if line.plan.rehearsal else settings.voice()
+        voice = {} if line.plan.text_chat else settings.voice()
         listens = "stt" in voice
         # LiveKit's defaults would send audio to its cloud, and start turns on draft transcripts.
         turns = {
@@ -76,7 +76,7 @@ class NativeSession(agents.AgentSession[Any]):
             "llm": line.models.default(),
             "turn_handling": turns,
             "conn_options": SessionConnectOptions(llm_conn_options=connection),
-            "max_tool_steps": line.plan.blueprint.max_tool_steps + 1,  # Core's limit comes first.
+            "max_tool_steps": line.plan.app_spec.max_tool_steps + 1,  # Core's limit comes first.
             **({} if listens else {"vad": None}),
         }
         super().__init__(**options | voice | settings.session_options)

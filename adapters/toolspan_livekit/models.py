@@ -22,7 +22,7 @@ class Models:
         self._clients: dict[Any, LLM[Any]] = {}
         self._http: httpx.AsyncClient | None = None
         # A chat needs no account, so with a model to talk to it leaves other providers alone.
-        self._rehearsing = plan.rehearsal and plan.model is not None
+        self._rehearsing = plan.text_chat and plan.model is not None
 
     def default(self) -> LLM[Any]:
         """The client of every agent that has no model of its own."""

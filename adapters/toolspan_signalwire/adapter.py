@@ -42,7 +42,7 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
                 raise DefinitionError(
                     f"Agent {name!r} has the signalwire option {option!r}. The only one is 'voice'."
                 )
-        if plan.rehearsal:  # No proxy stands between the stand-in and the app.
+        if plan.text_chat:  # No proxy stands between the stand-in and the app.
             direct = settings.model_copy(update={"public_url": "http://localhost"})
             return ToolspanAgent(plan, direct, MemoryStore())
         settings.require_authentication(settings.basic_auth, "basic_auth")

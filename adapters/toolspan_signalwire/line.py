@@ -105,7 +105,7 @@ class Line:
                 self._plan.emit(CallFinished(call, outcome))
         else:
             outcome = await conversation.call(call, native=delivery.body, idempotency_key=key)
-        if delivery.steps > self._plan.blueprint.max_tool_steps:
+        if delivery.steps > self._plan.app_spec.max_tool_steps:
             outcome.reply = False  # The model ignored a refusal, and only silence ends its turn.
         return outcome
 

@@ -24,7 +24,7 @@ class SmallestAdapter(Adapter[SmallestSettings]):
     def build(self, plan: Plan) -> CrewApp:
         if self.settings.model is None:
             plan.require_model()
-        if not plan.rehearsal:
+        if not plan.text_chat:
             self.settings.require_authentication(self.settings.token, "token")
         _check_options(plan)
         return CrewApp(plan, self.settings)

@@ -77,7 +77,7 @@ class ChatHost:
         if previous and not previous.done():
             await previous
         self._messages.append(user_message(text))
-        for _ in range(self._server.plan.blueprint.max_tool_steps):
+        for _ in range(self._server.plan.app_spec.max_tool_steps):
             if not (calls := await self._ask(await self._tools())):
                 return
             await self._run(calls)

@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from toolspan.agents.agent import Agent
     from toolspan.app import App
+    from toolspan.calls.spoken_confirmation import spoken_confirmation
     from toolspan.chat import Chat, Turn
-    from toolspan.conversation.agent import Agent
-    from toolspan.conversation.consent import spoken_confirmation
     from toolspan.export import export_tools
     from toolspan.tools.options import ToolFlag
     from toolspan.tools.tool import Tool, function_tool
@@ -29,8 +29,8 @@ else:
     _MODULES = {
         "app": "App",
         "chat": "Chat Turn",
-        "conversation.agent": "Agent",
-        "conversation.consent": "spoken_confirmation",
+        "agents.agent": "Agent",
+        "calls.spoken_confirmation": "spoken_confirmation",
         "export": "export_tools",
         "tools.options": "ToolFlag",
         "tools.tool": "Tool function_tool",

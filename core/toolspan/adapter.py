@@ -1,9 +1,37 @@
 """Everything that an adapter may use, beside `toolspan` itself."""
 
+from toolspan.agents.registry import AgentSpec
+from toolspan.agents.tables import ToolList
 from toolspan.backends.backend import install_command
-from toolspan.backends.naming import import_name
 from toolspan.backends.protocol import Adapter, Driver, Finding
-from toolspan.backends.serving import (
+from toolspan.calls.dispatch import log_call, unavailable
+from toolspan.calls.exported import call_exported, offers_exported
+from toolspan.context.context import new_id
+from toolspan.context.host import Host, Speech
+from toolspan.context.session import LiveSession
+from toolspan.context.threads import background_loop, in_thread, run_sync
+from toolspan.model.client import (
+    ModelClient,
+    client_options,
+    http_options,
+    model_error,
+    openai_tool,
+    tls_context,
+)
+from toolspan.model.messages import (
+    ChatMessage,
+    as_history,
+    assistant_message,
+    text_of,
+    tool_message,
+    user_message,
+)
+from toolspan.model.reply import CallAssembler, read_reply
+from toolspan.runtime.conversation import Conversation, Settled, View
+from toolspan.runtime.loop import CATCH_UP_SECONDS, STILL_RUNNING, ToolLoop
+from toolspan.runtime.plan import Plan
+from toolspan.runtime.text import TextLoop
+from toolspan.serving.asgi import (
     AsgiApp,
     Receive,
     Scope,
@@ -13,37 +41,9 @@ from toolspan.backends.serving import (
     open_store,
     serve_asgi,
 )
-from toolspan.context.context import new_id
-from toolspan.context.host import Host, Speech
-from toolspan.context.session import LiveSession
-from toolspan.context.threads import background_loop, in_thread, run_sync
-from toolspan.conversation.conversation import Conversation, Settled, View
-from toolspan.conversation.dispatch import log_call, unavailable
-from toolspan.conversation.hosted import call_exported, offers_exported
-from toolspan.conversation.plan import Plan
-from toolspan.conversation.roster import Declared
-from toolspan.conversation.store import MemoryStore, Store
-from toolspan.conversation.tables import ToolList
-from toolspan.loop.client import (
-    ModelClient,
-    client_options,
-    http_options,
-    model_error,
-    openai_tool,
-    tls_context,
-)
-from toolspan.loop.loop import CATCH_UP_SECONDS, STILL_RUNNING, ToolLoop
-from toolspan.loop.messages import (
-    ChatMessage,
-    as_history,
-    assistant_message,
-    text_of,
-    tool_message,
-    user_message,
-)
-from toolspan.loop.reply import CallAssembler, read_reply
-from toolspan.loop.settings import ModelSettings, Settings, validated
-from toolspan.loop.text import TextLoop
+from toolspan.serving.naming import import_name
+from toolspan.serving.store import MemoryStore, Store
+from toolspan.settings import ModelSettings, Settings, validated
 from toolspan.tools.dialects import Dialect, keep_only, unroll
 from toolspan.tools.schema import Schema, map_children
 from toolspan.types.calls import FunctionCall
@@ -55,13 +55,13 @@ __all__ = [
     "CATCH_UP_SECONDS",
     "STILL_RUNNING",
     "Adapter",
+    "AgentSpec",
     "AsgiApp",
     "CallAssembler",
     "CallFinished",
     "Caller",
     "ChatMessage",
     "Conversation",
-    "Declared",
     "Dialect",
     "Driver",
     "Emit",

@@ -7,20 +7,20 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from toolspan.agents.dependencies import Dependencies
+from toolspan.agents.registry import AgentRegistry, AgentSource, check_source
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins, normalised
-from toolspan.backends.naming import import_name
 from toolspan.backends.protocol import Adapter
+from toolspan.calls.approval import Resolver
+from toolspan.calls.dispatch import Middleware
 from toolspan.chat import Chat
 from toolspan.context.context import new_id
-from toolspan.conversation.approval import Resolver
-from toolspan.conversation.blueprint import Blueprint, Hook
-from toolspan.conversation.conversation import Setting
-from toolspan.conversation.dependencies import Dependencies
-from toolspan.conversation.dispatch import Middleware
-from toolspan.conversation.plan import Plan
-from toolspan.conversation.roster import AgentSource, Roster, check_source
-from toolspan.loop.settings import validated
+from toolspan.runtime.conversation import Setting
+from toolspan.runtime.plan import Plan
+from toolspan.runtime.spec import AppSpec, Hook
+from toolspan.serving.naming import import_name
+from toolspan.settings import validated
 from toolspan.types.context import Caller
 from toolspan.types.errors import ConfigError, DefinitionError
 from toolspan.types.events import Emit
@@ -86,7 +86,7 @@ class App:
         self.backends = list(backends)
         self._dependencies = Dependencies(dependencies)
         self._draw_up = partial(
-            Blueprint,
+            AppSpec,
             userdata=userdata,
             dependencies=self._dependencies,
             max_tool_steps=max_tool_steps,
@@ -98,20 +98,20 @@ class App:
         )
 
     @cached_property
-    def _blueprint(self) -> Blueprint:
-        blueprint = self._draw_up(
-            Roster(self._agents, self._tools, installed_plugins().import_tools)
+    def _app_spec(self) -> AppSpec:
+        app_spec = self._draw_up(
+            AgentRegistry(self._agents, self._tools, installed_plugins().import_tools)
         )
-        for template in blueprint.roster.templates.values():
-            blueprint.classes.learn(type(template))
+        for template in app_spec.registry.templates.values():
+            app_spec.classes.learn(type(template))
         try:
-            blueprint.classes.learn(type(blueprint.userdata()))
+            app_spec.classes.learn(type(app_spec.userdata()))
         except Exception as error:
             raise DefinitionError(
                 f"userdata cannot be made with no arguments ({error!r}). Give its fields "
                 "defaults, or pass a factory that works."
             ) from error
-        return blueprint
+        return app_spec
 
     def prepare(
         self,
@@ -121,7 +121,7 @@ class App:
         model: Any = None,
         config: Path | None = None,
         emit: Emit | None = None,
-        rehearsal: bool = False,
+        text_chat: bool = False,
     ) -> Prepared:
         """Read config, check the app against its backend, and load the adapter."""
         from toolspan.config import find_config, load_config, sources
@@ -146,9 +146,9 @@ class App:
         model = model or self.model
         if not isinstance(model, Model):
             model = loaded.model.resolve(model)
-        setting = Setting(self._blueprint, chosen.name, model, emit, set())
+        setting = Setting(self._app_spec, chosen.name, model, emit, set())
         rebuild = partial(_rebuild, self, chosen, settings, model, file)
-        return Prepared(chosen, adapter, Plan(setting, chosen.capabilities, rebuild, rehearsal))
+        return Prepared(chosen, adapter, Plan(setting, chosen.capabilities, rebuild, text_chat))
 
     def build(
         self,
@@ -189,7 +189,7 @@ class App:
         """
         chat = Chat(on_event)
         chosen, adapter, plan = self.prepare(
-            backend, settings, model=model, emit=chat._observe, rehearsal=True
+            backend, settings, model=model, emit=chat._observe, text_chat=True
         )
         chat.capabilities = chosen.capabilities
         who = Caller(new_id(), user_id, caller, dict(metadata or {}))

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, field_va
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from toolspan.backends.discovery import normalised
-from toolspan.loop.settings import explain
+from toolspan.settings import explain
 from toolspan.types.errors import ConfigError, suggest
 from toolspan.types.model import Model
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins
-from toolspan.conversation.plan import check_imported
-from toolspan.loop.settings import validated
+from toolspan.runtime.plan import check_imported
+from toolspan.settings import validated
 from toolspan.tools.toolset import Flattener, Toolset, by_name
 from toolspan.types.errors import DefinitionError
 

@@ -41,7 +41,7 @@ def test_a_public_address_needs_authentication():
 
 
 def test_check_reports_a_public_address_but_chat_may_have_one():
-    _, adapter, plan = app_with(model="m").prepare("smallest", {"host": PUBLIC}, rehearsal=True)
+    _, adapter, plan = app_with(model="m").prepare("smallest", {"host": PUBLIC}, text_chat=True)
     assert [each.is_error for each in adapter.check(plan, production=True)] == [True]
     assert adapter.build(plan)
 

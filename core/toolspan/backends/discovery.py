@@ -16,7 +16,7 @@ from toolspan.types.capabilities import Support
 from toolspan.types.errors import ConfigError, ToolspanError, suggest
 
 if TYPE_CHECKING:
-    from toolspan.conversation.store import Store
+    from toolspan.serving.store import Store
     from toolspan.tools.tool import Tool
 
 log = logging.getLogger("toolspan")

@@ -9,7 +9,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from toolspan.backends.backend import Backend
-    from toolspan.conversation.store import Store
+    from toolspan.serving.store import Store
     from toolspan.tools.tool import Tool
 
 hookspec = pluggy.HookspecMarker("toolspan")

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from toolspan.conversation.conversation import Conversation
-from toolspan.conversation.plan import Plan
-from toolspan.loop.settings import ModelSettings, Settings
+from toolspan.runtime.conversation import Conversation
+from toolspan.runtime.plan import Plan
+from toolspan.settings import ModelSettings, Settings
 from toolspan.tools.schema import Schema
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import Media

@@ -51,7 +51,7 @@ class _Screen:
     async def converse(
         self, app: App, backend: str | None, model: str | None, caller: str | None
     ) -> None:
-        chosen, _, plan = app.prepare(backend, model=model, rehearsal=True)
+        chosen, _, plan = app.prepare(backend, model=model, text_chat=True)
         self.recorder.declared = {tool.name for tool in plan.tools}
         name = f"{plan.model.name} on " if plan.model else ""
         line(plain(f"Talking to {name}{chosen.name}. Ctrl-D hangs up.", "dim"))

@@ -11,8 +11,8 @@ from toolspan.cli.portability import unstorable_state
 from toolspan.cli.project import Project
 from toolspan.cli.terminal import line, plain, print_json, reporting
 from toolspan.cli.usage import absent_features
-from toolspan.conversation.plan import Plan
-from toolspan.loop.settings import ModelSettings
+from toolspan.runtime.plan import Plan
+from toolspan.settings import ModelSettings
 from toolspan.types.errors import ConfigError, ToolspanError
 
 
@@ -46,7 +46,7 @@ def _findings(app: App, backend: Backend, production: bool) -> list[Finding]:
     findings: list[Finding] = []
     prepared = None
     try:
-        prepared = app.prepare(backend, rehearsal=True)
+        prepared = app.prepare(backend, text_chat=True)
         findings += _examine(*prepared, production)  # Keeps what came before an error.
     except ToolspanError as error:
         if prepared is None and backend.installed and isinstance(error, ConfigError):

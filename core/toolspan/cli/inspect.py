@@ -5,17 +5,17 @@ from typing import Any
 
 from rich.tree import Tree
 
+from toolspan.agents.agent import Agent
 from toolspan.cli.project import Project
 from toolspan.cli.terminal import compact, console, line, plain, print_json, reporting
-from toolspan.conversation.agent import Agent
-from toolspan.conversation.plan import Plan
+from toolspan.runtime.plan import Plan
 
 Handoff = dict[str, Any]
 
 
 @reporting()
 def run(path: Path | None, backend: str | None, mermaid: bool, as_json: bool) -> None:
-    chosen, adapter, plan = Project(path).load_app().prepare(backend, rehearsal=True)
+    chosen, adapter, plan = Project(path).load_app().prepare(backend, text_chat=True)
     agents: list[dict[str, Any]] = [
         {
             "name": name,

@@ -13,7 +13,7 @@ from toolspan.backends.backend import Backend
 from toolspan.chat import Chat, Turn
 from toolspan.cli.scenario import Scenario
 from toolspan.cli.terminal import compact
-from toolspan.conversation.plan import Plan
+from toolspan.runtime.plan import Plan
 from toolspan.testing.script import Request, Step
 from toolspan.testing.server import ScriptedModel
 from toolspan.types.errors import ConfigError, ModelError, StateError, UnsupportedError, suggest
@@ -46,7 +46,7 @@ async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
     greeting = scenario.greeting if backend.capabilities.has("greeting") else []
     # A file need not script a greeting, but it must script every turn.
     with ScriptedModel(*greeting, otherwise=None if greeting else "") as model:
-        plan = app.prepare(backend, model=model.model, rehearsal=True).plan
+        plan = app.prepare(backend, model=model.model, text_chat=True).plan
         check_names(scenario, plan)
         declared = {tool.name for tool in plan.tools}
         try:

@@ -8,16 +8,16 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel
 
+from toolspan.agents.agent import Agent
 from toolspan.backends.protocol import Finding
 from toolspan.context.host import Host
 from toolspan.context.session import LiveSession
-from toolspan.conversation.agent import Agent
-from toolspan.conversation.classes import field_types
-from toolspan.conversation.codec import is_data, is_data_type
-from toolspan.conversation.keeper import Keeper
-from toolspan.conversation.plan import Plan
-from toolspan.conversation.records import write_contents
-from toolspan.conversation.travelling import TravellingCast
+from toolspan.runtime.plan import Plan
+from toolspan.state.classes import field_types
+from toolspan.state.codec import is_data, is_data_type
+from toolspan.state.keeper import Keeper
+from toolspan.state.records import write_contents
+from toolspan.state.travelling import TravellingCast
 from toolspan.tools.annotations import mentioned_classes
 from toolspan.tools.holder import ToolHolder
 from toolspan.types.context import Caller
@@ -28,7 +28,7 @@ def unstorable_state(plan: Plan) -> Iterator[Finding]:
     """State that cannot travel: in its first value, or by its declared types."""
     session = LiveSession(Caller(""), Host(), None)
     try:
-        cast = Keeper(plan.blueprint, session, None).cast
+        cast = Keeper(plan.app_spec, session, None).cast
         assert isinstance(cast, TravellingCast)
         for name, declared in plan.agents.items():
             if not declared.needs_arguments:

@@ -11,8 +11,8 @@ from pathlib import Path
 from toolspan.app import App
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins
-from toolspan.backends.logs import PrintableFormatter
 from toolspan.config import FILE_NAME, PATH_VARIABLE, find_config, load_config
+from toolspan.serving.logs import PrintableFormatter
 from toolspan.types.errors import ConfigError, ToolspanError, suggest
 
 

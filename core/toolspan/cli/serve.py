@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from toolspan.backends.logs import log_to_stderr
 from toolspan.cli.project import Project
+from toolspan.serving.logs import log_to_stderr
 
 
 def run(path: Path | None, backend: str | None, flags: dict[str, Any]) -> None:

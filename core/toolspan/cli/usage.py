@@ -7,7 +7,7 @@ from types import CodeType
 from typing import Any
 
 from toolspan.backends.protocol import Finding
-from toolspan.conversation.plan import Plan
+from toolspan.runtime.plan import Plan
 from toolspan.tools.annotations import innermost
 from toolspan.types.capabilities import Capabilities
 
@@ -56,7 +56,7 @@ def _uses(plan: Plan) -> Iterator[tuple[str, str]]:
         yield from ((f"on_exit of {name!r}", feature) for feature in _features_in(agent.on_exit))
         if agent.model:
             yield f"Agent {name!r}", "agent_model"
-    if on_start := plan.blueprint.on_start:
+    if on_start := plan.app_spec.on_start:
         yield from (("on_start", feature) for feature in _features_in(on_start))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from toolspan.loop.messages import text_of
+from toolspan.model.messages import text_of
 
 
 class ScriptedCall(NamedTuple):

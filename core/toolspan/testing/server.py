@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from toolspan.loop.messages import assistant_message, text_of
+from toolspan.model.messages import assistant_message, text_of
 from toolspan.testing.script import Request, ScriptStep, Step, as_step
 from toolspan.types.calls import FunctionCall
 from toolspan.types.model import Model

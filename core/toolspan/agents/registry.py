@@ -1,0 +1,145 @@
+"""Every agent and tool that an app declares, found and checked before the first conversation."""
+
+import inspect
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any
+
+from toolspan.agents.agent import Agent
+from toolspan.agents.probe import named_in_constructor, required_parameters, sample_of
+from toolspan.agents.tables import Fixed, ToolTable
+from toolspan.context.threads import is_async
+from toolspan.tools.holder import ToolHolder, holder_of, next_birth
+from toolspan.tools.tool import Tool
+from toolspan.tools.toolset import Flattener, ImportHook, Toolset, by_name
+from toolspan.types.errors import DefinitionError
+
+AgentSource = Agent | Callable[..., Agent]
+
+
+class AgentSpec:
+    """One declared agent, known through a sample instance that is never in a conversation."""
+
+    def __init__(self, source: AgentSource, flattener: Flattener) -> None:
+        check_source(source)
+        self.source = source
+        self.needs_arguments = not isinstance(source, Agent) and bool(required_parameters(source))
+        self.sample = source if isinstance(source, Agent) else sample_of(source)
+        self.name = self.sample.name
+        if not isinstance(self.name, str) or not self.name:
+            raise DefinitionError(f"An agent's name must be text, not {self.name!r}.")
+        prompt = self.sample.instructions
+        if not (isinstance(prompt, str) or (callable(prompt) and not is_async(prompt))):
+            raise DefinitionError(
+                f"The instructions of agent {self.name!r} must be text, or a sync function of the "
+                "context that gives text."
+            )
+        given = self.sample._given
+        self.table = ToolTable(self.name, [*given, *self.sample._methods.values()], flattener)
+        self.fixed = None if any(holder_of(each) is not None for each in given) else Fixed(given)
+        """The given tools, if conversations can share them, and with them `table`."""
+        toolsets = [each for each in given if isinstance(each, Toolset)]
+        by_name([*self.table.tools, *flattener.offered(toolsets)], f"Agent {self.name!r}")
+        held = (*self.sample._held(), *named_in_constructor(type(self.sample)))
+        spare = [
+            each
+            for each in held
+            if isinstance(each, Tool) and each.origin is not self.table.named.get(each.name)
+        ]
+        self.tools = list(dict.fromkeys([*self.table.tools, *flattener.possible(toolsets), *spare]))
+        """Every tool that this agent may offer."""
+        self.targets: list[type] = []
+        """The classes that its tools are annotated to hand off to."""
+        for tool in self.tools:
+            self.targets += [each for each in tool.signature.targets if each is not Agent]
+
+    def require_no_arguments(self) -> None:
+        """Refuse to be made by declaration if only a tool knows the arguments."""
+        if self.needs_arguments:
+            raise DefinitionError(
+                f"Agent {self.name!r} needs constructor arguments, so a tool must construct it. "
+                "Or declare it with a factory that supplies them."
+            )
+
+
+def check_source(source: object) -> None:
+    """Refuse what cannot give each conversation an agent of its own."""
+    if isinstance(source, Agent) and type(source) is not Agent:
+        cls = type(source).__name__
+        raise DefinitionError(
+            f"An instance of {cls} would be shared by every conversation. Pass the class, {cls}, "
+            f"or a factory such as `lambda: {cls}(...)`."
+        )
+    if not isinstance(source, Agent) and not callable(source):
+        raise DefinitionError(f"Expected an Agent, an Agent class or a factory, not {source!r}.")
+
+
+class AgentRegistry:
+    """The app's agents by name, entry agent first, and its spare tools."""
+
+    def __init__(
+        self, sources: Sequence[AgentSource], spare: Sequence[Any], import_hook: ImportHook
+    ) -> None:
+        self.flattener = Flattener(import_hook)
+        self.agents: dict[str, AgentSpec] = {}
+        self._by_class: dict[type, AgentSpec] = {}
+        self.spare = list(self.flattener.possible(spare))
+        """Tools that no agent starts with, for `update_tools`."""
+        for source in {id(each): each for each in sources}.values():
+            self._add(source)
+        waiting = [cls for tool in self.spare for cls in tool.signature.targets if cls is not Agent]
+        waiting += [cls for each in self.agents.values() for cls in each.targets]
+        for cls in waiting:
+            if cls not in self._by_class and not inspect.isabstract(cls):
+                waiting += self._add(cls).targets
+        self.entry = next(iter(self.agents.values()))
+        self.entry.require_no_arguments()
+
+        self.by_tool_name: dict[str, dict[str, Tool]] = {}
+        """Each declared tool by its name, and then by its agent's, which is empty for spares."""
+        for owner, tools in [("", self.spare), *((n, a.tools) for n, a in self.agents.items())]:
+            for tool in tools:
+                self.by_tool_name.setdefault(tool.name, {})[owner] = tool
+        self.templates: dict[str, ToolHolder] = {}
+        """The toolsets that exist before any conversation, under names that outlast the process."""
+        self.template_names: dict[int, str] = {}
+        self._find_templates(spare)
+        self.born = next_birth()
+
+    def _find_templates(self, spare: Sequence[Any]) -> None:
+        samples = {id(each.sample): each.sample for each in self.agents.values()}
+        waiting = [*spare, *(value for sample in samples.values() for value in sample._held())]
+        for value in waiting:
+            holder = holder_of(value)
+            if holder is None or isinstance(value, Agent):
+                continue
+            if id(holder) not in samples and id(holder) not in self.template_names:
+                name = self.template_names[id(holder)] = unused_name(holder, self.templates)
+                self.templates[name] = holder
+                waiting += holder._held()
+
+    def _add(self, source: AgentSource) -> AgentSpec:
+        declared = AgentSpec(source, self.flattener)
+        if self.agents.setdefault(declared.name, declared) is not declared:
+            raise DefinitionError(f"Two agents are named {declared.name!r}. Give each a name=.")
+        self._by_class.setdefault(type(declared.sample), declared)
+        return declared
+
+    def tools(self) -> Iterator[Tool]:
+        """Every declared tool, once."""
+        held = (tool for agent in self.agents.values() for tool in agent.tools)
+        return iter(dict.fromkeys([*held, *self.spare]))
+
+    def declaration_of(self, agent: Agent) -> AgentSpec | None:
+        """What a handoff target was declared as, if it was."""
+        named = self.agents.get(agent.name)
+        if named and type(named.sample) is type(agent):
+            return named
+        return None if type(agent) is Agent else self._by_class.get(type(agent))
+
+
+def unused_name(holder: Any, taken: Container[str]) -> str:
+    """A toolset's id or an agent's name, with a mark for each time that it is taken."""
+    name = str(holder.name if isinstance(holder, Agent) else holder.id)
+    while name in taken:
+        name += "+"
+    return name

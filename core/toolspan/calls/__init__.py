@@ -1,0 +1,1 @@
+"""A tool call's way to its tool: validation, middleware and approval."""

@@ -1,0 +1,56 @@
+"""Calls that wait for a resolver: nothing unapproved runs, and approval covers exact arguments."""
+
+import asyncio
+import copy
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from toolspan.agents.instances import is_enabled
+from toolspan.calls.digests import digest, leaves
+from toolspan.context.context import Context
+from toolspan.context.threads import call_hook
+from toolspan.tools.results import UNAPPROVED, outcome_of, unknown_outcome
+from toolspan.tools.tool import Tool
+from toolspan.types.calls import Outcome, ToolCall
+from toolspan.types.context import RunContext
+from toolspan.types.errors import ToolError
+
+Resolver = Callable[[RunContext[Any], ToolCall], Awaitable[Any] | Any]
+
+RESOLVER_SECONDS = 300.0
+
+
+async def run_approved(
+    tool: Tool, call: ToolCall, ctx: Context, resolver: Resolver | None, sent: set[str]
+) -> Outcome:
+    """Ask the resolver, and then do only what it allowed.
+
+    `sent` holds the leaves of the validated arguments, as they were before any middleware.
+    """
+    if resolver is None:
+        raise ToolError(UNAPPROVED)
+    # A copy, so that what the resolver was shown is what runs.
+    shown = copy.deepcopy(call.arguments)
+    # Not the values themselves: a generated default or the call's key would differ each time.
+    changed = (each.replace(ctx.idempotency_key, "") for each in set(leaves(call.arguments)) ^ sent)
+    mark = digest(leaves(ctx.function_call.parsed_arguments()), changed)
+    request = ToolCall(call.id, tool.name, shown, tool.needs, tool.requires_user_input, mark)
+    seconds = tool.timeout or RESOLVER_SECONDS
+    try:
+        async with asyncio.timeout(seconds):
+            answer = await call_hook(resolver, ctx, request)
+    except TimeoutError:
+        if tool.external_execution:
+            return unknown_outcome(tool.name)
+        raise ToolError("The tool did not run: its approval did not come in time.") from None
+    if tool.external_execution:
+        return outcome_of(tool.name, answer)
+    if not is_enabled(tool, ctx):  # The answer may have taken minutes.
+        raise ToolError("The tool did not run: it is no longer available.")
+    if tool.requires_confirmation and answer is True:
+        return await tool.run(call.arguments, ctx)
+    if tool.requires_user_input and isinstance(answer, Mapping):
+        supplied = {name: answer[name] for name in request.fields if name in answer}
+        values = tool.signature.arguments.check(call.arguments | supplied, request.fields)
+        return await tool.run(values, ctx)
+    raise ToolError(UNAPPROVED)

@@ -1,0 +1,147 @@
+"""One call's way to its tool: validation, then middleware, then approval."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from toolspan.calls.approval import Resolver, run_approved
+from toolspan.calls.digests import leaves
+from toolspan.context.context import Context
+from toolspan.tools.results import TOOL_FAULTS, failure_of, outcome_of, unknown_outcome, unshown
+from toolspan.tools.tool import Tool
+from toolspan.types.calls import Outcome, ToolCall, ToolResult
+from toolspan.types.context import RunContext
+from toolspan.types.errors import ToolError
+
+log = logging.getLogger("toolspan")
+
+Next = Callable[[RunContext[Any], ToolCall], Awaitable[Outcome]]
+Middleware = Callable[[RunContext[Any], ToolCall, Next], Awaitable[Any]]
+
+
+async def dispatch(
+    tool: Tool,
+    ctx: Context,
+    middleware: Sequence[Middleware] = (),
+    resolver: Resolver | None = None,
+) -> Outcome:
+    """The outcome of the context's call. Whatever goes wrong, there is one."""
+    arguments = tool.signature.arguments
+    try:
+        values = arguments.parse(ctx.function_call.arguments)
+    except Exception as error:
+        return failure_of(tool.name, error)
+    if middleware or tool.needs:
+        outcome = await _guarded(tool, values, ctx, middleware, resolver)
+    else:
+        outcome = await tool.run(values, ctx)
+    if outcome.media and not ctx.session.host.can("media"):
+        log.warning("Tool %s returned media, which this backend cannot carry", tool.name)
+        outcome.text += "\n(The tool also returned media, which cannot be shown here.)"
+        outcome.media = ()
+    return outcome
+
+
+class _Asked(BaseException):
+    """Leaves through middleware with no outcome, which it might cache or take for a failure."""
+
+
+async def rehearse(
+    tool: Tool, ctx: Context, middleware: Sequence[Middleware]
+) -> ToolCall | Outcome:
+    """What a resolver would be asked, or the outcome of a call that does not get that far."""
+    found: list[ToolCall | Outcome] = []
+
+    async def note(ctx: object, request: ToolCall) -> None:
+        found.append(request)
+        raise _Asked
+
+    try:
+        found.append(await dispatch(tool, ctx, middleware, note))
+    except* _Asked:
+        pass
+    return found[0]
+
+
+async def _guarded(
+    tool: Tool,
+    values: dict[str, Any],
+    ctx: Context,
+    middleware: Sequence[Middleware],
+    resolver: Resolver | None,
+) -> Outcome:
+    ran: list[Outcome] = []
+    was_cut_short = False
+    sent = set(leaves(values)) if tool.needs else set()
+
+    async def proceed(depth: int, ctx: Any, call: ToolCall) -> Outcome:
+        nonlocal was_cut_short
+        if depth < len(middleware):
+            value = await middleware[depth](ctx, call, partial(proceed, depth + 1))
+            outcome = outcome_of(tool.name, value)
+            if ran and not isinstance(value, Outcome | ToolResult):  # It only reworded the result.
+                outcome.handoff = outcome.handoff or ran[-1].handoff
+            return outcome
+        try:
+            given = call.arguments
+            if changed := [
+                k for k in given | values if given.get(k, ...) is not values.get(k, ...)
+            ]:
+                call = ToolCall(call.id, call.name, tool.signature.arguments.check(given, changed))
+            if tool.needs:
+                outcome = await run_approved(tool, call, ctx, resolver, sent)
+            else:
+                outcome = await tool.run(call.arguments, ctx)
+        except TOOL_FAULTS as error:
+            was_cut_short = isinstance(error, asyncio.CancelledError)  # By a middleware's timeout.
+            return failure_of(tool.name, error)
+        if not outcome.is_error:
+            ran.append(outcome)
+        return outcome
+
+    try:
+        return await proceed(0, ctx, ToolCall(ctx.function_call.id, tool.name, dict(values)))
+    except TOOL_FAULTS as error:
+        if was_cut_short and isinstance(error, Exception):
+            return unknown_outcome(tool.name)
+        if ran and isinstance(error, ToolError):
+            return outcome_of(tool.name, f"The tool did run. {error}")
+        if ran and isinstance(error, Exception):
+            return replace(unshown(tool.name, error), handoff=ran[-1].handoff)
+        return failure_of(tool.name, error)
+
+
+def unavailable(name: str) -> Outcome:
+    """The outcome of a call to a tool that is not on offer."""
+    return Outcome(f"The tool {name[:64]!r} is not available now, and did not run.", is_error=True)
+
+
+def log_call(
+    conversation: str,
+    agent: str,
+    tool: str,
+    outcome: Outcome,
+    seconds: float,
+    *,
+    redelivery: bool = False,
+) -> None:
+    """One structured event for a call. It holds no arguments, result or userdata."""
+    if log.isEnabledFor(logging.INFO):
+        log_event(
+            event="call",
+            conversation=conversation,
+            agent=agent,
+            tool=tool[:64],
+            latency_ms=round(seconds * 1000, 2),
+            outcome="error" if outcome.is_error else "ok",
+            error_id=outcome.error_id,
+            redelivery=redelivery,
+        )
+
+
+def log_event(**fields: object) -> None:
+    """Log fields as attributes of the record, and quoted in its message."""
+    log.info(" ".join(f"{key}=%r" for key in fields), *fields.values(), extra=fields)

@@ -1,0 +1,54 @@
+"""A call from an agent that the user built with a platform's own API."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from toolspan.agents.instances import is_enabled
+from toolspan.calls.approval import Resolver
+from toolspan.calls.dispatch import dispatch, unavailable
+from toolspan.context.context import Context
+from toolspan.context.host import Speech
+from toolspan.context.session import LiveSession
+from toolspan.tools.tool import Tool
+from toolspan.types.calls import FunctionCall, Media, Outcome
+
+log = logging.getLogger("toolspan")
+
+_NO_HANDOFF = "The tool ran, but an exported tool cannot hand off. Run it in a toolspan App."
+
+
+def offers_exported(tool: Tool, session: LiveSession, *, agent: Any = None) -> bool:
+    """Whether `enabled=` lets the model see a tool, for a host that asks before each step."""
+    return is_enabled(tool, Context(session, agent=agent))
+
+
+async def call_exported(
+    tool: Tool,
+    call: FunctionCall,
+    session: LiveSession,
+    *,
+    agent: Any = None,
+    native: Any = None,
+    speech: Speech | None = None,
+    media: Sequence[Media] = (),
+    idempotency_key: str | None = None,
+    resolver: Resolver | None = None,
+) -> Outcome:
+    """Run one exported tool. The session holds the host's own state as its userdata."""
+    ctx = Context(
+        session,
+        call,
+        agent=agent,
+        native=native,
+        speech=speech,
+        media=media,
+        idempotency_key=idempotency_key,
+    )
+    if not is_enabled(tool, ctx):
+        return unavailable(tool.name)
+    outcome = await dispatch(tool, ctx, resolver=resolver)
+    if outcome.handoff is not None:
+        log.error("Tool %s: %s", tool.name, _NO_HANDOFF)
+        return Outcome(_NO_HANDOFF, is_error=True)
+    return outcome

@@ -1,1 +1,0 @@
-"""Agents, the rules of a conversation between them, and its state."""

@@ -1,0 +1,1 @@
+"""What backends that listen on a port share."""

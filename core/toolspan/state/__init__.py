@@ -1,0 +1,1 @@
+"""Stored state, for backends that keep no process for a conversation."""
