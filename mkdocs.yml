@@ -65,6 +65,7 @@ nav:
       - Reference: adapters/reference.md
   - Reference:
       - Architecture: architecture.md
+      - State format: state-format.md
       - Performance: performance.md
       - Limits and security: limits.md
       - API: api.md

@@ -22,6 +22,8 @@ from toolspan_agno.exporting import ExportedFunction
 from toolspan_agno.internals import APPROVAL_MARK, HIDDEN_MARK
 from toolspan_agno.messages import from_agno, to_agno
 
+Connect = Callable[[], dict[str, Any]]
+
 _MEDIA = {"images": "image", "videos": "video", "audios": "audio", "files": "application"}
 _CONTEXTS = {"RunContext": "run_context", "Agent": "agent", "Team": "team", "FunctionCall": "fc"}
 _HOOKS = ("pre_hook", "post_hook", "tool_hooks", "prepare_confirmation")
@@ -46,15 +48,22 @@ def _from_toolkit(toolkit: Toolkit) -> list[Tool]:
     functions = toolkit.get_async_functions()
     if not functions and toolkit.include_tools is None and not toolkit.exclude_tools:
         raise DefinitionError(f"The toolkit {toolkit.name!r} has no tools. Connect or enable some.")
-    connect = cache(toolkit.connect) if toolkit.requires_connect else None
+    connect = cache(partial(_connect, toolkit)) if toolkit.requires_connect else None
     return [
-        _imported(function, connect)
+        _imported(function, toolkit, connect)
         for name, function in functions.items()
         if toolkit.include_tools is None or name in toolkit.include_tools
     ]
 
 
-def _imported(function: Function, connect: Callable[[], None] | None = None) -> Tool:
+def _connect(toolkit: Toolkit) -> dict[str, Any]:
+    """Connect it, and give what that has set. Every conversation's copy uses that connection."""
+    before = dict(vars(toolkit))
+    toolkit.connect()
+    return {k: v for k, v in vars(toolkit).items() if v is not before.get(k, ...)}
+
+
+def _imported(function: Function, toolkit: Any = None, connect: Connect | None = None) -> Tool:
     if isinstance(function, ExportedFunction):
         exported: Tool = function.tool
         return exported
@@ -65,7 +74,10 @@ def _imported(function: Function, connect: Callable[[], None] | None = None) -> 
             f"Tool {function.name!r} has hooks that only Agno runs. Move them to "
             "App(middleware=[...])."
         )
-    body = _adapted(_original(function.entrypoint), connect)
+    original = _original(function.entrypoint)
+    if isinstance(owner := getattr(original, "__self__", None), Toolkit):
+        toolkit = owner
+    body = _adapted(original, toolkit, connect)
     parameters = inspect.signature(body).parameters
     roles = _roles(body)
     injected = {name: partial(_supply, role) for name, role in roles.items()}
@@ -85,6 +97,7 @@ def _imported(function: Function, connect: Callable[[], None] | None = None) -> 
     else:
         tool = Tool(body, **options)
         tool.injected = injected
+    tool.toolkit = toolkit
     for name, role in roles.items():
         if role not in _MEDIA and parameters[name].default is inspect.Parameter.empty:
             change = f"Change its parameter `{name}` to `ctx: toolspan.RunContext`."
@@ -132,7 +145,14 @@ def _supply(role: str, ctx: Any) -> Any:
         return to_agno(ctx.media).get(role)
     if not isinstance(ctx.native, RunContext):
         return None
-    return {"run_context": ctx.native, "agent": ctx.session.host.agent}.get(role)
+    host = ctx.session.host  # With `export_tools`, the state is the user's own agent's.
+    context = getattr(host, "private_context", ctx.native)
+    return {"run_context": context, "agent": host.agent}.get(role)
+
+
+def takes_context(tool: Tool) -> bool:
+    """Whether it is an imported tool that is given Agno's context."""
+    return any(getattr(each, "args", ()) == ("run_context",) for each in tool.injected.values())
 
 
 def _by_keywords(body: Callable[..., Any], injected: dict[str, Any]) -> Callable[..., Any]:
@@ -143,14 +163,14 @@ def _by_keywords(body: Callable[..., Any], injected: dict[str, Any]) -> Callable
     return call
 
 
-def _adapted(function: Any, connect: Callable[[], None] | None) -> Callable[..., Any]:
+def _adapted(function: Any, toolkit: Any, connect: Connect | None) -> Callable[..., Any]:
     """The function, with Agno's results and exceptions turned into toolspan's."""
 
     @wraps(function)
     async def call(*args: Any, **kwargs: Any) -> Any:
         try:
             if connect:
-                await in_thread(connect)
+                vars(toolkit).update(await in_thread(connect))
             if inspect.iscoroutinefunction(function):
                 value = await function(*args, **kwargs)
             else:

@@ -21,13 +21,14 @@ from agno.utils.events import (
 
 from toolspan import ToolspanError, UnsupportedError
 from toolspan.adapter import Caller, Failed, Plan
+from toolspan_agno.importing import takes_context
 from toolspan_agno.locks import Lock
 from toolspan_agno.messages import history_of
 from toolspan_agno.pausing import answers_to
 from toolspan_agno.record import Record
 from toolspan_agno.runner import Runner
 from toolspan_agno.settings import AgnoSettings
-from toolspan_agno.turn import Turn
+from toolspan_agno.turn import SESSION_STATE, Turn
 
 log = logging.getLogger("toolspan")
 
@@ -40,6 +41,8 @@ class Runtime:
         self.toolkit = toolkit
         self.settings = settings
         self.running: set[asyncio.Task[Any]] = set()
+        self.unsaved: dict[str, tuple[str | None, str]] = {}
+        """By session: the state in the database, and a later one that it would not take."""
         self._lock = lock
 
     def lock(self, id: str, kind: str = "session") -> AbstractAsyncContextManager[None]:
@@ -52,7 +55,15 @@ class Runtime:
         number = metadata.pop("caller", None)
         caller = Caller(options["session_id"], options.get("user_id"), number, metadata)
         turn.past = history_of(r for r in record.runs if r.run_id != options.get("run_id"))
-        turn.conversation = await self.plan.open(caller, turn, record.state)
+        stored, unsaved = self.unsaved.get(caller.id, (None, None))
+        state = unsaved if unsaved and stored == record.state else record.state
+        turn.conversation = await self.plan.open(caller, turn, state)
+        private = turn.conversation.session.adapter_data
+        if SESSION_STATE not in private:
+            private[SESSION_STATE] = copy.deepcopy(turn.agent.session_state or {})
+            if state and record.session and any(map(takes_context, self.plan.tools)):
+                # Format 1 left it where Agno keeps it, which is where clients can read it.
+                private[SESSION_STATE] |= (record.session.session_data or {}).pop(SESSION_STATE, {})
 
     async def drain(self) -> None:
         """Let this loop's runs finish and be saved, even those whose client has gone."""
@@ -187,7 +198,10 @@ class Run:
             run.agent_name = turn.conversation.agent
         elif turn.unsaved:
             run.status = RunStatus.error
+        unsaved, session_id = self._runtime.unsaved, self._options["session_id"]
+        unsaved[session_id] = (self._record.state, state)
         await self._record.write(state, run)
+        del unsaved[session_id]
         if turn.unsaved and not run.is_paused:
             raise turn.unsaved
 

@@ -1,8 +1,10 @@
 """One run's steps: ask Agno's model, run its calls through core, report them as Agno's events."""
 
+import copy
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
+from functools import cached_property
 from typing import Any
 
 from agno.exceptions import RunCancelledException
@@ -44,6 +46,8 @@ from toolspan_agno.pausing import Resolver, pause_for, refusal
 from toolspan_agno.settings import AgnoSettings
 
 log = logging.getLogger("toolspan")
+
+SESSION_STATE = "session_state"
 
 STARTED = ModelResponseEvent.tool_call_started.value
 COMPLETED = ModelResponseEvent.tool_call_completed.value
@@ -103,7 +107,7 @@ class Turn(Host):
         while not (calls and await self._run_batch(calls)):
             if not (await conversation.settle()).reply:
                 break
-            self.dump()  # The last good state, should a later batch spoil it.
+            self.dump()  # What is kept if a later batch makes the state too large.
             calls = await self._step()
         await conversation.session.until_played()
 
@@ -115,7 +119,20 @@ class Turn(Host):
             self._emit(Ended())
         return self.dump()
 
+    @cached_property
+    def private_context(self) -> RunContext:
+        """Agno's context for imported tools, with a `session_state` that no client can reach."""
+        context, state = copy.copy(self.context), self.conversation.session.adapter_data
+        ids = {f"current_{k}": getattr(context, k) for k in ("user_id", "session_id", "run_id")}
+        context.session_state = state[SESSION_STATE]
+        context.session_state.update({name: id for name, id in ids.items() if id is not None})
+        return context
+
     def dump(self) -> str:
+        if "private_context" in vars(self):  # A tool may have replaced the dict.
+            self.conversation.session.adapter_data[SESSION_STATE] = (
+                self.private_context.session_state or {}
+            )
         return self.conversation.dump(self._note_unsaved)
 
     def _note_unsaved(self, failure: Any) -> None:

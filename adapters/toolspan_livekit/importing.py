@@ -26,7 +26,9 @@ def imported(source: Any) -> Iterator[Tool]:
                 "toolspan does not do. Write it as a toolspan Toolset."
             )
         for member in source.tools:
-            yield from imported(member)
+            for tool in imported(member):
+                tool.toolkit = source if tool.toolkit is None else tool.toolkit
+                yield tool
     else:
         raise DefinitionError(
             f"{type(source).__name__} is not a function tool or a toolset, so it cannot be "
@@ -63,6 +65,8 @@ def _tool(source: Any) -> Tool:
         description = None if info.description == from_docstring else info.description
         tool = function_tool(body, name=info.name, description=description, flags=flags)
         tool.injected = dict.fromkeys(native, attrgetter("native"))
+    owners = (each for each in vars(source).values() if isinstance(each, llm.Toolset))
+    tool.toolkit = next(owners, None)
     if native:
         tool.platform = ("livekit", _CHANGE)
     return tool

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from toolspan.agents.dependencies import Dependencies
 from toolspan.agents.registry import AgentRegistry, AgentSource, check_source
+from toolspan.agents.shared import SharedObjects
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins, normalised
 from toolspan.backends.protocol import Adapter
@@ -85,33 +86,23 @@ class App:
         self.model = model
         self.backends = list(backends)
         self._dependencies = Dependencies(dependencies)
-        self._draw_up = partial(
+        self._userdata, middleware = userdata, tuple(middleware)
+        self._hooks = [each for each in (on_start, on_end, resolver, *middleware) if each]
+        self._make_spec = partial(
             AppSpec,
-            userdata=userdata,
             dependencies=self._dependencies,
             max_tool_steps=max_tool_steps,
             on_start=on_start,
             start_timeout=start_timeout,
             on_end=on_end,
-            middleware=tuple(middleware),
+            middleware=middleware,
             resolver=resolver,
         )
 
     @cached_property
     def _app_spec(self) -> AppSpec:
-        app_spec = self._draw_up(
-            AgentRegistry(self._agents, self._tools, installed_plugins().import_tools)
-        )
-        for template in app_spec.registry.templates.values():
-            app_spec.classes.learn(type(template))
-        try:
-            app_spec.classes.learn(type(app_spec.userdata()))
-        except Exception as error:
-            raise DefinitionError(
-                f"userdata cannot be made with no arguments ({error!r}). Give its fields "
-                "defaults, or pass a factory that works."
-            ) from error
-        return app_spec
+        registry = AgentRegistry(self._agents, self._tools, installed_plugins().import_tools)
+        return self._make_spec(SharedObjects(registry, self._userdata, self._hooks))
 
     def prepare(
         self,

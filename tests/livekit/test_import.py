@@ -144,3 +144,33 @@ class Remote(llm.Toolset):
 def test_what_cannot_be_kept_is_refused(source, reason):
     with pytest.raises(DefinitionError, match=reason):
         App(Agent(tools=[source])).build("livekit", model="any")
+
+
+class Notes(llm.Toolset):
+    def __init__(self):
+        super().__init__(id="notes")
+        self.notes = []
+
+    @function_tool
+    async def note(self, text: str) -> list:
+        self.notes.append(text)
+        return self.notes
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Agent(tools=[Notes()]),
+        lambda: Agent(tools=Notes().tools),
+        lambda: Agent(tools=[llm.Toolset(id="outer", tools=[Notes()])]),
+        lambda: lambda: Agent(tools=[Notes()]),
+    ],
+)
+async def test_a_toolsets_data_belongs_to_one_conversation(toolspan_backend, scripted_model, make):
+    app = App(make())
+    for _ in range(2):
+        async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+            for text in "ab":
+                scripted_model.add(call("note", text=text), "Done.")
+                await chat.send("Note it.")
+        assert scripted_model.last.results == ['["a"]', '["a","b"]']

@@ -27,8 +27,8 @@ class Place(Protocol):
 class Agent(ToolHolder, HandoffTarget):
     """Use it as is, as a template that each conversation copies, or subclass it.
 
-    A subclass's decorated methods are its tools. Its constructor may run many times, so it should
-    only set attributes.
+    A subclass's decorated methods are its tools. Its constructor also runs at start-up, so it
+    should only set attributes.
 
     Args:
         instructions: The prompt, or a sync function of the context that gives it.

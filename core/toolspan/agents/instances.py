@@ -1,17 +1,17 @@
 """One conversation's own agents and toolsets."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from toolspan.agents.agent import Agent
 from toolspan.agents.dependencies import named_parts
-from toolspan.agents.registry import AgentRegistry, AgentSpec
+from toolspan.agents.registry import AgentSpec
+from toolspan.agents.shared import SharedObjects
 from toolspan.agents.tables import ToolList, ToolTable
-from toolspan.agents.templates import Copier, H
+from toolspan.agents.templates import Templates
 from toolspan.context.context import Context
 from toolspan.context.session import LiveSession
-from toolspan.tools.holder import ToolHolder
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, Toolset, by_name
 from toolspan.types.errors import DefinitionError, suggest
@@ -22,40 +22,45 @@ log = logging.getLogger("toolspan")
 class BoundAgent:
     """An agent in one conversation, with the tools that it has now."""
 
-    def __init__(self, cast: "AgentInstances", declared: AgentSpec, agent: Agent) -> None:
-        self.declared = declared
+    def __init__(self, instances: "AgentInstances", spec: AgentSpec, agent: Agent) -> None:
+        self.spec = spec
         self.agent = agent
-        self.session = cast.session
+        self.session = instances.session
         self.replacement: list[Any] | None = None
         """What `update_tools` was last given."""
-        self._cast = cast
-        self.table, self.toolsets = declared.table, list[Toolset]()
-        if agent._given is not declared.fixed:
+        self._instances = instances
+        self.table, self.toolsets = spec.table, list[Toolset]()
+        if agent._given is not spec.fixed:
             self.table, self.toolsets = self._sorted([*agent._given, *agent._methods.values()])
         self._last = self.table.tools
         agent._place = self
 
     def _sorted(self, sources: list[Any]) -> tuple[ToolTable, list[Toolset]]:
-        table = ToolTable(self.agent.name, sources, self._cast.flattener)
+        table = ToolTable(self.agent.name, sources, self._instances.flattener)
         return table, [each for each in sources if isinstance(each, Toolset)]
 
     def tools(self) -> list[Any]:
         return [*(tool.bound_to(self.agent) for tool in self.table.tools), *self.toolsets]
 
     def replace_tools(self, sources: list[Any]) -> None:
-        table, toolsets = self._sorted(self._cast.copier.local(sources))
-        for tool in self._with_toolsets(table, toolsets):
+        sources = self._instances.templates.local(sources)
+        for tool in self._with_toolsets(*self._sorted(sources)):
             tool.signature  # noqa: B018  (a faulty definition fails here, in the code that added it)
-        replacement = [*table.tools, *toolsets]
-        self._cast.check_replacement(replacement)
-        self.table, self.toolsets, self.replacement = table, toolsets, replacement
+        self._instances.check_replacement(sources)
+        self.set_tools(sources)
+
+    def set_tools(self, sources: list[Any]) -> None:
+        """Replace the tools with ones that have been checked."""
+        self.table, self.toolsets = self._sorted(sources)
+        self.replacement = self.tools()
 
     def find(self, name: str) -> Tool | None:
         """The tool of that name, enabled or not."""
-        if tool := self.table.named.get(name):
-            return tool.bound_to(self.agent)
-        offered = self._cast.flattener.offered(self.toolsets)
-        return next((tool for tool in offered if tool.name == name), None)
+        tool = self.table.named.get(name)
+        if tool is None:
+            offered = self._instances.flattener.offered(self.toolsets)
+            tool = next((each for each in offered if each.name == name), None)
+        return tool and self._instances.templates.on_own_toolkit(tool.bound_to(self.agent))
 
     def enabled_tools(self, ctx: Context) -> ToolList:
         """The tools to offer now."""
@@ -70,7 +75,7 @@ class BoundAgent:
     def _with_toolsets(self, table: ToolTable, toolsets: list[Toolset]) -> tuple[Tool, ...]:
         if not toolsets:
             return table.tools
-        tools = [*table.tools, *self._cast.flattener.offered(toolsets)]
+        tools = [*table.tools, *self._instances.flattener.offered(toolsets)]
         return tuple(by_name(tools, f"Agent {self.agent.name!r}").values())
 
 
@@ -84,21 +89,32 @@ def is_enabled(tool: Tool, ctx: Context) -> bool:
 
 
 class AgentInstances(Mapping[str, Agent]):
-    """`session.agents`. An agent is constructed when it is first needed."""
+    """`session.agents`. An agent is constructed when it is first needed.
 
-    def __init__(self, registry: AgentRegistry, session: LiveSession) -> None:
-        self.registry = registry
-        self.session = session
-        self.flattener = Flattener(registry.flattener.import_hook, registry.flattener)
-        self.members: dict[str, BoundAgent] = {}
+    Attributes:
+        bound: The agents that the conversation has so far, by declared name.
+        stack: The active agent, last, and before it any that wait for it to finish.
+    """
+
+    is_stale = False
+    """Its state is older than what the conversation has done, so no tool may run."""
+    private_copy: Callable[[Any], Any] | None = None
+    """Copies a constructor's arguments, where it may have to run again."""
+
+    def __init__(self, shared: SharedObjects, session: LiveSession) -> None:
+        self.shared, self.registry, self.session = shared, shared.registry, session
+        self.flattener = Flattener(self.registry.flattener.import_hook, self.registry.flattener)
+        self.bound: dict[str, BoundAgent] = {}
+        self.stack: list[BoundAgent] = []
         self.dependencies = dict(named_parts(session.dependencies))
-        self.dependency_ids = {id(each): each for each in self.dependencies.values()}
-        self.copier = Copier(registry.born, self.dependency_ids, self.note_copy)
+        dependency_ids = set(map(id, self.dependencies.values()))
+        self.templates = Templates(shared, dependency_ids, self.note_constructed)
+        session.agents = self
 
     def __getitem__(self, name: str) -> Agent:
         if name not in self:
             raise KeyError(f"There is no agent {name!r}. {suggest(name, self)}")
-        return self.member(name).agent
+        return self.bind(name).agent
 
     def __contains__(self, name: object) -> bool:
         return name in self.registry.agents
@@ -109,52 +125,63 @@ class AgentInstances(Mapping[str, Agent]):
     def __len__(self) -> int:
         return len(self.registry.agents)
 
-    def member(self, name: str) -> BoundAgent:
-        """This conversation's agent of that declared name."""
-        if name not in self.members:
-            declared = self.registry.agents[name]
-            self.members[name] = self.adopt(self.make(declared), declared)
-        return self.members[name]
+    @property
+    def active(self) -> BoundAgent:
+        return self.stack[-1]
 
-    def adopt(self, agent: object, declared: AgentSpec | None = None) -> BoundAgent:
-        """The member for an agent that a tool returned."""
+    def activate(self, bound: BoundAgent) -> None:
+        """Put an agent in the active one's place."""
+        self.stack[-1:] = [bound]
+        self.bound[bound.spec.name] = bound
+
+    def begin(self) -> None:
+        """Make the userdata and the first agent of a new conversation."""
+        self.session.userdata = self.shared.make_userdata()
+        self.note_constructed(self.session.userdata, self.shared.userdata)
+        self.activate(self.bind(self.registry.entry.name))
+
+    def bind(self, name: str) -> BoundAgent:
+        """This conversation's agent of that declared name."""
+        if name not in self.bound:
+            spec = self.registry.agents[name]
+            self.bound[name] = BoundAgent(self, spec, self.construct(spec))
+        return self.bound[name]
+
+    def construct(self, spec: AgentSpec) -> Agent:
+        """A new agent, made by its declaration."""
+        spec.require_no_arguments()
+        agent = spec.source if isinstance(spec.source, Agent) else spec.source()
+        agent = self._as_own(agent, spec)
+        self.note_constructed(agent, spec.sample)
+        return agent
+
+    def adopt(self, agent: object) -> BoundAgent:
+        """Take in an agent that a tool returned."""
         if not isinstance(agent, Agent):
             raise DefinitionError(f"{agent!r} is not an Agent. Return an instance, not a class.")
         place = agent._place
         if isinstance(place, BoundAgent) and place.session is self.session:
             return place
-        if (declared := declared or self.registry.declaration_of(agent)) is None:
+        if (spec := self.registry.declaration_of(agent)) is None:
             raise DefinitionError(
                 f"agent {agent.name!r} ({type(agent).__name__}) is not declared. Name its class "
                 "in the tool's return annotation, or list it in App(agents=[...])."
             )
-        if agent is declared.sample:
-            return self.member(declared.name)
-        return self.seat(declared, self.localised(self.copier.renewed(agent) if place else agent))
+        if agent is spec.sample:
+            return self.bind(spec.name)
+        own = self._as_own(agent, spec)
+        self.note_constructed(own, spec.sample if type(own) is Agent else None)
+        return BoundAgent(self, spec, own)
 
-    def construct(self, declared: AgentSpec) -> Agent:
-        """A new agent, made by its declaration."""
-        declared.require_no_arguments()
-        agent = declared.source if isinstance(declared.source, Agent) else declared.source()
-        is_shared = agent is declared.sample or agent._place
-        return self.localised(self.copier.renewed(agent) if is_shared else agent)
+    def _as_own(self, agent: Agent, spec: AgentSpec) -> Agent:
+        if agent._place or self.templates.is_template(agent):
+            agent = self.templates.renewed(agent)
+        if spec.fixed is not None and agent._given is not spec.fixed and agent._given == spec.fixed:
+            agent._given = spec.fixed
+        return self.templates.localised(agent)
 
-    def localised(self, holder: H) -> H:
-        """The holder, with no more references to templates."""
-        declared = self.registry.declaration_of(holder) if isinstance(holder, Agent) else None
-        if declared and declared.fixed is not None and holder._given == declared.fixed:
-            holder._given = declared.fixed
-        return self.copier.localised(holder)
-
-    def make(self, declared: AgentSpec) -> Agent:
-        """The agent of that name, for a conversation that has none yet."""
-        return self.construct(declared)
-
-    def seat(self, declared: AgentSpec, agent: Agent) -> BoundAgent:
-        return BoundAgent(self, declared, agent)
-
-    def note_copy(self, template: ToolHolder, own: ToolHolder) -> None:
-        """A template has been copied."""
+    def note_constructed(self, value: Any, sample: Any) -> None:
+        """An agent, toolset or userdata has joined, made as `sample` was, or else by a tool."""
 
     def check_replacement(self, tools: list[Any]) -> None:
-        """Refuse tools that this conversation cannot keep. A live one keeps any."""
+        """Refuse tools that this conversation cannot keep. One in memory keeps any."""

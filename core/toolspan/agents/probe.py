@@ -9,18 +9,18 @@ from toolspan.agents.agent import Agent
 from toolspan.types.errors import DefinitionError
 
 
-class _Blank(str):
+class Blank(str):
     """Stands in for a constructor argument that only a running conversation has."""
 
-    def __getattr__(self, name: str) -> "_Blank":
+    def __getattr__(self, name: str) -> "Blank":
         if name.startswith("_"):
             raise AttributeError(name)
         return self
 
-    def __getitem__(self, key: object) -> "_Blank":
+    def __getitem__(self, key: object) -> "Blank":
         return self
 
-    def __call__(self, *args: object, **kwargs: object) -> "_Blank":
+    def __call__(self, *args: object, **kwargs: object) -> "Blank":
         return self
 
     def __format__(self, spec: str) -> str:
@@ -42,7 +42,7 @@ def sample_of(factory: Callable[..., Agent]) -> Agent:
     """An instance to learn the name and tools from."""
     required = required_parameters(factory)
     numbers = (int, float, "int", "float")
-    blanks = {each.name: 0 if each.annotation in numbers else _Blank() for each in required}
+    blanks = {each.name: 0 if each.annotation in numbers else Blank() for each in required}
     args = [blanks.pop(each.name) for each in required if each.kind is each.POSITIONAL_ONLY]
     try:
         agent = factory(*args, **blanks)

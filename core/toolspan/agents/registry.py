@@ -101,20 +101,19 @@ class AgentRegistry:
                 self.by_tool_name.setdefault(tool.name, {})[owner] = tool
         self.templates: dict[str, ToolHolder] = {}
         """The toolsets that exist before any conversation, under names that outlast the process."""
-        self.template_names: dict[int, str] = {}
         self._find_templates(spare)
         self.born = next_birth()
 
     def _find_templates(self, spare: Sequence[Any]) -> None:
-        samples = {id(each.sample): each.sample for each in self.agents.values()}
-        waiting = [*spare, *(value for sample in samples.values() for value in sample._held())]
+        seen = {id(each.sample) for each in self.agents.values()}
+        waiting = [*spare, *(each for spec in self.agents.values() for each in spec.sample._held())]
         for value in waiting:
             holder = holder_of(value)
             if holder is None or isinstance(value, Agent):
                 continue
-            if id(holder) not in samples and id(holder) not in self.template_names:
-                name = self.template_names[id(holder)] = unused_name(holder, self.templates)
-                self.templates[name] = holder
+            if id(holder) not in seen:
+                seen.add(id(holder))
+                self.templates[unused_name(holder, self.templates)] = holder
                 waiting += holder._held()
 
     def _add(self, source: AgentSource) -> AgentSpec:

@@ -1,58 +1,90 @@
-"""A conversation's own copies of the toolsets that existed before it began."""
+"""A conversation's own copies of the agents, toolsets and toolkits that existed before it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from functools import partial
 from types import MethodType
 from typing import Any, TypeVar
 
 from toolspan.agents.agent import Agent
-from toolspan.state.codec import is_data
+from toolspan.agents.shared import SharedObjects
+from toolspan.objects.classes import Kind, is_holder, is_toolkit, layout_of
+from toolspan.objects.contents import attributes_of, holds_live, is_live, reachable, same
+from toolspan.objects.copying import Copier, copy_class_members, rebound
+from toolspan.objects.scalars import JSON_SCALARS
 from toolspan.tools.holder import CONTAINERS, SEARCH_DEPTH, ToolHolder, holder_of
 from toolspan.tools.tool import Tool
 
-H = TypeVar("H", bound=ToolHolder)
+T = TypeVar("T")
 
 
-class Copier:
-    """Whatever was constructed before `born` is a template. What is in `kept` is never copied."""
+class Templates:
+    """Makes each copy when it is first needed, and tells `on_copy` of it and its template."""
 
     def __init__(
-        self, born: int, kept: dict[int, Any], on_copy: Callable[[ToolHolder, ToolHolder], None]
+        self,
+        shared: SharedObjects,
+        dependency_ids: Container[int],
+        on_copy: Callable[[Any, Any], None],
     ) -> None:
-        self._born, self._kept, self._on_copy = born, kept, on_copy
-        self._copies: dict[int, Any] = {}
+        self._shared, self._dependency_ids, self._on_copy = shared, dependency_ids, on_copy
+        self.copies: dict[int, Any] = {}
+        """Each copy, by the id of its template."""
+        self.originals: dict[int, Any] = {}
+        """Each template, by the id of its copy."""
 
-    def own(self, holder: H) -> H:
-        """The conversation's copy of a template. Any other holder is its own already."""
-        if getattr(holder, "shared", False) is True or id(holder) in self._kept:
+    def add(self, template: Any, own: T) -> T:
+        """Take `own` for the conversation's copy of the template."""
+        self.copies[id(template)], self.originals[id(own)] = own, template
+        return own
+
+    def own(self, holder: Any) -> Any:
+        """The conversation's copy of a template. Anything else is its own already."""
+        if getattr(holder, "shared", False) is True or id(holder) in self._dependency_ids:
             return holder
-        if holder._born > self._born:
+        if not self.is_template(holder):
             return self.localised(holder)
-        if id(holder) not in self._copies:
-            self._copies[id(holder)] = own = type(holder).__new__(type(holder))
-            self._fill(own, holder)
-            self._on_copy(holder, self.localised(own))
-        return self._copies[id(holder)]  # type: ignore[no-any-return]
+        if id(holder) not in self.copies:
+            cls: Any = type(holder)
+            if is_toolkit(holder):
+                own = self.add(holder, object.__new__(cls))
+                vars(own).update(self.copied(attributes_of(holder), holder, own))
+            else:
+                own = self.add(holder, cls.__new__(cls))
+                self._construct_like(own, holder)
+            self._on_copy(self.localised(own), holder)
+        return self.copies[id(holder)]
 
-    def localised(self, holder: H) -> H:
+    def is_template(self, holder: Any) -> bool:
+        if is_toolkit(holder):
+            return id(holder) in self._shared.by_id
+        return not holder._is_local and holder._born < self._shared.registry.born
+
+    def localised(self, holder: T) -> T:
         """Point the holder's tools and attributes away from templates, once."""
-        if not holder._is_local:
+        if is_toolkit(holder):
+            copy_class_members(holder)
+        elif isinstance(holder, ToolHolder) and not holder._is_local:
             holder._is_local = True
-            for name, value in (("_given", holder._given), *holder._attributes().items()):
-                if (local := self.local(value)) is not value:
-                    vars(holder)[name] = local
+            copy_class_members(holder)  # A dataclass's constructor puts the class's own back.
+            for name, value in attributes_of(holder).items():
+                # Among the tools a toolkit stays, so that it need not be imported again.
+                if (local := self.local(value, toolkits=name != "_given")) is not value:
+                    object.__setattr__(holder, name, local)
         return holder
 
-    def local(self, value: Any, depth: int = SEARCH_DEPTH) -> Any:
+    def local(self, value: Any, depth: int = SEARCH_DEPTH, *, toolkits: bool = False) -> Any:
         """The value with toolsets, and tools bound to them, swapped for the conversation's."""
         if type(value) in CONTAINERS:
-            if not depth or id(value) in self._kept:
+            if not depth or id(value) in self._dependency_ids:
                 return value
             old = list(value.values() if type(value) is dict else value)
-            new = [self.local(item, depth - 1) for item in old]
+            new = [self.local(item, depth - 1, toolkits=toolkits) for item in old]
             if all(map(lambda one, other: one is other, old, new)):
                 return value
             return dict(zip(value, new, strict=True)) if type(value) is dict else type(value)(new)
+        if is_toolkit(value):
+            return self.own(value) if toolkits or not self.is_template(value) else value
         holder = holder_of(value)
         if holder is None or isinstance(value, Agent):  # A handoff gives each caller their own.
             return value
@@ -62,54 +94,86 @@ class Copier:
             return value.rebound(own)
         return own if value is holder else MethodType(value.__func__, own)
 
-    def renewed(self, agent: Agent) -> Agent:
-        """An agent like this one, for this conversation alone."""
-        own = type(agent).__new__(type(agent))
-        if type(agent) is Agent:
-            own._given = agent._given
-            vars(own).update(self._copied(agent._attributes(), dict(self._kept)))
-        else:  # It may have served another caller, so only its arguments count.
-            own._construct(*self._arguments(agent, dict(self._kept)))
+    def on_own_toolkit(self, tool: Tool) -> Tool:
+        """An imported tool that works on this conversation's copy of its toolkit."""
+        template = self.originals.get(id(tool.toolkit), tool.toolkit)
+        if template is None or (toolkit := self.own(template)) is template:
+            return tool
+        own = copy.copy(tool)
+        own.function = rebound(tool.function, template, toolkit)
         return own
 
-    def _fill(self, own: ToolHolder, template: ToolHolder) -> None:
-        """The constructor runs again, so that tools bind to the copy. Then data is copied over."""
-        memo = dict(self._kept)
-        own._construct(*self._arguments(template, memo))
-        for name, value in template._attributes().items():
-            if name in own._defaults and not value:  # The class's may have been filled since.
-                continue
-            made = vars(own).get(name)
-            if made is None or (_is_only_data(value) and made != value):
-                vars(own)[name] = self._copied(value, memo)
-        if not own._given:  # They may have come from an iterator that is now spent.
-            own._given = list(template._given)
+    def renewed(self, agent: Agent) -> Agent:
+        """An agent like this one, for this conversation alone."""
+        if type(agent) is not Agent:  # It may have served another caller, so only arguments count.
+            return self.first_call(agent, self.local)()  # type: ignore[no-any-return]
+        own, attributes = Agent.__new__(Agent), attributes_of(agent)
+        own._given = attributes.pop("_given")
+        vars(own).update(self.copied(attributes, agent, own))
+        return own
 
-    def _arguments(self, holder: ToolHolder, memo: dict[int, Any]) -> Any:
-        def as_given(value: Any) -> Any:
-            is_kept = id(value) in self._kept
-            return self._copied(value if is_kept else holder._snapshots.get(id(value), value), memo)
+    def copied(self, attributes: dict[str, Any], old: Any, new: Any) -> dict[str, Any]:
+        """Attributes of the template `old`, for its copy `new`."""
+        if JSON_SCALARS.issuperset(map(type, attributes.values())):
+            return attributes
 
-        args, kwargs = holder._arguments
-        return map(as_given, args), {name: as_given(value) for name, value in kwargs.items()}
+        def substitute(value: Any) -> Any:
+            is_global = id(value) in self._shared.global_ids and not is_holder(value)
+            if is_global and (is_toolkit(old) or _is_service(value)):
+                return value
+            if holder_of(value) is old or (type(value) is MethodType and value.__self__ is old):
+                return value.rebound(new) if isinstance(value, Tool) else None
+            return self._substitute(value, partial(self.local, toolkits=is_toolkit(old)))
 
-    def _copied(self, value: Any, memo: dict[int, Any]) -> Any:
-        """Data is copied, and the live objects in it are shared."""
-        if type(value) is str:  # Every request copies an agent's name and instructions.
+        copier = Copier(substitute)
+        copier.pair(old, new)
+        copies = {name: copier.copy(each) for name, each in attributes.items()}
+        return {k: rebound(v, old, new) for k, v in copies.items()} if is_toolkit(old) else copies
+
+    def first_call(self, holder: ToolHolder, local: Callable[[Any], Any]) -> partial[Any]:
+        """The call that constructed it, with the data among its arguments copied."""
+        copier = Copier(lambda v: v if _is_service(v) else self._substitute(v, local))
+        for given, as_given in holder._lists_given:
+            if id(given) not in self._dependency_ids:
+                copier.pair(given, copier.copy(as_given))
+        call = holder._call
+        return partial(call.func, *copier.copy(call.args), **copier.copy(dict(call.keywords)))
+
+    def _substitute(self, value: Any, local: Callable[[Any], Any]) -> Any:
+        if id(value) in self._dependency_ids:
             return value
-        if id(value) in memo:
-            return memo[id(value)]
-        if type(value) is dict:
-            return {key: self._copied(item, memo) for key, item in value.items()}
-        if type(value) in CONTAINERS:
-            return type(value)(self._copied(item, memo) for item in value)
-        try:
-            return copy.deepcopy(value, memo) if is_data(value) else self.local(value)
-        except TypeError:  # A record that holds a connection is a live object.
-            return value
+        if callable(value) or is_holder(value):
+            return local(value)
+        return None
+
+    def _construct_like(self, own: ToolHolder, template: ToolHolder) -> None:
+        """The constructor runs, so that tools bind to the copy. Then later changes are copied."""
+        call = self.first_call(template, self.local)
+        type(own).__init__(own, *call.args, **call.keywords)
+        own._call, own._lists_given = template._call, template._lists_given
+        made, changed = attributes_of(own), {}
+        for name, value in attributes_of(template).items():
+            if made.get(name) is None and _is_service(value):
+                vars(own)[name] = value
+            elif made.get(name) is None or (_is_only_data(value) and not same(made[name], value)):
+                changed[name] = value
+        if made.keys() & changed.keys():
+            # What differs between any two, such as a new id, is not a change to the template.
+            again = attributes_of(self.first_call(template, lambda value: value)())
+            changed = {k: v for k, v in changed.items() if same(made.get(k), again.get(k))}
+        for name, value in self.copied(changed, template, own).items():
+            if value or not made.get(name) or not hasattr(type(own), name):
+                object.__setattr__(own, name, value)  # Unless the class's was filled since.
+        own._given = own._given or list(template._given)  # They may have come from an iterator.
+
+
+def _is_service(value: Any) -> bool:
+    """Whether an object that a template is given is one to work with, not data of its own."""
+    layout = layout_of(type(value))
+    if layout.kind not in (Kind.OBJECT, Kind.LIBRARY) or is_holder(value):
+        return False
+    return (layout.fields is None and layout.base is None) or holds_live(value)
 
 
 def _is_only_data(value: Any) -> bool:
-    if type(value) in CONTAINERS:
-        return all(map(_is_only_data, value.values() if type(value) is dict else value))
-    return is_data(value)
+    return not any(is_live(each) or is_holder(each) for each in reachable(value))

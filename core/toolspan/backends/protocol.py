@@ -27,7 +27,7 @@ class Driver(Protocol):
 
     @property
     def conversation(self) -> Conversation:
-        """The conversation as it stands. Where state travels, this is opened from storage."""
+        """The conversation as it stands. Where state is stored, this is opened from there."""
 
     async def send(self, text: str, media: Sequence[Media]) -> None:
         """Say something, and return once the agent's turn is over."""

@@ -37,6 +37,8 @@ class LiveSession:
         """How many times the caller has spoken."""
         self.notes: dict[str, Any] = {}
         """JSON data of resolvers and adapters. It is stored with the state."""
+        self.adapter_data: dict[str, Any] = {}
+        """What users' code keeps through a platform's own API. It is stored as userdata is."""
         self.cues: list[str] | None = None
         """While `on_enter` runs, what it asks of the agent's first answer."""
         self.overrunning: set[asyncio.Future[Any]] = set()

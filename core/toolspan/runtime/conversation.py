@@ -1,11 +1,12 @@
 """The rules of one conversation. An adapter drives it, and decides nothing."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from toolspan.agents.instances import BoundAgent, is_enabled
+from toolspan.agents.instances import AgentInstances, BoundAgent, is_enabled
 from toolspan.agents.tables import ToolList
 from toolspan.calls.approval import Resolver
 from toolspan.calls.dispatch import dispatch, log_call, rehearse, unavailable
@@ -15,17 +16,25 @@ from toolspan.context.session import LiveSession
 from toolspan.runtime.handoff import Handoff
 from toolspan.runtime.lifecycle import Work, run_hook
 from toolspan.runtime.spec import AppSpec
-from toolspan.state.keeper import Keeper
+from toolspan.state.envelope import Progress
+from toolspan.state.snapshot import StoredInstances
 from toolspan.tools.options import ToolFlag
 from toolspan.tools.results import failure_of
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
 from toolspan.types.context import Caller
-from toolspan.types.events import CallFinished, CallStarted, Emit
+from toolspan.types.errors import StateError
+from toolspan.types.events import CallFinished, CallStarted, Emit, Failed
 from toolspan.types.model import Model
+
+log = logging.getLogger("toolspan")
 
 OVERRUN_WAIT_SECONDS = 5.0
 _NO_TOOLS = ToolList()
+_STALE = (
+    "The tool did not run: this conversation's state could not be saved, so no tool can run any "
+    "more. Earlier calls did take effect."
+)
 
 
 class Setting(NamedTuple):
@@ -75,11 +84,16 @@ class Conversation:
         self._app_spec = setting.app_spec
         self.session = LiveSession(caller, host, None, dependencies)
         self.session.emit = setting.emit
-        self._keeper = Keeper(self._app_spec, self.session, state)
-        self.progress = self._keeper.progress
+        shared = self._app_spec.shared
+        if state is None and host.capabilities.has("live_state"):
+            self._agents, self.progress = AgentInstances(shared, self.session), Progress()
+            self._agents.begin()
+        else:
+            self._agents = StoredInstances(shared, self.session, self._app_spec.baselines)
+            self.progress = self._agents.open(state)
         self._batch: list[asyncio.Task[Outcome]] = []
-        self._work = Work(setting.running)
-        self._handoff = Handoff(self._keeper, self.session, self._work)
+        self._work = Work(setting.running, self._agents.private_copy)
+        self._handoff = Handoff(self._agents, self.progress, self._work)
         self.decided: dict[str, Outcome] = {}
         """Calls that `question` refused or middleware answered. `call` must still report them."""
         self._closing: asyncio.Task[None] | None = None
@@ -87,16 +101,17 @@ class Conversation:
     @property
     def agent(self) -> str:
         """The active agent's declared name."""
-        return self._keeper.active.declared.name
+        return self._agents.active.spec.name
 
     async def start(self) -> Settled:
         """Run `on_start` and the first `on_enter`, once. `reply` says whether to greet."""
         if self.progress.started:
             return Settled(reply=False)
         self.progress.started = True
-        if on_start := self._app_spec.on_start:
-            await run_hook(on_start, self._context(), seconds=self._app_spec.start_timeout)
-        await self._handoff.enter()
+        with self._work.in_conversation():
+            if on_start := self._app_spec.on_start:
+                await run_hook(on_start, self._context(), seconds=self._app_spec.start_timeout)
+            await self._handoff.enter()
         return Settled(reply=bool(self.progress.cues))
 
     async def begin_turn(self) -> None:
@@ -108,7 +123,7 @@ class Conversation:
 
     def view(self) -> View:
         """The active agent's instructions, tools and model, as they are now."""
-        member, ctx, setting = self._keeper.active, self._context(), self._setting
+        member, ctx, setting = self._agents.active, self._context(), self._setting
         agent = member.agent
         tools = enabled = member.enabled_tools(ctx)
         if self._must_answer():
@@ -124,13 +139,13 @@ class Conversation:
         if own := Model(agent.model) if isinstance(agent.model, str) else agent.model:
             model = model.for_agent(own) if model else own
         options = agent.options.get(setting.backend, {})
-        return View(member.declared.name, instructions, tools, enabled, model, options)
+        return View(member.spec.name, instructions, tools, enabled, model, options)
 
     def offered(self, name: str) -> Tool | None:
         """The tool that a call of this name would run now."""
         if self.progress.closed or self._must_answer():
             return None
-        tool = self._keeper.active.find(name)
+        tool = self._agents.active.find(name)
         if tool is None or self._withheld(tool):
             return None
         return tool if not tool.enabled or is_enabled(tool, self._context()) else None
@@ -142,7 +157,7 @@ class Conversation:
 
         With None there is nothing to ask, so go on to `call`.
         """
-        tool, agent = self._tool_for(call), self._keeper.active.agent
+        tool, agent = self._tool_for(call), self._agents.active.agent
         if isinstance(tool, Outcome) or not tool.needs:
             return None
         ctx = Context(self.session, call, agent=agent, native=native, media=media)
@@ -153,6 +168,8 @@ class Conversation:
         return None
 
     def _tool_for(self, call: FunctionCall) -> Tool | Outcome:
+        if self._agents.is_stale:
+            return Outcome(_STALE, is_error=True)
         try:
             return (
                 self.decided.pop(call.id, None) or self.offered(call.name) or unavailable(call.name)
@@ -182,7 +199,7 @@ class Conversation:
             idempotency_key: For a platform that can deliver one call twice.
             resolver: Replaces the app's, to pass on the answer to a native pause.
         """
-        member = self._keeper.active
+        member = self._agents.active
         ctx = Context(
             self.session,
             call,
@@ -220,7 +237,7 @@ class Conversation:
                 await asyncio.wait(batch[:position])
             outcome = self._handoff.claim(outcome, member)
         self._work.wait_at_shutdown(self.session.overrunning)
-        name = member.declared.name
+        name = member.spec.name
         log_call(self.session.id, name, call.name, outcome, time.perf_counter() - began)
         if self._setting.emit:
             self._setting.emit(CallFinished(call, outcome))
@@ -278,13 +295,20 @@ class Conversation:
     def dump(self, emit: Emit | None = None) -> str:
         """The state as JSON text, for `plan.open`.
 
-        If it cannot be stored, that is logged and reported to `emit` or else to `chat`. The
-        conversation goes back to its last good state, which is returned, so dump before `view`.
+        What cannot be stored is logged, and reported to `emit` or else to `chat`.
         """
-        return self._keeper.dump(emit or self._setting.emit)
+        if not isinstance(self._agents, StoredInstances):
+            raise StateError("A backend that declares live_state does not store its state.")
+        self.progress.revision += 1
+        text, error = self._agents.dump(self.progress)
+        if error:
+            log.error("Conversation %r: %s", self.session.id, error)
+            if emit := emit or self._setting.emit:
+                emit(Failed(error))
+        return text
 
     def _context(self) -> Context:
-        return Context(self.session, agent=self._keeper.active.agent)
+        return Context(self.session, agent=self._agents.active.agent)
 
     def _must_answer(self) -> bool:
         return self._handoff.in_farewell or self.progress.steps >= self._app_spec.max_tool_steps

@@ -3,11 +3,10 @@
 import asyncio
 import logging
 
-from toolspan.agents.instances import BoundAgent
+from toolspan.agents.instances import AgentInstances, BoundAgent
 from toolspan.calls.dispatch import log_event
-from toolspan.context.session import LiveSession
 from toolspan.runtime.lifecycle import Work, run_agent_hook
-from toolspan.state.keeper import Keeper
+from toolspan.state.envelope import Progress
 from toolspan.tools.results import failure_of
 from toolspan.types.calls import Outcome
 from toolspan.types.errors import DefinitionError
@@ -19,22 +18,23 @@ log = logging.getLogger("toolspan")
 class Handoff:
     """A call claims a handoff, which then waits until it is committed."""
 
-    def __init__(self, keeper: Keeper, session: LiveSession, work: Work) -> None:
+    def __init__(self, agents: AgentInstances, progress: Progress, work: Work) -> None:
         self.target: BoundAgent | None = None
         self.farewell_due = False
         self.in_farewell = False
-        self._keeper, self._session, self._work = keeper, session, work
+        self._agents, self._session = agents, agents.session
+        self._progress, self._work = progress, work
         self._leaving: asyncio.Task[None] | None = None
         self._switching: asyncio.Task[None] | None = None
 
     def claim(self, outcome: Outcome, source: BoundAgent) -> Outcome:
         """What the model is told of a call that returned an agent."""
-        if self.target or source is not self._keeper.active:
-            winner = (self.target or self._keeper.active).declared.name
+        if self.target or source is not self._agents.active:
+            winner = (self.target or self._agents.active).spec.name
             lost = f"Not transferred: an earlier call already transferred the caller to {winner}."
             return Outcome(f"{lost} {outcome.text}".rstrip(), media=outcome.media)
         try:
-            self.target = self._keeper.cast.adopt(outcome.handoff)
+            self.target = self._agents.adopt(outcome.handoff)
         except DefinitionError as error:
             log.error("A handoff failed: %s", error)
             return Outcome(f"The tool ran, but its handoff failed: {error}", is_error=True)
@@ -56,26 +56,26 @@ class Handoff:
 
     async def leave(self) -> None:
         """Run the active agent's `on_exit`, once."""
-        agent = self._keeper.active.agent
+        agent = self._agents.active.agent
         self._leaving = self._leaving or self._work.spawn(run_agent_hook(agent, "on_exit"))
         await asyncio.shield(self._leaving)
 
     async def enter(self) -> None:
         """Run the active agent's `on_enter`, and keep what it asks of the first answer."""
-        progress = self._keeper.progress
+        progress = self._progress
         progress.entering = True
         progress.cues = self._session.cues = []
         try:
-            await run_agent_hook(self._keeper.active.agent, "on_enter")
+            await run_agent_hook(self._agents.active.agent, "on_enter")
         finally:
             self._session.cues = None
 
     async def _switch(self, target: BoundAgent) -> None:
-        keeper, session = self._keeper, self._session
-        source, name = keeper.active.declared.name, target.declared.name
+        agents, session = self._agents, self._session
+        source, name = agents.active.spec.name, target.spec.name
         try:
             await self.leave()
-            keeper.active = keeper.cast.members[name] = target
+            agents.activate(target)
             self.target = self._leaving = None
             self.farewell_due = self.in_farewell = False
             log_event(event="handoff", conversation=session.id, agent=source, target=name)

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from toolspan.agents.agent import Agent
 from toolspan.context.threads import call_hook
+from toolspan.tools.holder import private_copy
 
 log = logging.getLogger("toolspan")
 
@@ -16,12 +18,24 @@ T = TypeVar("T")
 class Work:
     """One conversation's running tasks. They are the build's too, for shutdown to wait on."""
 
-    def __init__(self, of_the_build: set[asyncio.Task[Any]]) -> None:
+    def __init__(
+        self, of_the_build: set[asyncio.Task[Any]], copy: Callable[[Any], Any] | None
+    ) -> None:
         self.running: set[asyncio.Task[Any]] = set()
-        self._of_the_build = of_the_build
+        self._of_the_build, self._copy = of_the_build, copy
+
+    @contextmanager
+    def in_conversation(self) -> Iterator[None]:
+        """Around users' code, so that the agents that it constructs can be stored."""
+        token = private_copy.set(self._copy)
+        try:
+            yield
+        finally:
+            private_copy.reset(token)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
+        with self.in_conversation():
+            task = asyncio.create_task(work)
         self.running.add(task)
         self._of_the_build.add(task)
         task.add_done_callback(self._forget)

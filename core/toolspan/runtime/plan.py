@@ -8,6 +8,7 @@ from toolspan.agents.registry import AgentSpec
 from toolspan.calls.spoken_confirmation import SpokenConfirmation
 from toolspan.context.host import Host
 from toolspan.runtime.conversation import Conversation, Setting
+from toolspan.state.snapshot import check_storable
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import ImportHook
 from toolspan.types.capabilities import Capabilities
@@ -63,6 +64,8 @@ class Plan:
                 f"spoken_confirmation() waits for the caller to speak, which {backend} cannot see. "
                 "Pass a resolver that asks by other means."
             )
+        if not capabilities.has("live_state"):
+            check_storable(app_spec.shared, backend)
         if len(self.agents) > 1 and not capabilities.has("handoff"):
             raise DefinitionError(f"The app has several agents, but {backend} cannot hand off.")
 

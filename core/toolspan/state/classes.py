@@ -1,35 +1,43 @@
-"""Users' data classes in stored state: naming them, taking them apart and rebuilding them."""
+"""The names of classes in stored state, and the defaults of fields that a deploy has added."""
 
 import dataclasses
 import enum
-from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel
+from pydantic_core import PydanticUndefined
 
+from toolspan.objects.classes import BUILT_IN, layout_of
+from toolspan.objects.scalars import SCALARS
 from toolspan.tools.annotations import mentioned_classes
-from toolspan.tools.holder import ToolHolder
 
-_SET = "$set"  # Which fields of a pydantic model were given, if not all.
+NO_DEFAULT: Any = PydanticUndefined
+
+# The format's own tags. A class with such a name goes by its full one.
+_TAGS = {"ref", "name", "class", "tool", "json", "made", "kept", "lost", "v1"}
+_TAGS |= {scalar.tag for scalar in SCALARS.values()}
+
+
+class GoneError(ValueError):
+    """The state holds data that this program has no class or name for."""
 
 
 class Classes:
-    """The data classes that stored state may name."""
+    """The classes that stored state may name."""
 
     def __init__(self) -> None:
-        self._by_name: dict[str, type] = {}
-        self._names: dict[type, str] = {}
+        self._by_name: dict[str, type] = {cls.__name__: cls for cls in BUILT_IN}
+        self._names: dict[type, str] = {cls: cls.__name__ for cls in BUILT_IN}
 
     def learn(self, cls: type) -> None:
-        """Know a class and those of its fields by their bare names, so modules can move."""
-        if cls in self._names or not _is_storable(cls):
-            return
-        self._register(cls, cls.__name__)
-        for hint in field_types(cls).values() if is_data_class(cls) else ():
-            for each in mentioned_classes(hint):
-                self.learn(each)
+        """Know a class and those of its fields by their bare names, so that modules can move."""
+        if cls not in self._names:
+            self._register(cls, cls.__name__)
+            for hint in field_types(cls).values() if layout_of(cls).fields else ():
+                for each in mentioned_classes(hint):
+                    self.learn(each)
 
     def name(self, cls: type) -> str:
         return self._names.get(cls) or self._register(cls, _full_name(cls))
@@ -41,17 +49,17 @@ class Classes:
         path = path.partition("[")[0]  # `Page[Item]` has no name until it is used. `Page` is equal.
         found: Any = None
         with suppress(ImportError):  # A tool may import it, and not have run in this process.
-            found = import_module(module)
+            found = import_module(module) if path else None
         for part in path.split("."):
             found = getattr(found, part, None)
         if not isinstance(found, type):
             found = self._by_name.get(path.rpartition(".")[2])
-        if not (isinstance(found, type) and _is_storable(found)):
-            raise ValueError(f"it holds a {name}, which this program does not define")
+        if found is None:
+            raise GoneError(f"it holds a {name}, which this program does not define")
         return found
 
     def _register(self, cls: type, name: str) -> str:
-        if self._by_name.setdefault(name, cls) is not cls:
+        if name in _TAGS or self._by_name.setdefault(name, cls) is not cls:
             name = _full_name(cls)
             self._by_name[name] = cls
         self._names[cls] = name
@@ -62,66 +70,19 @@ def _full_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
-def _is_storable(cls: type) -> bool:
-    return is_data_class(cls) or issubclass(cls, ToolHolder)
-
-
-def is_data_class(cls: type) -> bool:
-    """Whether it is a dataclass, a pydantic model, an enum or a named tuple."""
-    is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
-    return is_named_tuple or dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum | BaseModel)
-
-
-def fields_of(value: Any) -> Mapping[str, Any]:
-    """All that an instance holds."""
-    if isinstance(value, BaseModel):
-        fields, given = vars(value) | (value.model_extra or {}), value.model_fields_set
-        marks = {_SET: sorted(given)} if len(given) < len(fields) else {}
-        return fields | (value.__pydantic_private__ or {}) | marks
-    if isinstance(value, tuple):
-        return value._asdict()  # type: ignore[attr-defined,no-any-return]
-    return attributes_of(value)
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """A copy of an object's `__dict__`, with a dataclass's slots."""
-    has_slots = hasattr(value, "__slots__") and dataclasses.is_dataclass(value)
-    names = [field.name for field in dataclasses.fields(value)] if has_slots else []
-    slots = {name: getattr(value, name) for name in names if hasattr(value, name)}
-    return slots | getattr(value, "__dict__", {})
-
-
-def instance_of(cls: Any, stored: Any) -> Any:
-    """Validators and `__post_init__` do not run again. A field added since gets its default."""
-    if issubclass(cls, enum.Enum):
-        return cls(stored)
-    if issubclass(cls, tuple):
-        return cls(**stored)
+def default_of(cls: Any, name: str, others: dict[str, Any]) -> Any:
+    """A new default for a field of a dataclass, model or named tuple, or else `NO_DEFAULT`."""
     if issubclass(cls, BaseModel):
-        missing = [
-            n for n, field in cls.model_fields.items() if field.is_required() and n not in stored
-        ]
-        private = {name: stored.pop(name) for name in cls.__private_attributes__ if name in stored}
-        given = set(stored.pop(_SET) if _SET in stored else stored)
-        value = cls.model_construct(_fields_set=given, **stored)
-        vars(value).update({k: v for k, v in stored.items() if k not in (value.model_extra or ())})
-        (value.__pydantic_private__ if private else {}).update(private)
-    else:
-        value, missing = object.__new__(cls), []
-        for field in dataclasses.fields(cls):
-            if field.name in stored:
-                continue
-            if field.default_factory is not dataclasses.MISSING:
-                stored[field.name] = field.default_factory()
-            elif field.default is not dataclasses.MISSING:
-                stored[field.name] = field.default
-            elif field.init:
-                missing.append(field.name)
-        for name, item in stored.items():
-            object.__setattr__(value, name, item)
-    if missing:
-        raise ValueError(f"it has no value for {cls.__name__}.{missing[0]}; give that a default")
-    return value
+        if field := cls.model_fields.get(name):
+            return field.get_default(call_default_factory=True, validated_data=others)
+        private = cls.__private_attributes__[name]
+        return private.default_factory() if private.default_factory else private.get_default()
+    if issubclass(cls, tuple):
+        return cls._field_defaults.get(name, NO_DEFAULT)
+    field = cls.__dataclass_fields__[name]
+    if field.default_factory is not dataclasses.MISSING:
+        return field.default_factory()
+    return NO_DEFAULT if field.default is dataclasses.MISSING else field.default
 
 
 def field_types(cls: type) -> dict[str, Any]:
@@ -129,6 +90,6 @@ def field_types(cls: type) -> dict[str, Any]:
     if issubclass(cls, BaseModel):
         return {name: field.annotation for name, field in cls.model_fields.items()}
     try:
-        return get_type_hints(cls)
+        return {} if issubclass(cls, enum.Enum) else get_type_hints(cls)
     except (NameError, TypeError):
         return {}

@@ -1,14 +1,11 @@
 """The stored form of a conversation: one versioned JSON value."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from toolspan.types.errors import StateError
-from toolspan.types.limits import MAX_STATE_BYTES
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(slots=True)
@@ -27,33 +24,30 @@ class Progress:
     """What `on_enter` asked of the agent's next answer."""
 
 
-def encode(progress: Progress, turn: int, notes: Any, contents: dict[str, Any]) -> str:
-    """The whole state as text."""
-    state = {
-        "version": FORMAT_VERSION,
-        "progress": progress,
-        "turn": turn,
-        "notes": notes,
-        "contents": contents,
-    }
-    try:
-        encoded = to_json(state)
-    except ValueError as error:
-        raise StateError(f"The state cannot be stored as JSON: {error}") from None
-    if len(encoded) > MAX_STATE_BYTES:
-        raise StateError(
-            f"The state cannot be stored: its size of {len(encoded):,} bytes is over the limit of "
-            f"{MAX_STATE_BYTES:,}. Keep large data in a database, and its key in userdata."
-        )
-    return encoded.decode()
+class Envelope(NamedTuple):
+    """toolspan's own part of the state, around the users' `contents`."""
 
+    progress: Progress
+    turn: int
+    notes: dict[str, Any]
+    contents: Any
+    version: int = FORMAT_VERSION
+    is_stale: bool = False
+    """A later state could not be stored, so these contents must not be acted on."""
 
-def decode(text: str) -> tuple[Progress, int, Any, dict[str, Any]]:
-    """What `encode` was given."""
-    state = from_json(text)
-    if state["version"] != FORMAT_VERSION:
-        raise ValueError(
-            f"its format is version {state['version']!r}, and this release of toolspan "
-            f"reads version {FORMAT_VERSION}"
+    def encode(self) -> bytes:
+        state = {"version": self.version, "progress": self.progress, "turn": self.turn}
+        return to_json(
+            state | {"notes": self.notes, "stale": self.is_stale, "contents": self.contents}
         )
-    return Progress(**state["progress"]), state["turn"], state["notes"], state["contents"]
+
+    @classmethod
+    def decode(cls, text: str | bytes) -> "Envelope":
+        state = from_json(text)
+        if (version := state["version"]) not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(
+                f"its format is version {version!r}, and this release of toolspan reads up to "
+                f"version {FORMAT_VERSION}"
+            )
+        own = Progress(**state["progress"]), state["turn"], state["notes"]
+        return cls(*own, state["contents"], version, state.get("stale", False))

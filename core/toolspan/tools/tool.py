@@ -56,6 +56,8 @@ class Tool(Generic[P, R]):
     """For an imported tool that is not portable: its backend, and the change that would free it."""
     injected: Mapping[str, Callable[[Any], Any]] = {}
     """For an imported tool: the parameters that its platform fills, each from the context."""
+    toolkit: Any = None
+    """For an imported tool: the platform's toolkit that it works on. Conversations copy that."""
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from types import MethodType
 from typing import Any, ClassVar
 
+from toolspan.objects.classes import is_toolkit, note_toolkit
+from toolspan.objects.copying import mutable_members
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.tool import Tool, snake_case
 from toolspan.types.errors import DefinitionError, suggest
@@ -111,7 +113,15 @@ class Flattener:
             tools = [source] if isinstance(source, Tool) else self.import_hook(source)
             # The source is kept, so that its id is not reused.
             known = self._seen[key] = (source, [_as_tool(source)] if tools is None else tools)
+            for tool in known[1]:
+                if not (tool.toolkit is None or is_toolkit(tool.toolkit)):
+                    note_toolkit(type(tool.toolkit))
+                    mutable_members.cache_clear()  # One in a class body was taken for a client.
         return known[1]
+
+    def source_of(self, tool: Tool) -> Any:
+        """What this flattener made the tool from, if it did."""
+        return next((source for source, tools in self._seen.values() if tool in tools), None)
 
 
 def _as_tool(source: Any) -> Tool:

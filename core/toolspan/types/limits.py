@@ -4,4 +4,4 @@ MAX_ARGUMENT_CHARACTERS = 1_000_000
 MAX_ARGUMENT_DEPTH = 200  # Where pydantic's JSON parser stops.
 MAX_RESULT_CHARACTERS = 1_000_000
 MAX_STATE_BYTES = 2_000_000
-MAX_STATE_DEPTH = 50
+MAX_TUPLE_DEPTH = 50  # In stored state. Other objects may nest to any depth.

@@ -50,6 +50,34 @@ class Desk(Agent):
         return self.seen
 
 
+class Bill:
+    def __init__(self) -> None:
+        self.paid = False
+
+
+class Account:
+    def __init__(self) -> None:
+        self.bills, self.lock = [Bill()], threading.Lock()
+
+
+class Payment(Agent):
+    baskets = [Basket()]  # noqa: RUF012
+
+    def __init__(self, bill: Bill) -> None:
+        self.bill = bill
+
+    @function_tool
+    def settle(self, ctx: RunContext[Account]) -> list[Any]:
+        self.baskets[0].items.append("receipt")
+        with ctx.userdata.lock:
+            was_paid, self.bill.paid = ctx.userdata.bills[0].paid, True
+        return [was_paid, len(self.baskets[0].items)]
+
+
+def to_payment(ctx: RunContext[Account]) -> Payment:
+    return Payment(ctx.userdata.bills[0])
+
+
 class Checkout(Agent):
     paid = False
 
@@ -74,7 +102,8 @@ class Help(Agent):
 
 
 def keep_lock(ctx: RunContext) -> str:
-    ctx.userdata["box"] = [threading.Lock()]
+    ctx.userdata["box"] = threading.Lock()
+    ctx.userdata["kept"] = ctx.userdata.get("kept", 0) + 1
     return "Kept."
 
 
@@ -137,6 +166,17 @@ class State(Rules):
                 await chat.send("Go on.")
         assert rig.model.last.results[-1] == "Already paid."
 
+    @needs("handoff")
+    async def test_objects_keep_their_identity(self, rig: Rig) -> None:
+        """Ordinary objects are data, references keep their identity, class bodies are copied."""
+        app = app_with(to_payment, userdata=Account)
+        for _ in range(2):
+            async with rig.chat(app) as chat:
+                for name in ("to_payment", "settle", "settle"):
+                    rig.model.add(call(name), "Done.")
+                    await chat.send("Go on.")
+            assert rig.model.last.results[-2:] == ["[false,1]", "[true,2]"]
+
     async def test_history_is_whole(self, rig: Rig) -> None:
         """The model gets every earlier message, unchanged and in order."""
         lines = [f"Line {n} {{items}} ${{global_data}}" for n in range(6)]
@@ -181,19 +221,13 @@ class State(Rules):
             assert "box" in chat.userdata
 
     async def test_unstorable_value(self, rig: Rig) -> None:
-        """Where state travels, a value that cannot is named, and the last good state stays."""
+        """Where state is stored, a value that cannot be is named, and costs only that value."""
         if rig.has("live_state"):
-            pytest.skip("state does not travel")
-
-        def name(ctx: RunContext) -> Any:
-            ctx.userdata.setdefault("name", "Ada")
-            return sorted(ctx.userdata)
-
-        steps = call("name"), "A", call("keep_lock"), "B", call("name"), "C"
-        async with rig.chat(app_with(name, keep_lock), *steps) as chat:
-            await chat.send("I am Ada.")
-            with pytest.raises(StateError, match=r"userdata\['box'\]\[0\]"):
-                await chat.send("Keep it.")
-            assert chat.userdata == {"name": "Ada"}
-            await chat.send("Still there?")
-        assert rig.model.last.results == ['["name"]', "Kept.", '["name"]']
+            pytest.skip("state is not stored")
+        steps = call("keep_lock"), "A", call("keep_lock"), "B"
+        async with rig.chat(app_with(keep_lock), *steps) as chat:
+            for kept in (1, 2):
+                with pytest.raises(StateError, match=r"userdata\['box'\]"):
+                    await chat.send("Keep it.")
+                assert chat.userdata == {"kept": kept}
+        assert rig.model.last.results == ["Kept.", "Kept."]

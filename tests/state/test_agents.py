@@ -1,174 +1,29 @@
-"""State as it travels: every step here opens the conversation afresh from text."""
+"""Agents and toolsets keep their data, and each conversation has its own."""
 
-import asyncio
-import enum
 import json
-import sys
+import logging
 import threading
-from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
-from pathlib import Path
-from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
+from datetime import date
+from typing import Annotated, ClassVar
 from uuid import UUID, uuid4
-from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from pydantic import AfterValidator, BaseModel, Field, HttpUrl, RootModel
-
-from toolspan import Agent, App, RunContext, StateError, Toolset, function_tool, spoken_confirmation
-from toolspan.adapter import Caller, Failed, FunctionCall, Host
-from toolspan.backends import Backend, Capabilities
-
-TRAVELLING = Backend("travelling", "toolspan_local.adapter:LocalAdapter", Capabilities("native"))
-
-
-class Replica:
-    def __init__(self, app, state=None):
-        self.errors, self.state = [], state
-        self.plan = app.prepare(TRAVELLING, emit=self.note).plan
-
-    def note(self, event):
-        if isinstance(event, Failed):
-            self.errors.append(str(event.error))
-
-    async def open(self):
-        return await self.plan.open(Caller("c"), Host(), self.state)
-
-    async def call(self, name, /, **arguments):
-        conversation = await self.open()
-        await conversation.begin_turn()
-        outcome = await conversation.call(FunctionCall("1", name, arguments))
-        await conversation.commit_handoff()
-        self.state = conversation.dump()
-        return outcome.text
-
-    async def carry(self, value):
-        conversation = await self.open()
-        conversation.session.userdata["value"] = value
-        self.state = conversation.dump()
-        return (await self.open()).session.userdata.get("value", "lost")
-
-
-class Colour(enum.StrEnum):
-    RED = "red"
-
-
-class Pair(NamedTuple):
-    left: object
-
-
-@dataclass(frozen=True, slots=True)
-class Frozen:
-    value: object
-
-
-class Card(BaseModel):
-    last_digits: str = Field(alias="lastDigits")
-    _note: str = ""
-
-
-class Opaque: ...
-
-
-class Subclass(dict): ...
-
-
-scalars = st.one_of(
-    st.none(), st.booleans(), st.integers(), st.floats(allow_nan=False), st.text(), st.binary(),
-    st.dates(), st.times(), st.timedeltas(), st.uuids(), st.decimals(allow_nan=False),
-    st.datetimes(timezones=st.sampled_from([None, UTC, ZoneInfo("Europe/Oslo")])),
-    st.sampled_from([Colour.RED, "$", Path("a/b")]),
-)  # fmt: skip
-values = st.recursive(
-    scalars | st.sets(scalars, max_size=1) | st.builds(Opaque) | st.builds(Subclass),
-    lambda inner: st.one_of(
-        st.lists(inner, max_size=3),
-        st.tuples(inner, inner),
-        st.dictionaries(scalars, inner, max_size=3),
-        st.builds(Pair, inner),
-        st.builds(Frozen, inner),
-    ),
-    max_leaves=6,
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
 )
 
-
-@given(values, st.sampled_from([0, 40]))
-def test_a_value_comes_back_equal_or_is_refused_by_path(value, padding):
-    value = [*({"n": [1.5]} for _ in range(padding)), {"deep": value}]  # Long lists go another way.
-    replica = Replica(App(Agent()))
-    back = asyncio.run(replica.carry(value))
-    if replica.errors:
-        assert "userdata['value']" in replica.errors[0]
-        assert "Opaque" in replica.errors[0] or "Subclass" in replica.errors[0]
-        assert back == "lost"
-    else:
-        assert repr(back) == repr(value)
-
-
-async def test_collections_and_models():
-    card = Card(lastDigits="42")
-    card._note = "kept"
-    value = [Counter("aa"), OrderedDict(a=1), defaultdict(list, a=[1]), deque([1], 3), card]
-    value += [RootModel[list[int]]([1]), HttpUrl("http://127.0.0.1/a"), ZoneInfo("Europe/Oslo")]
-    back = await Replica(App(Agent())).carry(value)
-    assert (back, repr(back)) == (value, repr(value))
-
-
-T = TypeVar("T")
-
-
-class Page(BaseModel, Generic[T]):
-    items: list[T]
-
-
-async def test_a_new_process_finds_classes_that_only_a_tool_has_used(tmp_path, monkeypatch):
-    source = "from typing import NamedTuple\nclass Quote(NamedTuple):\n    cents: int\n"
-    (tmp_path / "late_import.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
-    first = Replica(App(Agent()))
-    await first.carry([Page[int](items=[1]), __import__("late_import").Quote(5)])
-    del sys.modules["late_import"]
-    page, quote = (await Replica(App(Agent()), first.state).open()).session.userdata["value"]
-    assert (page, quote.cents) == (Page[int](items=[1]), 5)
-
-
-async def test_a_key_that_only_equals_text_keeps_its_type():
-    rows = [*({"red": 1} for _ in range(40)), {Colour.RED: 1}]
-    assert repr(await Replica(App(Agent())).carry(rows)) == repr(rows)
-
-
-async def test_limits():
-    cycle = []
-    cycle.append(cycle)
-    doubling = [0] * 1000
-    for _ in range(40):
-        doubling = [doubling, doubling]
-    too_large = "over the limit of 2,000,000"
-    for value, told in [
-        (cycle, "holds itself"),
-        ("x" * 2_000_000, too_large),
-        (doubling, too_large),
-    ]:
-        replica = Replica(App(Agent()))
-        assert await replica.carry(value) == "lost"
-        assert told in replica.errors[0]
-
-
-async def test_userdata_of_an_ordinary_class():
-    class Order:
-        def __init__(self):
-            self.items = []
-
-    def add(ctx: RunContext):
-        ctx.userdata.items.append(1)
-        return [type(ctx.userdata) is Order, ctx.userdata.items]
-
-    replica = Replica(App(Agent(tools=[add]), userdata=Order))
-    assert [await replica.call("add") for _ in range(2)][1] == "[true,[1,1]]"
+from toolspan import (
+    Agent,
+    App,
+    Model,
+    RunContext,
+    Toolset,
+    function_tool,
+    spoken_confirmation,
+)
 
 
 class Shelf(Toolset):
@@ -227,7 +82,7 @@ def library():
     return App(Front, tools=[spare], dependencies={"db": threading.Lock()})
 
 
-async def test_arguments_travel_by_value_and_live_objects_by_name():
+async def test_arguments_go_by_value_and_live_objects_by_name(Replica):
     first = Replica(library())
     await first.call("onward")
     second = Replica(library(), first.state)
@@ -240,13 +95,13 @@ async def test_arguments_travel_by_value_and_live_objects_by_name():
     assert not second.errors
 
 
-async def test_a_live_object_that_no_constructor_makes_is_an_error():
+async def test_a_live_object_that_no_constructor_makes_is_an_error(Replica):
     replica = Replica(library())
     await replica.call("connect")
     assert "agents['front'].connection" in replica.errors[0]
 
 
-async def test_a_template_toolset_is_copied_as_it_stands():
+async def test_a_template_toolset_is_copied_as_it_stands(Replica):
     shelf = Shelf([])
     shelf.books = books = ["first"]
     app = App(Agent(tools=[shelf]), tools=[spare])
@@ -255,7 +110,7 @@ async def test_a_template_toolset_is_copied_as_it_stands():
     assert books == ["first"]
 
 
-async def test_a_plain_agent_made_by_a_tool():
+async def test_a_plain_agent_made_by_a_tool(Replica):
     def make(topic="nothing"):
         return Agent(f"Discuss {topic}.", name="expert", tools=[spare] if topic == "tax" else [])
 
@@ -307,7 +162,7 @@ class Spread(Agent):
         lambda: lambda: Agent(tools=[Cart()]),
     ],
 )
-async def test_a_toolset_is_the_conversations_own_however_it_is_held(make):
+async def test_a_toolset_is_the_conversations_own_however_it_is_held(Replica, make):
     app = App(make())
     for _ in range(2):
         replica = Replica(app)
@@ -316,7 +171,7 @@ async def test_a_toolset_is_the_conversations_own_however_it_is_held(make):
         assert await Replica(App(make()), replica.state).call("put", item="c") == "abc"
 
 
-async def test_one_toolset_on_two_agents():
+async def test_one_toolset_on_two_agents(Replica):
     def go(ctx: RunContext, to: str):
         return ctx.session.agents[to]
 
@@ -329,7 +184,7 @@ async def test_one_toolset_on_two_agents():
     assert await replica.call("put", item="!") == "bab!"
 
 
-async def test_a_toolset_made_by_a_tool_keeps_its_arguments():
+async def test_a_toolset_made_by_a_tool_keeps_its_arguments(Replica):
     def sign_in(ctx: RunContext):
         ctx.agent.update_tools([Cart("me:")])
 
@@ -339,14 +194,14 @@ async def test_a_toolset_made_by_a_tool_keeps_its_arguments():
     assert [await replica.call("put", item=item) for item in "ab"] == ["ME:a", "ME:ab"]
 
 
-async def test_update_tools_cannot_change_a_declared_tools_options():
+async def test_update_tools_cannot_change_a_declared_tools_options(Replica):
     def guard(ctx: RunContext):
         ctx.agent.update_tools([function_tool(spare, requires_confirmation=True)])
 
     assert "does not declare" in await Replica(App(Agent(tools=[guard, spare]))).call("guard")
 
 
-async def test_a_dependency_is_never_copied():
+async def test_a_dependency_is_never_copied(Replica):
     rows = []
 
     def saved(ctx: RunContext):
@@ -379,13 +234,13 @@ class Survey(Agent):
         return self.back
 
 
-async def test_agents_of_one_class_keep_their_identity():
+async def test_agents_of_one_class_keep_their_identity(Replica):
     replica, sizes = Replica(App(lambda: Survey(["outer"]))), []
     for _ in range(3):
         for tool, prompt in [("deeper", "outer"), ("onward", "inner"), ("answer", "outer")]:
             await replica.call(tool)
             assert (await replica.open()).view().instructions == prompt
-        sizes.append(len(json.loads(replica.state)["contents"]["holders"]))
+        sizes.append(len(json.loads(replica.state)["contents"]["table"]))
     assert (await replica.open()).session.userdata == {"answers": ["inner"] * 3}
     assert (len(set(sizes)), replica.errors) == (1, [])
 
@@ -423,7 +278,7 @@ def to_till(ctx: RunContext) -> Till:
 
 
 @pytest.mark.parametrize("userdata", [Basket, SlottedBasket])
-async def test_a_constructor_that_runs_again_neither_undoes_nor_fails_on_later_changes(userdata):
+async def test_later_changes_to_a_constructors_arguments_last(Replica, userdata):
     replica = Replica(App(Agent(tools=[to_till]), userdata=userdata))
     await replica.call("to_till")
     results = [await replica.call("pay") for _ in range(4)]
@@ -432,7 +287,7 @@ async def test_a_constructor_that_runs_again_neither_undoes_nor_fails_on_later_c
     assert (await replica.call("spare"), replica.errors) == ("spare ran", [])
 
 
-async def test_a_constructors_closure_holds_the_real_userdata():
+async def test_a_constructors_closure_holds_the_real_userdata(Replica):
     class Payer(Agent):
         def __init__(self, data):
             invoice = data.setdefault("invoices", [{"charges": 0}])[-1]
@@ -451,13 +306,12 @@ async def test_a_constructors_closure_holds_the_real_userdata():
     assert [await replica.call("pay") for _ in range(2)] == ["1", "2"]
 
 
-async def test_a_class_may_hold_a_cache_or_a_table_that_is_filled_later():
+async def test_a_class_may_hold_a_table_that_is_filled_later(Replica):
     class Menu(Toolset):
-        prices, clients = {}, {}
+        prices = {}
 
         @function_tool
         def price(self):
-            self.clients.setdefault("eu", threading.Lock())
             return self.prices
 
     app = App(Agent(tools=[Menu()]))
@@ -466,7 +320,7 @@ async def test_a_class_may_hold_a_cache_or_a_table_that_is_filled_later():
     assert (await replica.call("price"), replica.errors) == ('{"pie":4}', [])
 
 
-async def test_agents_that_took_userdata_do_not_pile_up():
+async def test_agents_that_took_userdata_do_not_pile_up(Replica):
     class Next(Agent):
         def __init__(self, basket):
             self.basket = basket
@@ -482,10 +336,10 @@ async def test_agents_that_took_userdata_do_not_pile_up():
     replica = Replica(App(Agent(tools=[begin]), userdata=Basket))
     for name in ("begin", *["onward"] * 5):
         await replica.call(name)
-    assert len(json.loads(replica.state)["contents"]["holders"]) == 2
+    assert len(json.loads(replica.state)["contents"]["table"]) == 4
 
 
-async def test_what_a_tool_changes_on_self_lasts_whatever_its_name():
+async def test_what_a_tool_changes_on_self_lasts_whatever_its_name(Replica):
     class Car(Toolset):
         def __init__(self):
             self.options, self.voucher = [], "free"
@@ -499,7 +353,7 @@ async def test_what_a_tool_changes_on_self_lasts_whatever_its_name():
     assert [await replica.call("fit") for _ in range(3)][2] == '["free","paid","paid"]'
 
 
-async def test_instructions_are_stored_only_if_a_constructor_would_change_them():
+async def test_instructions_are_stored_only_if_a_constructor_would_change_them(Replica):
     class Quoted(Agent):
         def __init__(self):
             self.reference = uuid4().hex
@@ -514,7 +368,7 @@ async def test_instructions_are_stored_only_if_a_constructor_would_change_them()
     assert (await Replica(App(Agent("New.")), state).open()).view().instructions == "New."
 
 
-async def test_a_container_on_the_class_is_each_conversations_own():
+async def test_a_container_on_the_class_is_each_conversations_own(Replica):
     class Shop(Agent):
         cart = {"items": []}
         headers = {"key": "hunter2"}
@@ -533,24 +387,7 @@ async def test_a_container_on_the_class_is_each_conversations_own():
     assert len(Shop.visits) == 4
 
 
-async def test_data_that_cannot_be_stored_is_not_taken_for_a_connection():
-    class Tally(Agent):
-        def __init__(self):
-            self.counts = defaultdict(lambda: 1)
-
-    with pytest.raises(StateError, match=r"agents\['tally'\].counts"):
-        await Replica(App(Tally)).open()
-
-
-async def test_a_model_remembers_which_fields_were_set():
-    class Form(BaseModel):
-        name: str = ""
-        phone: str = ""
-
-    assert (await Replica(App(Agent())).carry(Form(name="a"))).model_fields_set == {"name"}
-
-
-async def test_consent_is_for_one_tool_and_survives_a_generated_id():
+async def test_consent_is_for_one_tool_and_survives_a_generated_id(Replica):
     class Slot(BaseModel):
         id: UUID = Field(default_factory=uuid4)
 
@@ -566,7 +403,7 @@ async def test_consent_is_for_one_tool_and_survives_a_generated_id():
     assert [await replica.call("confirm", slot={}) == "Done." for _ in range(2)] == [False, True]
 
 
-async def test_consent_survives_a_plain_object_and_the_calls_own_key():
+async def test_consent_survives_a_plain_object_and_the_calls_own_key(Replica):
     class Account:
         def __init__(self, name):
             self.name = name
@@ -583,69 +420,106 @@ async def test_consent_survives_a_plain_object_and_the_calls_own_key():
     assert [await replica.call("pay", account=n) == "Paid." for n in "abb"] == [False, False, True]
 
 
-async def test_a_failed_save_does_not_bring_back_a_used_approval():
-    @function_tool(requires_confirmation=True)
-    def pay(ctx: RunContext):
-        ctx.userdata["lock"] = threading.Lock()
-        return "Paid."
+async def test_no_constructor_of_a_holder_of_data_runs_again(Replica):
+    ran = []
 
-    replica = Replica(App(Agent(tools=[pay]), resolver=spoken_confirmation()))
-    assert [await replica.call("pay") == "Paid." for _ in range(3)] == [False, True, False]
+    class Notes(Toolset):
+        def __init__(self):
+            ran.append("toolset")
+            super().__init__(tools=[function_tool(self.note)])
+            self.notes = []
 
+        def note(self):
+            self.notes.append(1)
+            return len(self.notes)
 
-def deployed(**fields):
-    order = dataclass(type("Order", (), {"__annotations__": dict.fromkeys(fields, int), **fields}))
-    return App(Agent(), userdata=order)
+    class Desk(Agent):
+        def __init__(self):
+            ran.append("agent")
+            super().__init__(self.prompt, tools=[Notes(), spare], model=Model("small"))
+            self.order = sorted([2, 1], key=lambda n: n)
+            self.sort_key, self.log = lambda n: -n, logging.getLogger("desk")
 
+        def prompt(self, ctx):
+            return str(sorted(self.order, key=self.sort_key))
 
-async def test_a_deploy_may_add_a_field_or_roll_back():
-    conversation = await Replica(deployed(a=0)).open()
-    conversation.session.userdata.a = 5
-    newer = await Replica(deployed(a=0, b=7), conversation.dump()).open()
-    assert vars(newer.session.userdata) == {"a": 5, "b": 7}
-    older = await Replica(deployed(a=0), newer.dump()).open()
-    assert vars(older.session.userdata) == {"a": 5, "b": 7}
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "told"),
-    [
-        ('"version":1', '"version":2', "version 2"),
-        ('"agent":"agent"', '"agent":"gone"', "'gone' is no longer declared"),
-        ('"userdata":{}', '"userdata":{"$":"object","v":{},"of":"os:system"}', "does not define"),
-        ("}", "", "cannot be opened"),
-    ],
-)
-async def test_state_that_cannot_be_opened(old, new, told):
-    state = (await Replica(App(Agent())).open()).dump()
-    with pytest.raises(StateError, match=told):
-        await Replica(App(Agent()), state.replace(old, new)).open()
+    replica = Replica(App(Desk))
+    await replica.call("note")
+    ran.clear()
+    assert [await replica.call("note") for _ in range(2)] == ["2", "3"]
+    assert ((await replica.open()).view().instructions, ran) == ("[2, 1]", [])
 
 
-@dataclass
-class Visit:
-    card: Card | None = None
-    colour: Colour | None = None
-    notes: dict = field(default_factory=dict)
+class Ledger:
+    def __init__(self):
+        self.charges = []
 
 
-VISIT = Visit(
-    Card(lastDigits="42"),
-    Colour.RED,
-    {
-        "at": datetime(2030, 1, 2, 3, tzinfo=ZoneInfo("Europe/Oslo")),
-        "rich": (Decimal("1.10"), {UUID(int=1)}, timedelta(days=1), b"\xff", {1: float("inf")}),
-    },
-)
+LEDGER = Ledger()
 
 
-async def test_format_version_1_opens_whole():
-    stored = Path(__file__).with_name("state_v1.json").read_text(encoding="utf-8")
-    assert json.loads(stored)["version"] == 1
-    app = App(Front, tools=[spare], userdata=Visit, dependencies={"db": threading.Lock()})
-    replica = Replica(app, stored)
-    conversation = await replica.open()
-    assert (conversation.agent, conversation.session.userdata) == ("back", VISIT)
-    assert conversation.view().instructions == "It is 2030-01-02."
-    assert await replica.call("links") == "[true,true,true]"
-    assert await replica.call("shelve", book="b") == '["a","b"]'
+async def test_what_the_program_shares_stays_shared(Replica):
+    local, given = [], Ledger()
+
+    class Pay(Agent):
+        def __init__(self, ledger=None):
+            self.ledgers, self.rows = [LEDGER, ledger], local
+
+        @function_tool
+        def pay(self):
+            for rows in (self.ledgers[0].charges, self.ledgers[1].charges, self.rows):
+                rows.append(1)
+
+    class Refunds(Toolset):
+        def __init__(self, ledger):
+            self.ledger = ledger
+
+        @function_tool
+        def refund(self) -> Pay:
+            self.ledger.charges.append(-1)
+            return Pay(self.ledger)
+
+    replica = Replica(App(Agent(tools=[Refunds(given)])))
+    for name in ("refund", "pay", "pay"):
+        await replica.call(name)
+    assert (LEDGER.charges, given.charges, local) == ([1, 1], [-1, 1, 1], [1, 1])
+
+
+async def test_each_copy_of_a_template_keeps_the_id_that_its_constructor_made(Replica):
+    class Order(Toolset):
+        def __init__(self):
+            self.reference = uuid4().hex
+
+        @function_tool
+        def quote(self):
+            return self.reference
+
+    app = App(Agent(tools=[Order()]))
+    one, other = Replica(app), Replica(app)
+    assert await one.call("quote") == await one.call("quote") != await other.call("quote")
+
+
+async def test_nothing_mutable_in_a_class_body_is_shared(Replica):
+    class Userdata:
+        ledgers = (Ledger(),)
+
+    @dataclass
+    class Desk(Agent):
+        ledger: Ledger = Ledger()  # noqa: RUF009
+        nested = ({"a": [Ledger()]},)
+        cart = Cart()
+
+        def __post_init__(self):
+            super().__init__(tools=[self.cart])
+
+        @function_tool
+        def add(self, ctx: RunContext):
+            ledgers = [self.ledger, self.nested[0]["a"][0], ctx.userdata.ledgers[0]]
+            for each in ledgers:
+                each.charges.append(1)
+            return [*(len(each.charges) for each in ledgers), *self.cart.items]
+
+    app = App(Desk, userdata=Userdata)
+    for replica in (Replica(app), Replica(app)):
+        await replica.call("put", item="a")
+        assert [await replica.call("add") for _ in range(2)][1] == '[2,2,2,"a"]'

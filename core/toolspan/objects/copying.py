@@ -1,0 +1,127 @@
+"""Deep copies of data that share the live objects in it."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+from toolspan.objects.building import Builder
+from toolspan.objects.classes import IMMUTABLE_BASES, is_holder, layout_of
+from toolspan.objects.contents import attributes_of, is_live, is_value, items_of, reachable
+from toolspan.objects.scalars import JSON_SCALARS
+
+_WRAPPER_DEPTH = 8
+
+
+class Copier(Builder):
+    """What it reaches twice, it copies once.
+
+    `substitute` gives what to use in place of a copy of an object, or None to copy it.
+    """
+
+    def __init__(self, substitute: Callable[[Any], Any]) -> None:
+        super().__init__()
+        self._substitute = substitute
+        self._copies: dict[int, tuple[Any, Any]] = {}
+
+    def copy(self, value: Any) -> Any:
+        own = self._begin(value)
+        self.finish()
+        return own
+
+    def pair(self, original: Any, own: Any) -> None:
+        """Take `own` for the copy of `original`."""
+        self._copies[id(original)] = (original, own)  # The original is kept, so its id stays taken.
+
+    def _begin(self, value: Any) -> Any:
+        cls = type(value)
+        if cls in JSON_SCALARS or is_value(value):
+            return value
+        if id(value) in self._copies:
+            return self._copies[id(value)][1]
+        if (own := self._substitute(value)) is not None:
+            return own
+        if is_live(value):
+            return value
+        is_immutable = layout_of(cls).base in IMMUTABLE_BASES
+        own = self.allocate(cls, list(map(self._begin, items_of(value))) if is_immutable else ())
+        self.pair(value, own)
+        self.waiting.append(partial(self._copy_contents, value, own, is_immutable))
+        return own
+
+    def _copy_contents(self, value: Any, own: Any, is_immutable: bool) -> None:
+        begin = self._begin
+        if type(value) is dict and JSON_SCALARS.issuperset(map(type, own_items := dict(value))):
+            own.update({key: begin(item) for key, item in own_items.items()})
+        else:
+            attributes = {name: begin(each) for name, each in attributes_of(value).items()}
+            self.fill(own, attributes, () if is_immutable else list(map(begin, items_of(value))))
+
+
+@lru_cache(maxsize=4096)
+def mutable_members(cls: type) -> tuple[str, ...]:
+    """The names in a class body whose values all its instances would otherwise share."""
+    members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
+    hints = {k: v for base in cls.__mro__[::-1] for k, v in inspect.get_annotations(base).items()}
+    return tuple(
+        name
+        for name, each in members.items()
+        if not (name.isupper() or name.startswith("__") or "ClassVar" in str(hints.get(name)))
+        and not (hasattr(type(each), "__get__") or is_live(each))
+        and not all(is_value(part) or type(part) in (tuple, frozenset) for part in reachable(each))
+    )
+
+
+def copy_class_members(value: Any) -> None:
+    """Give an instance its own copy of what is mutable in its class body, as pydantic does.
+
+    A toolset there only becomes an attribute, to be swapped for the conversation's own later.
+    """
+    cls: Any = type(value)
+    if names := mutable_members(cls):
+        copier, own = Copier(lambda each: each if is_holder(each) else None), vars(value)
+        for name in names:
+            if own.get(name, shared := getattr(cls, name)) is shared:
+                own[name] = copier.copy(shared)
+
+
+def rebound(function: Any, old: Any, new: Any, depth: int = _WRAPPER_DEPTH) -> Any:
+    """A callable that works on `new` where this one works on `old`, through any wrappers."""
+
+    def inner(each: Any) -> Any:
+        return rebound(each, old, new, depth - 1)
+
+    if function is old:
+        return new
+    if not depth or not callable(function) or isinstance(function, type):
+        return function
+    if type(function) is MethodType:
+        return MethodType(function.__func__, new) if function.__self__ is old else function
+    if type(function) is partial:
+        keywords = {name: inner(each) for name, each in function.keywords.items()}
+        return partial(inner(function.func), *map(inner, function.args), **keywords)
+    if type(function) is FunctionType:
+        return _with_cells(function, inner)
+    if not any(each is old for each in getattr(function, "__dict__", {}).values()):
+        return function
+    own = copy.copy(function)
+    vars(own).update({name: new for name, each in vars(function).items() if each is old})
+    return own
+
+
+def _with_cells(function: FunctionType, change: Callable[[Any], Any]) -> FunctionType:
+    cells = list(function.__closure__ or ())
+    for index, cell in enumerate(cells):
+        with suppress(ValueError):  # The cell is empty.
+            if (contents := change(cell.cell_contents)) is not cell.cell_contents:
+                cells[index] = CellType(contents)
+    if all(new is old for new, old in zip(cells, function.__closure__ or (), strict=True)):
+        return function
+    code, defaults = function.__code__, function.__defaults__
+    own = FunctionType(code, function.__globals__, function.__name__, defaults, tuple(cells))
+    own.__kwdefaults__ = function.__kwdefaults__
+    vars(own).update(vars(function))
+    return own

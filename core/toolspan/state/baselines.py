@@ -1,0 +1,140 @@
+"""What an object looks like in today's program, before any conversation has changed it.
+
+Settings and secrets that are as the baseline has them are not stored, and an attribute that a
+deploy adds comes from there.
+"""
+
+from collections.abc import Container, Iterator, Mapping
+from types import FunctionType, MappingProxyType
+from typing import Any, NamedTuple
+
+from toolspan.agents.agent import Agent
+from toolspan.agents.probe import Blank
+from toolspan.agents.shared import SharedObjects
+from toolspan.objects.classes import Kind, is_toolkit, layout_of
+from toolspan.objects.contents import (
+    FIELDS_SET,
+    attributes_of,
+    has_secret,
+    holds_live,
+    is_live,
+    is_secret,
+    labelled,
+    reachable,
+    same,
+)
+from toolspan.objects.copying import mutable_members
+from toolspan.state.classes import Classes
+from toolspan.tools.annotations import innermost
+from toolspan.tools.holder import ToolHolder
+from toolspan.tools.toolset import Toolset
+
+_AGENT_SETTINGS = ("name", "instructions", "model", "options")
+_TOOLSET_SETTINGS = ("id", "include", "exclude")
+_MAX_FOR_A_CLASS = 16
+
+
+class Baseline(NamedTuple):
+    name: str | None
+    """Its name among the samples. With none, it is what a constructor made when it ran again."""
+    attributes: Mapping[str, Any]
+    settings: frozenset[str]
+    """The attributes that are left out while they are unchanged."""
+    tools: Mapping[str, Any] = MappingProxyType({})
+    """What an agent or toolset was given, by label."""
+    closures: frozenset[str] = frozenset()
+    """The attributes and tools that may work on the sample, so that no conversation gets them."""
+    fixed: list[Any] | None = None
+    """An agent's given tools, if all conversations share that very list."""
+
+
+NO_BASELINE = Baseline(None, {}, frozenset())
+
+
+def beside_a_client(value: Any, name: str | None = None) -> Baseline:
+    """In an object that holds something live, any text may be that thing's secret."""
+    attributes = attributes_of(value)
+    texts = {key for key, each in attributes.items() if any(_texts(each)) and key != FIELDS_SET}
+    return Baseline(name, attributes, frozenset(texts))
+
+
+def _texts(value: Any) -> Iterator[Any]:
+    return (each for each in reachable(value) if type(each) in (str, bytes))
+
+
+def _of_sample(name: str, value: Any, global_ids: Container[int]) -> Baseline:
+    is_holder = isinstance(value, ToolHolder)
+    if is_toolkit(value) or (not is_holder and name != "userdata" and holds_live(value)):
+        return beside_a_client(value, name)
+    attributes = attributes_of(value)
+    settings = {
+        key
+        for key, each in attributes.items()
+        if is_secret(key, each) or (type(each) is dict and has_secret(each))
+    }
+    if is_holder:
+        settings.update(_AGENT_SETTINGS if isinstance(value, Agent) else _TOOLSET_SETTINGS)
+    cls: Any = type(value)
+    if layout_of(cls).fields is None:
+        settings.update(mutable_members(cls))
+    known = {key: each for key, each in attributes.items() if not isinstance(each, Blank)}
+    tools = labelled(known.pop("_given")) if is_holder else {}
+    made = {} if type(value) in (Agent, Toolset) else known | tools
+    closures = frozenset(key for key, each in made.items() if _holds_closure(each, global_ids))
+    return Baseline(name, known, frozenset(settings & known.keys()), tools, closures)
+
+
+def _holds_closure(value: Any, global_ids: Container[int]) -> bool:
+    if id(value) in global_ids or isinstance(value, ToolHolder):
+        return False
+    functions = (innermost(each) for each in reachable(value) if callable(each))
+    return any(type(each) is FunctionType and each.__closure__ for each in functions)
+
+
+class Baselines:
+    """One for each object in the app's samples and templates. All conversations share these."""
+
+    def __init__(self, shared: SharedObjects) -> None:
+        self.classes = Classes()
+        self.by_name: dict[str, Baseline] = {}
+        self.by_class: dict[type, list[Baseline]] = {}
+        self.samples = shared.samples
+        for name, value in shared.samples.items():
+            self.classes.learn(cls := type(value))
+            if layout_of(cls).kind in (Kind.OBJECT, Kind.LIBRARY) and not is_live(value):
+                others = self.by_class.setdefault(cls, [])
+                if len(others) < _MAX_FOR_A_CLASS or isinstance(value, ToolHolder):
+                    self.by_name[name] = _of_sample(name, value, shared.global_ids)
+                    others.append(self.by_name[name])
+        for spec in shared.registry.agents.values():
+            name = shared.by_id[id(spec.sample)]
+            if not self.by_name[name].closures:
+                self.by_name[name] = self.by_name[name]._replace(fixed=spec.fixed)
+        for value in shared.by_name.values():
+            if isinstance(value, type) and "<locals>" in value.__qualname__:
+                self.classes.learn(value)  # No import would find it.
+
+    def is_plain_record(self, cls: type) -> bool:
+        """Whether it is a dataclass or model of the app's whose instances are just their fields."""
+        layout = layout_of(cls)
+        if layout.kind is not Kind.OBJECT or layout.fields is None or layout.base:
+            return False
+        has_settings = any(each.settings for each in self.by_class.get(cls, ()))
+        return not (has_settings or issubclass(cls, ToolHolder))
+
+    def nearest(self, cls: type, attributes: Mapping[str, Any]) -> Baseline:
+        """The sample of that class whose settings these attributes share most."""
+
+        def likeness(baseline: Baseline) -> int:
+            shared = sum(same(attributes.get(k), baseline.attributes[k]) for k in baseline.settings)
+            return shared + (labelled(attributes.get("_given", [])).keys() == baseline.tools.keys())
+
+        known = self.by_class.get(cls) or [NO_BASELINE]
+        return max(known, key=likeness) if len(known) > 1 else known[0]
+
+    def find(self, cls: type, name: str | None) -> Baseline:
+        """The baseline of that name. A deploy may have moved it, and then its class must tell."""
+        if name in self.by_name and type(self.samples[name]) is cls:
+            return self.by_name[name]
+        known = self.by_class.get(cls) or [NO_BASELINE]
+        return known[0] if name is None or len(known) == 1 else NO_BASELINE

@@ -1,0 +1,123 @@
+"""What stored state refers to by name: dependencies, globals, templates and tools."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from types import FunctionType
+from typing import Any
+
+from toolspan.agents.instances import AgentInstances
+from toolspan.agents.shared import is_constant
+from toolspan.objects.classes import IMMUTABLE_BASES, layout_of
+from toolspan.objects.contents import (
+    children,
+    has_secret,
+    is_live,
+    is_secret,
+    is_value,
+    reachable,
+    same,
+)
+from toolspan.state.classes import GoneError
+from toolspan.state.recipes import Finder, Path
+from toolspan.tools.holder import holder_of
+from toolspan.tools.tool import Tool
+
+MISSING: Any = object()
+"""Stands for code or a live object that a deploy has removed."""
+
+_MAX_SEARCHED = 10_000
+
+
+class Names:
+    """One conversation's. `ids` and `shared_ids` hold all that may have a name."""
+
+    def __init__(self, instances: AgentInstances) -> None:
+        self._instances, self._shared = instances, instances.shared
+        self._own = instances.dependencies | {"session": instances.session, "agents": instances}
+        self.ids = {id(instances.session): "session", id(instances): "agents"}
+        self.shared_ids = self._shared.by_id
+        self.has_secrets = False
+        for name, value in instances.dependencies.items():
+            if (is_key := is_secret(name, value)) or not is_value(value):
+                self.ids[id(value)] = name
+                self.has_secrets |= is_key
+
+    def name_of(self, value: Any) -> str | None:
+        """An immutable value has none, so that it stays what it was when it was copied."""
+        name = self.ids.get(id(value)) or self.shared_ids.get(id(value))
+        if name is None and type(value) is FunctionType and is_constant(value):
+            return self.shared_ids.get(id(value.__code__))
+        if name is None or is_value(value) or any(map(_has_identity, reachable(value))):
+            return name
+        return None
+
+    def search_dependencies(self, value: Any) -> list[str] | None:
+        """The name of a live object that is deeper in the dependencies, and the steps to it."""
+        for path, each in islice(paths_in(self._own.get("dependencies")), _MAX_SEARCHED):
+            if each is value:
+                return ["dependencies", *path]
+        return None
+
+    def named(self, name: str, *path: str) -> Any:
+        found = self._own[name] if name in self._own else self._shared.by_name.get(name, MISSING)
+        if found is MISSING and name.startswith("tool:"):  # It may have moved to another agent.
+            tools = set(self._shared.registry.by_tool_name.get(name.split(".")[-1], {}).values())
+            found = tools.pop() if len(tools) == 1 else MISSING
+        if path and found is not MISSING and (found := Finder(found).find(path)) is None:
+            found = MISSING
+        if found is MISSING and name.startswith(("dependencies", "global:")):
+            raise GoneError(f"it refers to {name}{''.join(path)}, which this program does not have")
+        return found
+
+    def describe(self, tool: Tool) -> list[Any] | None:
+        """How to get a tool again without running what made it."""
+        holder = holder_of(tool)
+        if holder is not None and tool.origin is not tool:
+            return ["method", holder, tool._attribute]
+        if (source := self._instances.flattener.source_of(tool)) is not None and source is not tool:
+            return ["imported", source, tool.name]
+        for declared in self._shared.registry.by_tool_name.get(tool.name, {}).values():
+            functions = tool.function, declared.function
+            if holder is not None and type(holder_of(declared)) is type(holder):
+                functions = tuple(each.__func__ for each in functions)  # type: ignore[attr-defined]
+            if same(*functions) and same(_definition(tool), _definition(declared)):
+                return ["declared", holder, self.shared_ids[id(declared)]]
+        return None
+
+    def tool(self, kind: str, source: Any, name: str) -> Any:
+        """The tool that `describe` described."""
+        if kind == "method":
+            return getattr(source, name, MISSING)
+        if kind == "imported":
+            tools = self._instances.flattener.offered([source])
+            return next((tool for tool in tools if tool.name == name), MISSING)
+        declared = self.named(name)
+        return declared if source is None or declared is MISSING else declared.rebound(source)
+
+
+def _definition(tool: Tool) -> tuple[Any, ...]:
+    return tool._options, tool._schema
+
+
+def _has_identity(value: Any) -> bool:
+    cls: Any = type(value)
+    if is_value(value) or (layout_of(cls).base in IMMUTABLE_BASES and not is_live(value)):
+        return False
+    if options := getattr(cls, "__dataclass_params__", None):
+        return not options.frozen or has_secret(value)
+    is_frozen = layout_of(cls).is_model and cls.model_config.get("frozen")
+    return not is_frozen or has_secret(value)
+
+
+def paths_in(
+    root: Any, skip: Callable[[Any], bool] = lambda _: False
+) -> Iterator[tuple[Path, Any]]:
+    """Each object in the root with the shortest path to it. Libraries' objects are not opened."""
+    seen, waiting = {id(root)}, [(Path(), root)]
+    for path, value in waiting:
+        yield path, value
+        if not is_live(value):
+            for step, child in children(value).items():
+                if id(child) not in seen and not skip(child):
+                    seen.add(id(child))
+                    waiting.append(((*path, step), child))

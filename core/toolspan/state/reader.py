@@ -1,0 +1,311 @@
+"""A conversation's objects from what `Writer` gave."""
+
+import enum
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from toolspan.agents.instances import AgentInstances
+from toolspan.objects.building import Builder, set_attributes
+from toolspan.objects.classes import IMMUTABLE_BASES, TOOLKITS, Kind, layout_of
+from toolspan.objects.contents import FIELDS_SET
+from toolspan.objects.scalars import SCALARS
+from toolspan.state.baselines import NO_BASELINE, Baseline, Baselines
+from toolspan.state.classes import NO_DEFAULT, GoneError, default_of
+from toolspan.state.names import MISSING, Names
+from toolspan.state.recipes import Finder, Made, Recipe, Recipes
+from toolspan.state.writer import KEPT, Node
+from toolspan.tools.holder import ToolHolder
+
+log = logging.getLogger("toolspan")
+
+_LOST: Any = object()
+_NESTED = {dict, list}
+_SCALAR_READERS = {scalar.tag: scalar.read for scalar in SCALARS.values()}
+
+
+class Reader(Builder):
+    """Call `finish` before using what `read` has given.
+
+    Attributes:
+        objects: The table's objects so far, by number.
+        replacements: Each agent that had called `update_tools`, with those tools.
+    """
+
+    def __init__(
+        self, instances: AgentInstances, names: Names, baselines: Baselines, recipes: Recipes
+    ) -> None:
+        super().__init__()
+        self._names, self._baselines, self._recipes = names, baselines, recipes
+        self._instances = instances
+        self.objects: dict[int, Any] = {}
+        self.replacements: list[tuple[Any, list[Any]]] = []
+        self._table: list[Any] = []
+        self._recipes_to_run: dict[int, Node] = {}
+        self._to_refill: list[Callable[[], None]] = []
+        self._gaps = 0
+        self._tools: dict[tuple[Any, ...], Any] = {}
+        self._records: dict[str, tuple[Any, Any, Any]] = {}
+
+    def load(self, table: list[Any], recipes: list[Node]) -> None:
+        """Take the table, and run the constructors that supply its live objects."""
+        self._table = table
+        self._recipes_to_run = {number: each for each in recipes for number, _ in each["made"]}
+        while self._recipes_to_run:
+            self._run(next(iter(self._recipes_to_run.values())))
+
+    def refill(self) -> None:
+        """Put the stored data over what those constructors made."""
+        self.waiting += self._to_refill
+
+    def _run(self, stored: Node) -> None:
+        for number, _ in stored["made"]:
+            del self._recipes_to_run[number]
+        source = self.read(stored["source"])
+        self.finish()
+        root = None if source is MISSING else self._recipes.construct(source)
+        recipe, finder = Recipe(source, root, is_checked=True), Finder(root)
+        for number, path in stored["made"]:
+            node, value = self._table[number], finder.find(tuple(path))
+            is_live = type(node) is dict and node.get("$") == "made"
+            if value is None or not (is_live or type(value) is self._class_or_none(node)):
+                continue  # A deploy has changed the constructor.
+            made = Made(recipe, tuple(path), value, is_hidden=is_live and "v" in node)
+            made.is_shared = is_live and not made.is_hidden and layout_of(type(value)).kind in _DATA
+            made.set_baseline(value)
+            self._recipes.add(made)
+            self.objects[number] = value
+            if made.is_hidden or not is_live:
+                self._to_refill.append(partial(self._fill, value, node, made.baseline))
+
+    def read(self, node: Any) -> Any:
+        """The value that `Writer.write` was given."""
+        gaps = self._gaps
+        if type(node) is list:
+            items = node if _NESTED.isdisjoint(map(type, node)) else self._read_all(node)
+            return items if self._gaps == gaps else _without_gaps(items, items)
+        if type(node) is not dict:
+            return node
+        if "$" not in node:
+            entries = self._read_values(node)
+            return (
+                entries
+                if self._gaps == gaps
+                else {k: v for k, v in entries.items() if not _is_gap(v)}
+            )
+        # There may be thousands of one class, so those with just today's fields go a short way.
+        record = self._records.get(node["$"])
+        if record and len(node) == 2 and record[1] <= node["v"].keys() <= record[2]:
+            attributes = self._read_values(node["v"])
+            if self._gaps != gaps:
+                attributes = {k: None if _is_gap(v) else v for k, v in attributes.items()}
+            set_attributes(value := object.__new__(record[0]), attributes)
+            return value
+        return self._read_tagged(node["$"], node)
+
+    def _read_tagged(self, tag: str, node: Node) -> Any:
+        match tag:
+            case "ref":
+                return self._object(node["v"])
+            case "json":
+                return node["v"]
+            case "name":
+                return self._gap_if_missing(self._names.named(*node["v"]))
+            case "class":
+                return self._baselines.classes.find(node["v"])
+            case "tool":
+                return self._tool(node["v"])
+            case "lost":
+                return self._gap_if_missing(_LOST)
+        if tag in _SCALAR_READERS:
+            return _SCALAR_READERS[tag](node["v"])
+        cls = self._class_of(node)
+        if issubclass(cls, enum.Enum):
+            return cls(self.read(node["value"]))
+        if layout_of(cls).base in IMMUTABLE_BASES:
+            return self._immutable(cls, node)
+        if (fields := layout_of(cls).fields) and self._baselines.is_plain_record(cls):
+            self._records[tag] = (cls, fields, fields | {FIELDS_SET})
+        self._fill(value := self.allocate(cls), node)
+        return value
+
+    def _read_all(self, nodes: list[Any]) -> list[Any]:
+        return [self.read(each) if type(each) in _NESTED else each for each in nodes]
+
+    def _read_values(self, nodes: Node) -> dict[str, Any]:
+        return {k: self.read(v) if type(v) in _NESTED else v for k, v in nodes.items()}
+
+    def _gap_if_missing(self, value: Any) -> Any:
+        self._gaps += _is_gap(value)
+        return value
+
+    def _object(self, number: int) -> Any:
+        if number in self._recipes_to_run:
+            self._run(self._recipes_to_run[number])
+        if number not in self.objects:
+            node = self._table[number]
+            tag = node.get("$") if type(node) is dict else None
+            if tag in ("lost", "name"):
+                return self.read(node)
+            if tag == "made" or (tag and self._is_removed_toolset(node)):
+                log.warning("Stored state holds a %s that this program no longer has", tag)
+                return self._gap_if_missing(MISSING)
+            self.objects[number] = value = self.allocate(self._class_of(node))
+            self.waiting.append(partial(self._fill, value, node))
+        return self.objects[number]
+
+    def _is_removed_toolset(self, node: Node) -> bool:
+        """A toolkit works only as its constructor made it, or as a copy of its template."""
+        cls = self._class_or_none(node)
+        if "like" in node and node["like"].startswith("toolkit:"):
+            return cls is None or self._baselines.find(cls, node["like"]) is NO_BASELINE
+        return "tools" in node if cls is None else cls in TOOLKITS
+
+    def _class_of(self, node: Any) -> Any:
+        if type(node) is list or "$" not in node:
+            return type(node)
+        if node["$"] == "json":
+            return type(node["v"])
+        try:
+            cls = self._baselines.classes.find(node["$"])
+        except GoneError:
+            if "tools" not in node or node.get("like") not in self._baselines.by_name:
+                raise
+            cls = type(self._names.named(node["like"]))  # Only the class was renamed.
+        if layout_of(cls).kind is Kind.LIVE:
+            raise ValueError(f"it holds a {node['$']}, which is not data")
+        return cls
+
+    def _class_or_none(self, node: Any) -> Any:
+        try:
+            return self._class_of(node)
+        except GoneError:
+            return None
+
+    def _tool(self, description: list[Any]) -> Any:
+        kind, source, name = self._read_all(description)
+        if kind == "imported":
+            self.finish()
+        key = (kind, id(source), name)
+        if key not in self._tools:
+            self._tools[key] = MISSING if _is_gap(source) else self._names.tool(kind, source, name)
+        return self._gap_if_missing(self._tools[key])
+
+    def _immutable(self, cls: Any, node: Node) -> Any:
+        layout, items = layout_of(cls), self._read_all(node.get("items", []))
+        attributes = self._attributes(cls, node, self._baselines.find(cls, node.get("like")), None)
+        if layout.fields is not None and layout.base is tuple:
+            return self.allocate(cls, [attributes[name] for name in cls._fields])
+        if layout.base is frozenset:
+            items = [each for each in items if not _is_gap(each)]
+        elif items and _is_gap(items[0]) and layout.base is not tuple:
+            return items[0]  # A method without its object, or a partial without its function.
+        try:
+            value = self.allocate(cls, [None if _is_gap(each) else each for each in items])
+        except AttributeError:  # A deploy has removed the method.
+            return self._gap_if_missing(MISSING)
+        if attributes:
+            self.fill(value, attributes)
+        return value
+
+    def _fill(self, value: Any, node: Any, baseline: Baseline | None = None) -> None:
+        if type(node) is list or node.get("$", "json") == "json":
+            contents = self.read(node)
+            value.clear()
+            (value.extend if type(value) is list else value.update)(contents)
+            return
+        cls = type(value)
+        baseline = baseline or self._baselines.find(cls, node.get("like"))
+        attributes = self._attributes(cls, node, baseline, value)
+        items = _without_gaps(value, self._read_all(node["items"])) if "items" in node else []
+        if isinstance(value, ToolHolder):
+            value._is_local, self._recipes.surveyed[id(value)] = True, value
+            attributes["_given"] = self._given(value, node["tools"], baseline)
+            if "replacement" in node:
+                tools = self._read_all(node["replacement"])
+                self.replacements.append((value, [each for each in tools if not _is_gap(each)]))
+        self.fill(value, attributes, items)
+
+    def _attributes(self, cls: Any, node: Node, baseline: Baseline, value: Any) -> dict[str, Any]:
+        fields = layout_of(cls).fields
+        expected = baseline.attributes.keys() if fields is None else fields
+        attributes, kept = dict(node["v"]), []
+        for name, each in node["v"].items():
+            if type(each) not in _NESTED:
+                continue
+            try:
+                attributes[name] = each = MISSING if each == KEPT else self.read(each)
+            except GoneError:
+                if name in expected or not expected:
+                    raise
+                each = MISSING  # The field went with its class.
+            if each is _LOST and name in expected:
+                attributes[name] = None
+            elif _is_gap(each):
+                del attributes[name]
+                kept += [name] if node["v"][name] == KEPT else []
+        if missing := expected - attributes.keys():
+            missing = {*kept, *missing}.difference(node.get("absent", ()))
+            self._add_missing(cls, attributes, missing, kept, baseline, value)
+        return attributes
+
+    def _add_missing(
+        self,
+        cls: Any,
+        attributes: dict[str, Any],
+        missing: set[str],
+        kept: list[str],
+        baseline: Baseline,
+        value: Any,
+    ) -> None:
+        """Settings that were left out, and fields that a deploy has added."""
+        fields = layout_of(cls).fields or ()
+        if layout_of(cls).is_model and FIELDS_SET not in attributes:
+            attributes[FIELDS_SET] = "\n".join(cls.model_fields.keys() & {*attributes, *kept})
+        for name in missing.intersection(fields):
+            if name not in kept or name not in baseline.attributes:
+                if (default := default_of(cls, name, attributes)) is not NO_DEFAULT:
+                    attributes[name] = default
+                elif name not in baseline.attributes:
+                    raise ValueError(
+                        f"it has no value for {cls.__name__}.{name}; give that a default"
+                    )
+        missing -= attributes.keys() | baseline.closures.difference(kept)
+        wanted = {name: each for name, each in baseline.attributes.items() if name in missing}
+        attributes |= self._from_baseline(wanted, baseline, value)
+
+    def _from_baseline(
+        self, wanted: dict[str, Any], baseline: Baseline, own: Any
+    ) -> dict[str, Any]:
+        if baseline.name is None:
+            return wanted
+        return self._instances.templates.copied(wanted, self._baselines.samples[baseline.name], own)
+
+    def _given(self, holder: Any, stored: Node | list[Any] | None, baseline: Baseline) -> list[Any]:
+        if stored is None and baseline.fixed is not None:
+            return baseline.fixed
+        if isinstance(stored, list):
+            return [each for each in self._read_all(stored) if not _is_gap(each)]
+        labels = stored if baseline is NO_BASELINE and stored else baseline.tools
+        given = {label: self.read(stored[label]) for label in labels if stored and label in stored}
+        given = {label: each for label, each in given.items() if each is not MISSING}
+        others = baseline.tools.keys() - given.keys() - baseline.closures
+        given |= self._from_baseline({k: baseline.tools[k] for k in others}, baseline, holder)
+        return [given[label] for label in labels if not _is_gap(given.get(label, MISSING))]
+
+
+_DATA = (Kind.CONTAINER, Kind.OBJECT)
+
+
+def _is_gap(value: Any) -> bool:
+    return value is _LOST or value is MISSING
+
+
+def _without_gaps(container: Any, items: list[Any]) -> list[Any]:
+    if isinstance(container, dict):
+        pairs = zip(items[::2], items[1::2], strict=True)
+        return [each for pair in pairs if not any(map(_is_gap, pair)) for each in pair]
+    if isinstance(container, set):
+        return [each for each in items if not _is_gap(each)]
+    return [None if each is _LOST else each for each in items if each is not MISSING]

@@ -1,0 +1,179 @@
+"""Live objects that a constructor made. It runs again when state is opened, only to supply them."""
+
+import asyncio
+import hashlib
+import io
+import pickle
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import CellType, FunctionType
+from typing import Any
+
+from toolspan.objects.classes import PROCESS_PACKAGES, Kind, is_library, layout_of, package_of
+from toolspan.objects.contents import children, is_live
+from toolspan.state.baselines import Baseline, beside_a_client
+from toolspan.tools.holder import ToolHolder
+
+Path = tuple[str, ...]
+
+_LIBRARY_DEPTH = 6  # How far into a library's object we look for the conversation's data.
+
+
+@dataclass(eq=False)
+class Recipe:
+    """One run of a constructor.
+
+    `source` is the sample or template that `root` was made like, or the call that made it.
+    """
+
+    source: Any
+    root: Any
+    made: list["Made"] = field(default_factory=list)
+    is_checked: bool = False
+
+
+@dataclass(eq=False)
+class Made:
+    """A live object that a recipe supplies, or an object that is tied to one."""
+
+    recipe: Recipe
+    path: Path
+    value: Any
+    is_hidden: bool = False
+    """It is a closure's variable, which no stored object leads to."""
+    is_shared: bool = False
+    """The constructor gives the same one every time, so nothing in it is the conversation's."""
+    baseline: Baseline | None = None
+    mark: object = None
+
+    def __post_init__(self) -> None:
+        self.mark = mark_of(self.value)
+
+    def compare(self, other: Any) -> None:
+        """Take `other`, which the constructor has just made in its place, as its baseline."""
+        self.is_shared = other is self.value
+        self.set_baseline(other)
+
+    def set_baseline(self, pristine: Any) -> None:
+        is_object = layout_of(type(pristine)).kind is Kind.OBJECT
+        if self.is_hidden or (self.path and is_object and not isinstance(pristine, ToolHolder)):
+            self.baseline = beside_a_client(pristine)
+
+
+class Recipes:
+    """One conversation's. `construct` runs a recipe's source again."""
+
+    def __init__(self, construct: Callable[[Any], Any], tabled: set[int]) -> None:
+        self.tabled = tabled
+        """The ids of objects that the writer must look at twice. What is `made` is among them."""
+        self.made: dict[int, Made] = {}
+        self.surveyed: dict[int, Any] = {}
+        """The agents, toolsets and userdata whose live objects are accounted for."""
+        self.construct = construct
+
+    def add(self, made: Made) -> None:
+        if self.made.setdefault(id(made.value), made) is made:
+            made.recipe.made.append(made)
+            self.tabled.add(id(made.value))
+
+    def survey(self, root: Any, source: Any, is_foreign: Callable[[Any], bool]) -> None:
+        """Note what a constructor has just made. `is_foreign` tells what it was only given."""
+        recipe, tied = Recipe(source, root), list[Made]()
+        self.surveyed[id(root)] = root
+        found: dict[int, tuple[Path, Any, Any]] = {id(root): ((), root, None)}
+        waiting: list[tuple[Any, Path, int, bool]] = [(root, (), 0, False)]
+        for value, path, depth, is_hidden in waiting:
+            if is_live(value) or depth:
+                tied.append(Made(recipe, path, value, is_hidden))
+                tied += [Made(recipe, *each) for each in _owners(value, found)]
+            depth = _depth_inside(value, depth)
+            for step, child in children(value).items() if depth <= _LIBRARY_DEPTH else ():
+                if id(child) in self.made or id(child) in self.surveyed or is_foreign(child):
+                    continue
+                if id(child) not in found:
+                    found[id(child)] = ((*path, step), child, value)
+                    hides = _is_own_function(child) or (type(child) is CellType and is_hidden)
+                    waiting.append((child, (*path, step), depth, hides))
+                elif depth:
+                    tied.append(Made(recipe, found[id(child)][0], child))
+        self.surveyed |= {k: v for k, (_, v, _) in found.items() if isinstance(v, ToolHolder)}
+        for made in sorted(tied, key=lambda each: not each.is_hidden):
+            self.add(made)
+
+    def supplier(self, value: Any) -> Made | None:
+        """How a live object comes back, if it does. Its recipe is tried once, to be sure."""
+        made = self.made.get(id(value))
+        if made and not made.recipe.is_checked:
+            self._check(made.recipe)
+        return self.made.get(id(value))
+
+    def _check(self, recipe: Recipe) -> None:
+        recipe.is_checked, again = True, Finder(None)
+        with suppress(Exception):  # Then it supplies nothing, which the caller reports.
+            again = Finder(self.construct(recipe.source))
+        for made in list(recipe.made):
+            if type(other := again.find(made.path)) is type(made.value):
+                made.compare(other)
+            else:
+                recipe.made.remove(self.made.pop(id(made.value)))
+
+
+class Finder:
+    """Follows paths from what a constructor has made."""
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        self._children: dict[Path, dict[str, Any]] = {}
+
+    def find(self, path: Path) -> Any:
+        value = self._root
+        for index, step in enumerate(path):
+            if (here := path[:index]) not in self._children:
+                self._children[here] = children(value)
+            value = self._children[here].get(step)
+        return value
+
+
+def _owners(value: Any, found: dict[int, tuple[Path, Any, Any]]) -> Iterator[tuple[Path, Any]]:
+    """The app's objects that lead to a live one. It may call them back, so they are kept too."""
+    while (value := found[id(value)][2]) is not None:
+        if layout_of(type(value)).kind is Kind.OBJECT:
+            yield found[id(value)][:2]
+
+
+def _depth_inside(value: Any, depth: int) -> int:
+    """How far inside a library's objects this one's contents are."""
+    if package_of(type(value).__module__) in PROCESS_PACKAGES:
+        return _LIBRARY_DEPTH + 1  # An event loop leads to every other conversation.
+    if type(value) is CellType:
+        return depth
+    if _is_own_function(value) or layout_of(type(value)).kind is Kind.OBJECT:
+        return 0
+    return depth + 1 if depth or is_live(value) else 0
+
+
+def _is_own_function(value: Any) -> bool:
+    return type(value) is FunctionType and not is_library(value.__globals__.get("__name__", ""))
+
+
+def mark_of(value: Any) -> object:
+    """For a live object that holds data, something that changes when the data does."""
+    if isinstance(value, queue.Queue | queue.SimpleQueue | asyncio.Queue):
+        return value.qsize()
+    if isinstance(value, threading.Event | asyncio.Event):
+        return value.is_set()
+    if isinstance(value, io.StringIO | io.BytesIO):
+        return value.closed or value.getvalue()
+    if hasattr(type(value), "__array__"):  # The pickle is only hashed, and never loaded.
+        with suppress(Exception):
+            return hashlib.sha256(pickle.dumps(value)).digest()
+    return object() if is_iterator(value) else None
+
+
+def is_iterator(value: Any) -> bool:
+    """Whether it is there only to be used up. A file or a database's cursor is not."""
+    is_pythons = type(value).__module__ in ("builtins", "itertools", "_collections")
+    return is_pythons and isinstance(value, Iterator)

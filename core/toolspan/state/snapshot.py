@@ -1,0 +1,229 @@
+"""A conversation's userdata, agents and toolsets, stored as what they hold and opened again."""
+
+import logging
+from functools import partial
+from typing import Any
+
+from toolspan.agents.agent import Agent
+from toolspan.agents.instances import AgentInstances
+from toolspan.agents.shared import SharedObjects
+from toolspan.context.session import LiveSession
+from toolspan.objects.classes import is_holder
+from toolspan.objects.contents import reachable
+from toolspan.objects.copying import Copier
+from toolspan.state.baselines import Baseline, Baselines
+from toolspan.state.envelope import Envelope, Progress
+from toolspan.state.format1 import Format1Reader
+from toolspan.state.names import MISSING, Names, paths_in
+from toolspan.state.oversize import encode_within_limit
+from toolspan.state.reader import Reader
+from toolspan.state.recipes import Recipes, is_iterator
+from toolspan.state.writer import Node, Writer
+from toolspan.tools.holder import ToolHolder
+from toolspan.tools.toolset import Toolset
+from toolspan.types.errors import DefinitionError, StateError, UnsupportedError
+
+log = logging.getLogger("toolspan")
+
+_FIX = (
+    "Keep a live object in App(dependencies=...) or in a cached_property, or make it in the "
+    "agent's constructor."
+)
+_MAX_REPORTED = 5
+
+
+class StoredInstances(AgentInstances):
+    """For backends that keep no process for a conversation."""
+
+    def __init__(self, shared: SharedObjects, session: LiveSession, baselines: Baselines) -> None:
+        super().__init__(shared, session)
+        self.baselines, self.names = baselines, Names(self)
+        self.recipes = Recipes(self._construct_again, set(self.names.ids))
+        self.private_copy = self._private_copy
+        self._reported: dict[int, Any] = {}
+        self._last_stored: str | None = None
+
+    def open(self, text: str | None) -> Progress:
+        """Fill the session from stored state, or else begin anew. Raises `StateError`."""
+        self._last_stored = text
+        if text is None:
+            self.begin()
+            return Progress()
+        try:
+            envelope = Envelope.decode(text)
+            self.session.turn, self.session.notes = envelope.turn, envelope.notes
+            self.is_stale = envelope.is_stale
+            if envelope.contents is None:
+                self.begin()
+            elif envelope.version == 1:
+                Format1Reader(self, self.names, self.baselines, self.recipes).open(
+                    envelope.contents
+                )
+            else:
+                self._read(envelope.contents)
+        except Exception as error:
+            reason = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            raise StateError(f"The stored state cannot be opened: {reason}.") from error
+        return envelope.progress
+
+    def _read(self, contents: Node) -> None:
+        reader = Reader(self, self.names, self.baselines, self.recipes)
+        reader.load(contents["table"], contents["recipes"])
+        for name, node in contents["copies"].items():
+            if name in self.shared.by_name and (own := reader.read(node)) is not MISSING:
+                self.templates.add(self.shared.by_name[name], own)
+        reader.refill()
+        removed = contents["agents"].keys() - self.registry.agents.keys()
+        # With as many agents as before, this one may have a new name and still need its data.
+        for name in removed:
+            is_waiting = any(
+                frame["agent"] == contents["agents"][name] for frame in contents["stack"]
+            )
+            if is_waiting or len(self) >= contents["declared"]:
+                raise ValueError(f"its agent {name!r} is no longer declared")
+        agents = {k: reader.read(v) for k, v in contents["agents"].items() if k not in removed}
+        stack = [reader.read(frame["agent"]) for frame in contents["stack"]]
+        self.session.userdata = userdata = reader.read(contents["userdata"])
+        self.session.adapter_data = reader.read(contents["adapter_data"])
+        reader.finish()
+        self.recipes.surveyed[id(userdata)] = userdata
+        self.recipes.tabled.update(map(id, reader.objects.values()))
+        self.bound = {name: self.adopt(agent) for name, agent in agents.items()}
+        self.stack = list(map(self.adopt, stack))
+        for agent, tools in reader.replacements:
+            if self.registry.declaration_of(agent):
+                self.adopt(agent).set_tools(tools)
+
+    def dump(self, progress: Progress) -> tuple[str, StateError | None]:
+        """The state as text, and an error if any of it had to be left out."""
+        envelope = Envelope(progress, self.session.turn, self.session.notes, None)
+        try:
+            contents, lost = self._write()
+            envelope = envelope._replace(contents=contents, is_stale=self.is_stale)
+            self._last_stored, too_large = encode_within_limit(envelope, self._last_stored)
+        except Exception as error:
+            # Progress and notes move on all the same, or a used approval would come back.
+            last = Envelope.decode(self._last_stored) if self._last_stored else envelope
+            kept = last.contents if self._last_stored else None
+            stale = envelope._replace(contents=kept, version=last.version, is_stale=True)
+            reason = error if isinstance(error, StateError) else repr(error)
+            message = f"The state cannot be stored: {reason}. No more tools will run on it."
+            return stale.encode().decode(), StateError(message)
+        problems = [*(self._describe(lost) if lost else ()), *too_large]
+        if not problems:
+            return self._last_stored, None
+        message = f"A value cannot be stored: {' '.join(problems)} The rest of the state is kept."
+        return self._last_stored, StateError(message)
+
+    def _writer(self) -> Writer:
+        return Writer(self.names, self.baselines, self.recipes, self._baseline_of)
+
+    def _write(self) -> tuple[Node, list[tuple[Any, str]]]:
+        session, names = self.session, self.shared.by_id
+        if type(session.userdata) is type(self.shared.userdata):  # A tool may have replaced it.
+            self.note_constructed(session.userdata, self.shared.userdata)
+        if type(session.userdata) is not dict:
+            self.recipes.tabled.add(id(session.userdata))  # So that it meets its baseline.
+        while True:
+            write = (writer := self._writer()).write
+            copies = self.templates.copies.copy().items()
+            contents = {
+                "userdata": write(session.userdata),
+                "adapter_data": write(session.adapter_data),
+                "agents": {name: write(each.agent) for name, each in self.bound.copy().items()},
+                "stack": [{"agent": write(each.agent)} for each in self.stack],
+                "copies": {names[key]: write(own) for key, own in copies if key in names},
+                "declared": len(self),
+            }
+            contents["table"], contents["recipes"] = writer.finish()
+            if not writer.must_repeat:
+                return contents, writer.lost
+
+    def _baseline_of(self, value: Any) -> Baseline | None:
+        """The very sample that an agent, a toolset or the userdata was made like."""
+        sample = None
+        if is_holder(value):
+            spec = self.registry.declaration_of(value) if isinstance(value, Agent) else None
+            sample = spec.sample if spec else self.templates.originals.get(id(value))
+            if isinstance(value, ToolHolder):
+                self.note_constructed(value, sample if type(value) is Agent else None)
+        elif value is self.session.userdata:
+            sample = self.shared.userdata
+        if type(sample) is type(value):
+            return self.baselines.by_name.get(self.shared.by_id.get(id(sample), ""))
+        made = self.recipes.supplier(value)
+        return made.baseline if made else None
+
+    def _describe(self, lost: list[tuple[Any, str]]) -> list[str]:
+        """Where each value is and what is wrong with it, once for each."""
+        reasons = {id(value): reason for value, reason in lost if id(value) not in self._reported}
+        self._reported |= {id(value): value for value, _ in lost}
+        roots = {"userdata": self.session.userdata, "session_state": self.session.adapter_data}
+        roots |= {f"agents[{name!r}]": each.agent for name, each in self.bound.items()}
+        roots |= {type(each).__name__: each for each in self.recipes.surveyed.values()}
+        paths: dict[int, str] = {}
+        for name, root in roots.items():
+            paths = {
+                id(v): name + "".join(p) for p, v in paths_in(root) if id(v) in reasons
+            } | paths
+        elsewhere = "An argument of a constructor or a variable of its closure"
+        problems = [f"{paths.get(key, elsewhere)} {reason}." for key, reason in reasons.items()]
+        return [*problems[:_MAX_REPORTED], _FIX] if problems else []
+
+    def note_constructed(self, value: Any, sample: Any) -> None:
+        if id(value) in self.recipes.surveyed or (sample is None and not hasattr(value, "_call")):
+            return
+        source = sample if sample is None or id(sample) in self.shared.by_id else None
+        source = value._call if source is None else source
+        arguments = set(map(id, reachable(source))) if isinstance(source, partial) else set()
+
+        def is_foreign(each: Any) -> bool:
+            if id(each) in arguments or self.names.name_of(each):
+                return True
+            return bool(arguments) and isinstance(each, ToolHolder) and each._born < value._born
+
+        self.recipes.survey(value, source, is_foreign)
+
+    def _private_copy(self, value: Any) -> Any:
+        def shared(each: Any) -> Any:
+            has_name = id(each) in self.names.ids or id(each) in self.names.shared_ids
+            return each if has_name and self.names.name_of(each) else None
+
+        return Copier(shared).copy(value)
+
+    def _construct_again(self, source: Any) -> Any:
+        """What a recipe's source makes. Nothing of this conversation's own is given to it."""
+        if isinstance(source, partial):
+            return self._private_copy(source)()
+        if source is self.shared.userdata:
+            return self.shared.make_userdata()
+        spec = self.registry.declaration_of(source) if isinstance(source, Agent) else None
+        made = spec.source() if spec and callable(spec.source) else source
+        is_new = isinstance(made, Agent) and not (made._place or self.templates.is_template(made))
+        return made if is_new else self.templates.first_call(made, lambda each: each)()
+
+    def check_replacement(self, tools: list[Any]) -> None:
+        known = self.registry.by_tool_name
+        refused = [each for each in self.flattener.offered(tools) if each.name not in known]
+        for source in (each for each in tools if not isinstance(each, Toolset)):
+            (writer := self._writer()).write(source)
+            refused += self.flattener.offered([source]) if writer.lost else ()
+        if refused:
+            error = UnsupportedError(
+                f"update_tools got {refused[0].name!r}, which the app does not declare, and this "
+                "backend cannot store code. List it in App(tools=[...]), or use enabled=."
+            )
+            log.error("%s", error)
+            raise error
+
+
+def check_storable(shared: SharedObjects, backend: str) -> None:
+    """Refuse an iterator that a constructor makes, as each request would start it afresh."""
+    for name, value in shared.samples.items():
+        kind, _, path = name.partition(":")
+        owner = shared.by_name.get(name.rpartition(".")[0])
+        if is_iterator(value) and kind != "toolkit" and type(owner) not in (Agent, Toolset):
+            raise DefinitionError(
+                f"{path or name} is an iterator, whose place cannot be stored, and {backend} "
+                "stores state. Keep a list and an index there, or a number."
+            )

@@ -1,0 +1,305 @@
+"""A conversation's objects as JSON data. docs/state-format.md describes the result."""
+
+import enum
+import math
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from toolspan.objects.classes import IMMUTABLE_BASES, Kind, is_holder, is_toolkit, layout_of
+from toolspan.objects.contents import attributes_of, has_secret, is_live, items_of, labelled, same
+from toolspan.objects.scalars import JSON_SCALARS, SCALARS
+from toolspan.state.baselines import Baseline, Baselines
+from toolspan.state.names import Names
+from toolspan.state.recipes import Recipe, Recipes, mark_of
+from toolspan.tools.holder import ToolHolder
+from toolspan.tools.tool import Tool
+from toolspan.types.errors import StateError
+from toolspan.types.limits import MAX_STATE_BYTES, MAX_TUPLE_DEPTH
+
+Node = dict[str, Any]
+
+LOST: Node = {"$": "lost"}
+KEPT: Node = {"$": "kept"}
+_JSON = {float, dict, list, *JSON_SCALARS}
+_BULK = 32  # From this length on, a container is worth testing as a whole.
+_INLINE_DEPTH = 12  # Deeper objects go in the table, since JSON parsers limit nesting.
+
+
+class Writer:
+    """One pass over the objects.
+
+    Objects whose ids are in `recipes.tabled` are written once, in `table`, and referred to by
+    number. If another turns out to be reached twice, it is added there, and the pass must be
+    repeated.
+
+    Attributes:
+        lost: The values that could not be stored, each with the reason.
+    """
+
+    def __init__(
+        self,
+        names: Names,
+        baselines: Baselines,
+        recipes: Recipes,
+        baseline_of: Callable[[Any], Baseline | None],
+    ) -> None:
+        self._names, self._baselines, self._recipes = names, baselines, recipes
+        self._tabled, self._baseline_of = recipes.tabled, baseline_of
+        self.table: list[Any] = []
+        self.lost: list[tuple[Any, str]] = []
+        self.must_repeat = False
+        self._numbers: dict[int, int] = {}
+        self._seen: set[int] = set()
+        self._used: dict[Recipe, Any] = {}
+        self._room = MAX_STATE_BYTES
+        # Text needs a look only if it could be one of the dependencies' secrets.
+        self._as_is = JSON_SCALARS - {str} if names.has_secrets else JSON_SCALARS
+        self._records: dict[type, tuple[str, Any]] = {}
+
+    def finish(self) -> tuple[list[Any], list[Node]]:
+        """The table, and the recipes of the live objects in it."""
+        nodes: list[Any] = []
+        while len(nodes) < len(self.table) or None in self._used.values():
+            while len(nodes) < len(self.table):
+                nodes.append(self._contents(self.table[len(nodes)], 0))
+            for recipe in [each for each, source in self._used.items() if source is None]:
+                self._used[recipe] = self.write(recipe.source)
+                for made in recipe.made:
+                    if made.is_hidden and not made.is_shared:
+                        self._refer(made.value)
+        numbers = self._numbers
+        return nodes, [
+            {
+                "source": source,
+                "made": [
+                    [numbers[id(m.value)], m.path] for m in recipe.made if id(m.value) in numbers
+                ],
+            }
+            for recipe, source in self._used.items()
+        ]
+
+    def write(self, value: Any, depth: int = 0) -> Any:
+        """The value as JSON data, which may share parts with it."""
+        cls, key = type(value), id(value)
+        if cls in self._as_is or (cls is float and math.isfinite(value)):
+            return value
+        if scalar := SCALARS.get(cls):
+            return {"$": scalar.tag, "v": scalar.write(value)}
+        is_special = key in self._tabled or key in self._names.shared_ids or depth > _INLINE_DEPTH
+        is_common = (cls is list or cls is dict or cls in self._records) and not is_special
+        if not is_common and (node := self._write_unless_inline(value, depth)) is not None:
+            return node
+        return self._contents(value, depth + 1) if self._visit(key) else None
+
+    def _write_unless_inline(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        layout = layout_of(cls)
+        if name := self._names.name_of(value):
+            return {"$": "name", "v": [name]}
+        if cls is str:
+            return value
+        if isinstance(value, enum.Enum):
+            return {"$": self._baselines.classes.name(cls), "value": self.write(value.value, depth)}
+        if layout.kind is not Kind.OBJECT and is_live(value):
+            return self._write_live(value, depth)
+        if layout.base in IMMUTABLE_BASES:
+            return self._write_immutable(value, depth)
+        if is_holder(value) or id(value) in self._tabled or depth > _INLINE_DEPTH:
+            return self._refer(value)
+        if self._baselines.is_plain_record(cls):
+            self._records[cls] = (self._baselines.classes.name(cls), layout.fields)
+        return None
+
+    def _visit(self, key: int) -> bool:
+        """Whether this is the first time that the object is reached."""
+        if key in self._seen:
+            self._tabled.add(key)
+            self.must_repeat = True
+            return False
+        self._seen.add(key)
+        return True
+
+    def _has_special(self, ids: set[int]) -> bool:
+        return not (ids.isdisjoint(self._tabled) and self._names.shared_ids.keys().isdisjoint(ids))
+
+    def _refer(self, value: Any) -> Node:
+        if id(value) not in self._numbers:
+            self._visit(id(value))
+            self._numbers[id(value)] = len(self.table)
+            self.table.append(value)
+        return {"$": "ref", "v": self._numbers[id(value)]}
+
+    def _lose(self, value: Any, reason: str = "") -> Node:
+        if path := self._names.search_dependencies(value):
+            return {"$": "name", "v": path}
+        self.lost.append((value, reason or f"is a {type(value).__qualname__}"))
+        return LOST
+
+    def _write_live(self, value: Any, depth: int) -> Node:
+        if isinstance(value, type):
+            return {"$": "class", "v": self._baselines.classes.name(value)}
+        if isinstance(value, Tool) and (description := self._names.describe(value)):
+            return {"$": "tool", "v": self._write_items(description, depth)}
+        if made := self._recipes.supplier(value):
+            self._used.setdefault(made.recipe)
+            if not made.is_shared and made.mark != mark_of(value):
+                self.lost.append((value, f"is a {type(value).__qualname__} that holds data"))
+            return self._refer(value)
+        return self._lose(value)
+
+    def _write_immutable(self, value: Any, depth: int) -> Node:
+        """These are written wherever they occur, so tuples of tuples can outgrow any limit."""
+        self._room -= len(value) if isinstance(value, tuple) else 1
+        if self._room < 0:
+            raise StateError(f"its size is over the limit of {MAX_STATE_BYTES:,} bytes")
+        if depth > MAX_TUPLE_DEPTH:
+            return self._lose(
+                value, f"has tuples nested deeper than the limit of {MAX_TUPLE_DEPTH}"
+            )
+        return self._write_object(value, depth + 1)
+
+    def _contents(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        if not depth and (made := self._recipes.made.get(id(value))):
+            if made.is_shared or (is_live(value) and made.baseline is None):
+                return {"$": "made"}
+            if made.baseline and made.is_hidden:
+                attributes = self._write_attributes(attributes_of(value), made.baseline, depth)
+                return {"$": "made", **attributes}
+        if cls is list:
+            items = list(value)  # A copy, because a tool in a thread may be changing the original.
+            if len(items) >= _BULK and self._is_plain_json(items):
+                return {"$": "json", "v": items}
+            is_flat = self._as_is.issuperset(map(type, items))
+            return items if is_flat else self._write_items(items, depth)
+        if cls is dict and "$" not in value and {str}.issuperset(map(type, entries := dict(value))):
+            if len(entries) >= _BULK and self._is_plain_json(list(entries.values())):
+                return {"$": "json", "v": entries}
+            return self._write_values(entries, depth)
+        if depth and cls in self._records:  # There may be thousands of these.
+            (name, fields), attributes = self._records[cls], attributes_of(value)
+            if attributes.keys() >= fields:
+                losses, node = (
+                    len(self.lost),
+                    {"$": name, "v": self._write_values(attributes, depth)},
+                )
+                return node if len(self.lost) == losses else self._unless_client(value, node)
+        return self._write_object(value, depth)
+
+    def _write_values(self, entries: dict[str, Any], depth: int) -> dict[str, Any]:
+        as_is = self._as_is
+        for key, each in entries.items():
+            if type(each) not in as_is:
+                entries[key] = self.write(each, depth)
+        return entries
+
+    def _write_items(self, items: list[Any], depth: int) -> list[Any]:
+        as_is, write = self._as_is, self.write
+        return [item if type(item) in as_is else write(item, depth) for item in items]
+
+    def _write_object(self, value: Any, depth: int) -> Node:
+        cls, attributes, items = type(value), attributes_of(value), items_of(value)
+        layout, node = layout_of(cls), dict[str, Any]({"$": self._baselines.classes.name(cls)})
+        if layout.base is tuple and layout.fields is not None:
+            attributes, items = dict(zip(value._fields, items, strict=True)), []
+        if items:
+            node["items"] = self._write_items(items, depth)
+        own_baseline = self._baseline_of(value)
+        baseline = own_baseline or self._baselines.nearest(cls, attributes)
+        if own_baseline and own_baseline.name is None:  # What is left out must be made again.
+            self._used.setdefault(self._recipes.made[id(value)].recipe)
+        if isinstance(value, ToolHolder):
+            node |= self._write_tools(value, attributes.pop("_given"), baseline)
+        elif is_toolkit(value):
+            attributes = self._without_new_clients(attributes, baseline)
+        node |= self._write_attributes(attributes, baseline, depth, layout.fields)
+        if baseline.name and (baseline.settings or is_holder(value)):
+            node["like"] = baseline.name
+        return node if own_baseline or not self.lost else self._unless_client(value, node)
+
+    def _unless_client(self, value: Any, node: Node) -> Node:
+        """An object with a secret beside something unstorable is a client, and is lost whole."""
+        tables = (each for each in attributes_of(value).values() if type(each) is dict)
+        if LOST in node["v"].values() and any(map(has_secret, (value, *tables))):
+            name = type(value).__qualname__
+            return self._lose(value, f"is a {name}, with a secret and a live object")
+        return node
+
+    def _write_attributes(
+        self,
+        attributes: dict[str, Any],
+        baseline: Baseline,
+        depth: int,
+        fields: frozenset[str] | None = None,
+    ) -> Node:
+        as_is, settings = self._as_is, baseline.settings
+        for name, each in attributes.items():
+            if name in settings and self._is_unchanged(each, baseline.attributes[name]):
+                attributes[name] = KEPT
+            elif type(each) not in as_is:
+                attributes[name] = self.write(each, depth)
+        expected = baseline.attributes.keys() if fields is None else fields
+        if absent := expected - attributes.keys():
+            return {"v": attributes, "absent": sorted(absent)}
+        return {"v": attributes}
+
+    def _is_unchanged(self, value: Any, original: Any) -> bool:
+        """It must also be nobody else's, or the two references would come back as two objects."""
+        inside: dict[int, Any] = {}
+        if value is original:
+            return type(value) in self._as_is or not self._names.name_of(value) or is_live(value)
+        if not same(value, original, inside) or any(map(is_holder, inside.values())):
+            return False
+        mutable = {k for k, v in inside.items() if not isinstance(v, tuple) and not is_live(v)}
+        if self._has_special(mutable):
+            return False
+        return all([self._visit(key) for key in mutable])  # noqa: C419  (each one must be visited)
+
+    def _write_tools(self, holder: Any, given: list[Any], baseline: Baseline) -> Node:
+        """Those like the baseline's go by label, so that a deploy can add and remove some."""
+        declared, tools = baseline.tools, None
+        is_same = given is baseline.fixed or [*map(id, given)] == [*map(id, declared.values())]
+        if baseline.closures or not is_same:
+            tools = self._write_items(given, 0)
+            if list(labelled(given)) == list(declared):
+                tools = dict(zip(declared, tools, strict=True))  # type: ignore[assignment]
+        place = getattr(holder, "_place", None)
+        if place is None or place.replacement is None:
+            return {"tools": tools}
+        return {"tools": tools, "replacement": self._write_items(place.replacement, 0)}
+
+    def _without_new_clients(
+        self, attributes: dict[str, Any], baseline: Baseline
+    ) -> dict[str, Any]:
+        """Toolkits often connect on first use. Such a one will connect again."""
+        for name, each in list(attributes.items()):
+            if is_live(each) and not (self._names.name_of(each) or id(each) in self._recipes.made):
+                attributes[name] = baseline.attributes.get(name)
+                if name not in baseline.attributes:
+                    del attributes[name]
+        return attributes
+
+    def _is_plain_json(self, level: list[Any]) -> bool:
+        """Whether there is nothing to translate. Whole levels are tested at once, for speed."""
+        found: set[int] = set()
+        for _ in range(_INLINE_DEPTH):
+            kinds = set(map(type, level))
+            if not kinds <= _JSON or (
+                float in kinds and not all(math.isfinite(v) for v in level if type(v) is float)
+            ):
+                return False
+            dicts = [each for each in level if type(each) is dict] if dict in kinds else []
+            lists = [each for each in level if type(each) is list] if list in kinds else []
+            if not (dicts or lists):
+                if self._has_special(found) or not found.isdisjoint(self._seen):
+                    return False
+                self._seen |= found
+                return True
+            count = len(found) + len(dicts) + len(lists)
+            found.update(map(id, dicts), map(id, lists))
+            keys = list(chain.from_iterable(dicts))
+            if len(found) < count or not {str}.issuperset(map(type, keys)) or "$" in set(keys):
+                return False
+            level = [*chain.from_iterable(map(dict.values, dicts)), *chain.from_iterable(lists)]
+        return False

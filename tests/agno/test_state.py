@@ -1,0 +1,143 @@
+"""Stored state in Agno's database, and the data of Agno's own tools."""
+
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("agno")
+
+from agno.run import RunContext as AgnoContext
+from agno.tools import Toolkit, tool
+
+from toolspan import Agent, App, RunContext, Toolset, function_tool
+from toolspan.testing import call
+
+
+class Notes(Toolkit):
+    tags = []
+
+    def __init__(self):
+        self.notes, self.signature, self.connection = [], "sk-secret", None
+        super().__init__(tools=[self.note, self.count])
+
+    def note(self, text: str) -> list:
+        self.connection = self.connection or sqlite3.connect(":memory:", check_same_thread=False)
+        self.notes.append(text)
+        self.tags.append(text.upper())
+        return self.notes + self.tags
+
+    @tool
+    async def count(self) -> int:
+        return len(self.notes)
+
+
+NOTES = Notes()
+
+
+class Maker(Agent):
+    def __init__(self):
+        self.kit = Notes()
+        super().__init__(tools=[self.kit])
+
+    @function_tool
+    def own(self):
+        self.update_tools(self.tools)
+        return self.kit.notes
+
+
+class Borrower(Maker):
+    def __init__(self):
+        self.kit = NOTES
+        Agent.__init__(self, tools=[NOTES])
+
+
+@pytest.mark.parametrize(
+    "agent", [Agent(tools=[NOTES]), Agent(tools=[Toolset(tools=[NOTES])]), Maker, Borrower]
+)
+async def test_a_toolkits_data_belongs_to_one_conversation(toolspan_backend, scripted_model, agent):
+    app = App(agent)
+    steps = [call("note", text="a"), call("own"), call("note", text="b"), call("count")]
+    expected = ['["a","A"]', '["a"]', '["a","b","A","B"]', "2"]
+    if isinstance(agent, Agent):
+        del steps[1], expected[1]
+    for _ in range(2):
+        async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+            for step in steps:
+                scripted_model.add(step, "Done.")
+                await chat.send("Go on.")
+        assert scripted_model.last.results == expected
+    assert NOTES.notes == Notes.tags == []
+
+
+def stored():
+    with closing(sqlite3.connect("toolspan.db")) as db:
+        return db.execute("SELECT session_data FROM agno_sessions").fetchone()[0]
+
+
+@pytest.mark.parametrize("agent", [Agent(tools=[NOTES]), Maker])
+async def test_a_toolkits_secret_is_not_stored(build, scripted_model, agent):
+    scripted_model.add(call("note", text="kept"), "Done.")
+    await build(App(agent)).arun("Go.", session_id="s")
+    assert "kept" in stored() and "sk-secret" not in stored()
+
+
+@tool
+def spend(run_context: AgnoContext) -> list:
+    state = run_context.session_state
+    state["credit"] = state.get("credit", 10) - 1
+    return [state["credit"], state["current_session_id"]]
+
+
+async def test_the_client_can_neither_read_nor_set_session_state(build, scripted_model):
+    agent = build([spend])
+    agent.session_state = {"credit": 5}
+    for given in (None, {"credit": 1000}):
+        scripted_model.add(call("spend"), "Done.")
+        run = await agent.arun("Go.", session_id="s", session_state=given)
+        assert run.session_state["credit"] in (5, 1000)
+    assert scripted_model.last.results == ['[4,"s"]', '[3,"s"]']
+    assert (await agent.aget_session_state("s"))["credit"] == 1000
+
+
+def add(ctx: RunContext, item: str) -> list:
+    ctx.userdata.setdefault("items", []).append(item)
+    return ctx.userdata["items"]
+
+
+async def test_a_database_of_the_first_release_opens_whole(build, scripted_model):
+    with closing(sqlite3.connect("toolspan.db")) as db:
+        db.executescript(Path(__file__).with_name("database_v1.sql").read_text(encoding="utf-8"))
+    scripted_model.add(call("add", item="jam"), call("spend"), "Done.")
+    await (agent := build([add, spend])).arun("More.", session_id="s")
+    assert scripted_model.last.results == ['["tea"]', '[9,"s"]', '["tea","jam"]', '[8,"s"]']
+    assert "credit" not in await agent.aget_session_state("s")
+
+
+async def test_a_format_from_the_future_is_not_overwritten(build, scripted_model):
+    scripted_model.add("Hello.")
+    await (agent := build([add])).arun("Hello.", session_id="s")
+    future = re.sub(r'(version\\+":)2', r"\g<1>3", stored())
+    with closing(sqlite3.connect("toolspan.db")) as db, db:
+        db.execute("UPDATE agno_sessions SET session_data = ?", [future])
+    run = await agent.arun("Again.", session_id="s")
+    assert (run.content, stored()) == ("The stored state cannot be opened", future)
+
+
+async def test_no_tool_runs_on_the_state_before_a_failed_save(build, scripted_model):
+    agent = build([add])
+
+    async def run(item):
+        scripted_model.add(call("add", item=item), "Done.")
+        return await agent.arun("Go.", session_id="s")
+
+    await run("tea")
+    with closing(sqlite3.connect("toolspan.db", isolation_level=None)) as db:
+        refuse = "BEGIN SELECT RAISE(ABORT, 'The disk is full.'); END"
+        db.execute(f"CREATE TRIGGER full BEFORE UPDATE ON agno_sessions {refuse}")
+        assert "not saved" in (await run("jam")).content
+        db.execute("DROP TRIGGER full")
+    await run("pie")
+    assert scripted_model.last.results[-1] == '["tea","jam","pie"]'

@@ -1,0 +1,137 @@
+"""Conversations in progress survive a deploy."""
+
+import threading
+from collections import namedtuple
+from dataclasses import dataclass, make_dataclass
+
+import pytest
+from pydantic import (
+    BaseModel,
+)
+
+from toolspan import (
+    Agent,
+    App,
+    RunContext,
+    StateError,
+    Toolset,
+    function_tool,
+)
+
+
+def look(ctx: RunContext):
+    return "Fine."
+
+
+def record(kind, **fields):
+    body = {"__annotations__": dict.fromkeys(fields, int), **fields}
+    if kind == "tuple":
+        return namedtuple("Order", fields, defaults=fields.values())
+    if kind == "model":
+        return type("Order", (BaseModel,), body)
+    if kind == "plain":
+        return type("Order", (), {"__init__": lambda self: vars(self).update(fields)})
+    return dataclass(type("Order", (), body), slots=kind == "slots")
+
+
+@pytest.mark.parametrize("kind", ["dataclass", "slots", "tuple", "model", "plain"])
+async def test_a_field_is_added_and_another_removed(Replica, kind):
+    state = (await Replica(App(Agent(), userdata=record(kind, a=5, b=6))).open()).dump()
+    newer = Replica(App(Agent(), userdata=record(kind, a=0, c=7)), state)
+    await newer.call("look")
+    userdata = (await newer.open()).session.userdata
+    assert (userdata.a, userdata.c, newer.errors) == (5, 7, [])
+
+
+async def test_a_removed_field_is_there_again_after_a_rollback(Replica):
+    state = (await Replica(App(Agent(), userdata=record("dataclass", a=1, b=7))).open()).dump()
+    state = (await Replica(App(Agent(), userdata=record("dataclass", a=0)), state).open()).dump()
+    back = await Replica(App(Agent(), userdata=record("dataclass", a=0, b=0)), state).open()
+    assert vars(back.session.userdata) == {"a": 1, "b": 7}
+
+
+async def test_a_new_field_with_no_value_is_refused(Replica):
+    state = (await Replica(App(Agent(), userdata=lambda: [record("slots", a=1)()])).open()).dump()
+    order = make_dataclass("Order", ["a", "b"])
+    with pytest.raises(StateError, match=r"no value for Order\.b"):
+        await Replica(
+            App(Agent(), userdata=make_dataclass("Call", [("order", order, None)])), state
+        ).open()
+
+
+def shop(is_new, with_lock):
+    class Offers(Toolset):
+        @function_tool
+        def offer(self):
+            self.is_used = True
+
+    class Cart(Toolset):
+        def __init__(self):
+            self.items = []
+
+        @function_tool
+        def put(self):
+            self.items.append(1)
+            return len(self.items)
+
+    class Returns(Toolset):
+        @function_tool
+        def give_back(self):
+            self.count = getattr(self, "count", 0) + 1
+            return self.count
+
+    def old_tool(): ...
+
+    def new_tool():
+        return "New."
+
+    class Desk(Agent):
+        def __init__(self):
+            tools = [Returns(), new_tool, Cart()] if is_new else [old_tool, Cart(), Offers()]
+            super().__init__("New." if is_new else "Old.", tools=tools)
+            self.lock = threading.Lock() if with_lock else None
+            vars(self).update({"tries": []} if is_new else {"coupon": record("slots", a=1)()})
+
+        @function_tool
+        def again(self):
+            self.tries.append(1)
+            return len(self.tries)
+
+    return App(Desk)
+
+
+@pytest.mark.parametrize("with_lock", [False, True])
+async def test_tools_toolsets_and_attributes_come_and_go(Replica, with_lock):
+    old = Replica(shop(False, with_lock))
+    for name in ("put", "offer"):
+        await old.call(name)
+    app = shop(True, with_lock)
+    for _ in range(2):
+        new = Replica(app, old.state)
+        view = (await new.open()).view()
+        assert {each.name for each in view.tools} == {"give_back", "new_tool", "put", "again"}
+        names = ("put", "give_back", "give_back", "again", "again", "new_tool")
+        assert [await new.call(name) for name in names] == ["2", "1", "2", "1", "2", "New."]
+        assert (view.instructions, new.errors) == ("New.", [])
+
+
+async def test_a_tool_that_update_tools_gave_is_removed(Replica):
+    def more(ctx: RunContext):
+        ctx.agent.update_tools([more, look])
+
+    old = Replica(App(Agent(tools=[more]), tools=[look]))
+    await old.call("more")
+
+    def more(): ...
+
+    view = (await Replica(App(Agent(tools=[more])), old.state).open()).view()
+    assert [each.name for each in view.tools] == ["more"]
+
+
+async def test_an_inactive_agent_may_be_removed_but_not_renamed(Replica):
+    conversation = await Replica(App(Agent(), agents=[Agent(name="old")])).open()
+    conversation.session.agents["old"].paid = True
+    state = conversation.dump()
+    assert (await Replica(App(Agent()), state).open()).agent == "agent"
+    with pytest.raises(StateError, match="'old' is no longer declared"):
+        await Replica(App(Agent(), agents=[Agent(name="new")]), state).open()
