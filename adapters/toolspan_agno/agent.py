@@ -11,7 +11,8 @@ from agno.run.agent import RunOutput
 from agno.run.requirement import RunRequirement
 
 from toolspan import ConfigError
-from toolspan.adapter import Conversation, run_sync
+from toolspan.adapter import Conversation
+from toolspan.adapter.helpers import run_sync
 from toolspan_agno.record import Record
 from toolspan_agno.runs import Run, Runtime
 from toolspan_agno.turn import Turn

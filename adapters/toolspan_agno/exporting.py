@@ -10,17 +10,9 @@ from agno.tools.function import FunctionCall as AgnoCall
 from agno.tools.function import ToolResult
 
 from toolspan import Tool
-from toolspan.adapter import (
-    Caller,
-    Dialect,
-    FunctionCall,
-    Host,
-    LiveSession,
-    Message,
-    call_exported,
-    new_id,
-    run_sync,
-)
+from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, Message, call_exported
+from toolspan.adapter.helpers import new_id, run_sync
+from toolspan.adapter.schema import Dialect
 from toolspan.backends import Capabilities
 from toolspan_agno.internals import CheaplyCopied
 from toolspan_agno.messages import arguments_of, as_history, attached, calls_in, to_agno

@@ -11,7 +11,8 @@ from sqlalchemy import Connection, Engine, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from toolspan import ConfigError
-from toolspan.adapter import MemoryStore, StoreError, open_store
+from toolspan.adapter import StoreError
+from toolspan.adapter.serving import MemoryStore, open_store
 from toolspan_agno.database import Database
 from toolspan_agno.record import off_loop
 from toolspan_agno.settings import AgnoSettings

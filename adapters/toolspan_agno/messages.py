@@ -13,7 +13,8 @@ from agno.run.base import RunStatus
 from pydantic_core import from_json
 
 from toolspan import Media
-from toolspan.adapter import FunctionCall, Message, new_id
+from toolspan.adapter import FunctionCall, Message
+from toolspan.adapter.helpers import new_id
 
 WAITING = "The tool has not run: it was waiting for approval."
 UNKNOWN = "The run was cut short, so the outcome is unknown. Do not repeat it without checking."

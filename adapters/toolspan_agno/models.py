@@ -9,7 +9,8 @@ from agno.models.openai.like import OpenAILike
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from toolspan import Model
-from toolspan.adapter import client_options, http_options
+from toolspan.adapter import client_options
+from toolspan.adapter.model import http_options
 
 _by_loop: dict[asyncio.AbstractEventLoop, dict[object, Any]] = {}
 

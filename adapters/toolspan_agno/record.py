@@ -13,7 +13,7 @@ from agno.run.agent import RunOutput
 from agno.session import AgentSession
 
 from toolspan import StateError
-from toolspan.adapter import background_loop
+from toolspan.adapter.helpers import background_loop
 from toolspan_agno.database import STATE_KEY, Database
 
 

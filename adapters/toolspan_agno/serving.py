@@ -12,7 +12,9 @@ from fastapi import FastAPI
 from fastapi.responses import JSONResponse
 
 from toolspan import ToolspanError
-from toolspan.adapter import AsgiApp, Plan, Receive, Scope, Send, StoreError, new_id
+from toolspan.adapter import Plan, StoreError
+from toolspan.adapter.helpers import new_id
+from toolspan.adapter.serving import AsgiApp, Receive, Scope, Send
 from toolspan_agno.agent import AppAgent
 from toolspan_agno.record import Record
 

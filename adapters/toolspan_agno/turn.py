@@ -24,11 +24,11 @@ from toolspan.adapter import (
     Host,
     Message,
     Plan,
-    ToolList,
     View,
     model_error,
     openai_tool,
 )
+from toolspan.adapter.schema import ToolList
 from toolspan_agno import CAPABILITIES
 from toolspan_agno.messages import (
     arguments_of,

@@ -10,7 +10,8 @@ from contextlib import AbstractAsyncContextManager
 from livekit.agents import AgentServer, AgentSession, llm
 
 from toolspan import ConfigError, Tool
-from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, validated
+from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan
+from toolspan.adapter.helpers import validated
 from toolspan_livekit.driver import TextDriver, connect
 from toolspan_livekit.export import exported
 from toolspan_livekit.settings import LiveKitSettings, Pipeline

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from livekit.agents import FunctionToolsExecutedEvent, RunContext, llm
 
 from toolspan import Media, Outcome
-from toolspan.adapter import CATCH_UP_SECONDS, STILL_RUNNING, FunctionCall
+from toolspan.adapter import FunctionCall
+from toolspan.adapter.model import CATCH_UP_SECONDS, STILL_RUNNING
 from toolspan_livekit.host import Turn
 from toolspan_livekit.media import user_message
 

@@ -6,7 +6,9 @@ from weakref import WeakKeyDictionary
 from livekit.agents import AgentSession, RunContext, function_tool, get_job_context, llm
 
 from toolspan import Outcome, Tool, ToolFlag
-from toolspan.adapter import Caller, Dialect, FunctionCall, Host, LiveSession, call_exported, new_id
+from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, call_exported
+from toolspan.adapter.helpers import new_id
+from toolspan.adapter.schema import Dialect
 from toolspan_livekit import CAPABILITIES
 from toolspan_livekit.host import SessionHost, Turn
 from toolspan_livekit.phone import Phone

@@ -10,7 +10,7 @@ from typing import Any, get_origin, get_type_hints
 from livekit.agents import Agent, RunContext, llm
 
 from toolspan import DefinitionError, Tool, ToolError, ToolFlag, ToolResult, function_tool
-from toolspan.adapter import in_thread
+from toolspan.adapter.helpers import in_thread
 
 _CHANGE = "Change its import of RunContext to `from toolspan import RunContext`."
 

@@ -9,7 +9,8 @@ from livekit.plugins import openai
 from openai import AsyncOpenAI
 
 from toolspan import Model
-from toolspan.adapter import Plan, View, client_options, http_options
+from toolspan.adapter import Plan, View, client_options
+from toolspan.adapter.model import http_options
 from toolspan_livekit.settings import LiveKitSettings, Pipeline, made
 
 

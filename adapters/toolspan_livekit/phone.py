@@ -8,7 +8,8 @@ from livekit import api, rtc
 from livekit.agents import JobContext
 
 from toolspan import ToolError
-from toolspan.adapter import Caller, Ended, new_id
+from toolspan.adapter import Caller, Ended
+from toolspan.adapter.helpers import new_id
 
 log = logging.getLogger("toolspan")
 

@@ -10,15 +10,10 @@ from livekit.agents.voice import generation
 from pydantic_core import from_json
 
 from toolspan import Tool
-from toolspan.adapter import (
-    CATCH_UP_SECONDS,
-    Dialect,
-    Failed,
-    FunctionCall,
-    View,
-    model_error,
-    new_id,
-)
+from toolspan.adapter import Failed, FunctionCall, View, model_error
+from toolspan.adapter.helpers import new_id
+from toolspan.adapter.model import CATCH_UP_SECONDS
+from toolspan.adapter.schema import Dialect
 from toolspan_livekit.batch import Batch
 from toolspan_livekit.media import media_of
 

@@ -12,7 +12,9 @@ from livekit.agents import AgentServer, JobContext, JobProcess
 from livekit.agents.voice.room_io import RoomOptions
 from pydantic import SecretStr
 
-from toolspan.adapter import Plan, import_name, tls_context
+from toolspan.adapter import Plan
+from toolspan.adapter.model import tls_context
+from toolspan.adapter.serving import import_name
 from toolspan_livekit.line import Line
 from toolspan_livekit.phone import Phone
 from toolspan_livekit.settings import LiveKitSettings, made

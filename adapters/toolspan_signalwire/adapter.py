@@ -7,18 +7,9 @@ from functools import partial
 from typing import Any
 
 from toolspan import ConfigError, DefinitionError, Tool
-from toolspan.adapter import (
-    Adapter,
-    AsgiApp,
-    Caller,
-    Emit,
-    Finding,
-    MemoryStore,
-    Plan,
-    Schema,
-    open_store,
-    serve_asgi,
-)
+from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, serve_asgi
+from toolspan.adapter.schema import Schema
+from toolspan.adapter.serving import AsgiApp, MemoryStore, open_store
 from toolspan_signalwire.agent import ToolspanAgent
 from toolspan_signalwire.driver import SignalWireDriver
 from toolspan_signalwire.export import exported

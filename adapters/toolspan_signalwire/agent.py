@@ -12,7 +12,8 @@ from urllib.parse import quote, unquote
 from fastapi import FastAPI, Request, Response
 
 from toolspan import Outcome
-from toolspan.adapter import Plan, Store, new_id
+from toolspan.adapter import Plan, Store
+from toolspan.adapter.helpers import new_id
 from toolspan_signalwire.asgi import Shortcut
 from toolspan_signalwire.delivery import Delivery, table
 from toolspan_signalwire.functions import HANGUP, STARTUP, Functions

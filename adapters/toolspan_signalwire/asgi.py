@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
-from toolspan.adapter import AsgiApp, Receive, Scope, Send
+from toolspan.adapter.serving import AsgiApp, Receive, Scope, Send
 
 _HEADERS = [
     (b"x-content-type-options", b"nosniff"),

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 from toolspan import Tool
-from toolspan.adapter import FunctionCall, LiveSession, call_exported, new_id
+from toolspan.adapter import FunctionCall, LiveSession, call_exported
+from toolspan.adapter.helpers import new_id
 from toolspan_signalwire.delivery import ANSWER_SECONDS, Delivery, table
 from toolspan_signalwire.functions import aliases, definition
 from toolspan_signalwire.host import Action, CallHost, Reply

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from toolspan import DefinitionError, Tool
-from toolspan.adapter import Failed, Plan, Schema, ToolList
+from toolspan.adapter import Failed, Plan
+from toolspan.adapter.schema import Schema, ToolList
 from toolspan_signalwire.schema import parameters
 from toolspan_signalwire.templates import literal
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolspan import Outcome
-from toolspan.adapter import Host, Message, as_history
+from toolspan.adapter import Host, Message
+from toolspan.adapter.model import as_history
 from toolspan_signalwire import CAPABILITIES
 from toolspan_signalwire.delivery import call_log
 from toolspan_signalwire.templates import literal, original

@@ -3,16 +3,8 @@
 import logging
 
 from toolspan import Outcome
-from toolspan.adapter import (
-    Caller,
-    CallFinished,
-    Conversation,
-    Failed,
-    FunctionCall,
-    Plan,
-    log_call,
-    unavailable,
-)
+from toolspan.adapter import Caller, CallFinished, Conversation, Failed, FunctionCall, Plan
+from toolspan.adapter.helpers import log_call, unavailable
 from toolspan_signalwire.delivery import PROMPT_KEY, STATE_KEY, Delivery
 from toolspan_signalwire.functions import HANGUP, STARTUP, Functions
 from toolspan_signalwire.host import Action, CallHost, Reply

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from toolspan.adapter import Schema, keep_only, map_children, unroll
+from toolspan.adapter.schema import Schema, keep_only, map_children, unroll
 from toolspan_signalwire.templates import literal
 
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from toolspan import ConfigError
-from toolspan.adapter import install_command, run_sync
+from toolspan.adapter.helpers import install_command, run_sync
 
 IS_LEGACY = not find_spec("signalwire") and bool(find_spec("signalwire_agents"))
 

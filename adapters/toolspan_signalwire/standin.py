@@ -15,18 +15,8 @@ from typing import Any
 import httpx
 
 from toolspan import Model, Outcome, ToolspanError
-from toolspan.adapter import (
-    Caller,
-    CallFinished,
-    ChatMessage,
-    Emit,
-    Ended,
-    FunctionCall,
-    ModelClient,
-    Spoke,
-    assistant_message,
-    tool_message,
-)
+from toolspan.adapter import Caller, CallFinished, Emit, Ended, FunctionCall, Spoke
+from toolspan.adapter.model import ChatMessage, ModelClient, assistant_message, tool_message
 
 _HOOKS = ("startup_hook", "hangup_hook")
 _TEMPLATE = re.compile(r"[$%]\{([^{}]*)\}")

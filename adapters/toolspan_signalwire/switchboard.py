@@ -13,7 +13,8 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from toolspan import Outcome, StateError
-from toolspan.adapter import Failed, Plan, Store, StoreError, log_call
+from toolspan.adapter import Failed, Plan, Store, StoreError
+from toolspan.adapter.helpers import log_call
 from toolspan_signalwire.delivery import ANSWER_SECONDS, UNKNOWN_KEY, Delivery, hook_key
 from toolspan_signalwire.functions import HANGUP, STARTUP
 from toolspan_signalwire.host import plain_reply

@@ -8,7 +8,8 @@ from typing import Any
 from smallestai.atoms.crew.clients.base import BaseLLMClient
 
 from toolspan import ConfigError, DefinitionError, Tool
-from toolspan.adapter import Adapter, AsgiApp, Caller, Driver, Emit, Finding, Plan, serve_asgi
+from toolspan.adapter import Adapter, Caller, Driver, Emit, Finding, Plan, serve_asgi
+from toolspan.adapter.serving import AsgiApp
 from toolspan_smallest.driver import call_in
 from toolspan_smallest.export import ExportedRegistry
 from toolspan_smallest.server import CrewApp

@@ -8,19 +8,11 @@ from smallestai.atoms.crew import OutputCrewNode
 from smallestai.atoms.crew.clients.types import ToolCall, ToolResult
 
 from toolspan import Outcome, Tool
-from toolspan.adapter import (
-    Caller,
-    Dialect,
-    FunctionCall,
-    Host,
-    LiveSession,
-    Message,
-    Speech,
-    as_history,
-    call_exported,
-    new_id,
-    offers_exported,
-)
+from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, Message, Speech, call_exported
+from toolspan.adapter.actions import Action, Say
+from toolspan.adapter.helpers import new_id, offers_exported
+from toolspan.adapter.model import as_history
+from toolspan.adapter.schema import Dialect
 from toolspan.backends import Capabilities
 from toolspan_smallest.tools import Registry
 
@@ -36,8 +28,8 @@ class _NodeHost(Host):
     def history(self) -> Sequence[Message]:
         return as_history(self._node.context.messages)
 
-    def say(self, text: str) -> Awaitable[object]:
-        return self._node.speak(text)
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        return self._node.speak(action.text) if isinstance(action, Say) else None
 
 
 class ExportedRegistry(Registry):

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from starlette.responses import PlainTextResponse
 
-from toolspan.adapter import AsgiApp, Receive, Scope, Send, has_bearer
+from toolspan.adapter.serving import AsgiApp, Receive, Scope, Send, has_bearer
 from toolspan_smallest.settings import SmallestSettings
 
 log = logging.getLogger("toolspan")

@@ -13,16 +13,9 @@ from smallestai.atoms.crew.events import (
 )
 
 from toolspan import Media, Outcome
-from toolspan.adapter import (
-    ChatMessage,
-    Ended,
-    FunctionCall,
-    Plan,
-    Speech,
-    ToolList,
-    ToolLoop,
-    View,
-)
+from toolspan.adapter import Ended, FunctionCall, Plan, Speech, ToolLoop, View
+from toolspan.adapter.model import ChatMessage
+from toolspan.adapter.schema import ToolList
 from toolspan_smallest import CAPABILITIES
 from toolspan_smallest.model import Models
 from toolspan_smallest.settings import SmallestSettings

@@ -7,7 +7,8 @@ from smallestai.atoms.crew import OpenAIClient
 from smallestai.atoms.crew.clients.base import BaseLLMClient
 
 from toolspan import Model
-from toolspan.adapter import ChatMessage, FunctionCall, View, model_error, read_reply
+from toolspan.adapter import FunctionCall, View, model_error
+from toolspan.adapter.model import ChatMessage, read_reply
 from toolspan_smallest.private import QuickClient, request
 from toolspan_smallest.settings import SmallestSettings
 

@@ -12,7 +12,8 @@ from smallestai.atoms.crew.events import (
     SDKSystemUserJoinedEvent,
 )
 
-from toolspan.adapter import Caller, Plan, assistant_message
+from toolspan.adapter import Caller, Plan
+from toolspan.adapter.model import assistant_message
 from toolspan_smallest.loop import CrewLoop
 from toolspan_smallest.settings import SmallestSettings
 from toolspan_smallest.transcript import Transcript

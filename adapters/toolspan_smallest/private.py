@@ -8,7 +8,7 @@ import httpx
 from openai import AsyncOpenAI
 from smallestai.atoms.crew import OpenAIClient, _logging
 
-from toolspan.adapter import ChatMessage, tls_context
+from toolspan.adapter.model import ChatMessage, tls_context
 
 
 @contextmanager

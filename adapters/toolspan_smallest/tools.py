@@ -11,7 +11,8 @@ from smallestai.atoms.crew.tools.decorator import FunctionToolInfo
 from smallestai.atoms.crew.tools.schema import extract_function_schema
 
 from toolspan import Outcome, Tool
-from toolspan.adapter import Dialect, FunctionCall
+from toolspan.adapter import FunctionCall
+from toolspan.adapter.schema import Dialect
 
 _in_hand: ContextVar[Callable[[], Awaitable[str | None]]] = ContextVar("call")
 

@@ -7,7 +7,8 @@ kept apart, and takes from the transcript only the lines that it lacks.
 import re
 from collections.abc import Sequence
 
-from toolspan.adapter import ChatMessage, Message, as_history
+from toolspan.adapter import Message
+from toolspan.adapter.model import ChatMessage, as_history
 
 _RECENT_MESSAGES = 100
 

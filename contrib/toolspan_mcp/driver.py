@@ -8,21 +8,16 @@ from mcp import Client
 from pydantic_core import from_json
 
 from toolspan import Media, Outcome, UnsupportedError
-from toolspan.adapter import (
-    Caller,
-    CallFinished,
+from toolspan.adapter import Caller, CallFinished, Conversation, Emit, FunctionCall, Spoke
+from toolspan.adapter.model import (
     ChatMessage,
-    Conversation,
-    Emit,
-    FunctionCall,
     ModelClient,
-    Spoke,
     assistant_message,
     tool_message,
     user_message,
 )
+from toolspan_mcp.client_conversation import INSTRUCTIONS_KEY
 from toolspan_mcp.content import read_blocks
-from toolspan_mcp.guest import INSTRUCTIONS_KEY
 from toolspan_mcp.link import Link, list_tools
 from toolspan_mcp.server import CALLER_KEY, CONVERSATION_KEY, ToolServer
 

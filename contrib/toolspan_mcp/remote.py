@@ -17,7 +17,7 @@ from mcp.server import MCPServer, Server
 from mcp.shared.exceptions import SessionNotFoundError
 
 from toolspan import ToolError
-from toolspan.adapter import background_loop
+from toolspan.adapter.helpers import background_loop
 from toolspan_mcp.link import Link, list_tools
 
 log = logging.getLogger("toolspan")

@@ -14,8 +14,9 @@ from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import BaseModel
 from starlette.applications import Starlette
 
-from toolspan.adapter import Caller, Conversation, Plan, new_id
-from toolspan_mcp.guest import Guest, ToolsOnly
+from toolspan.adapter import Caller, Conversation, Plan
+from toolspan.adapter.helpers import new_id
+from toolspan_mcp.client_conversation import ClientConversation, ToolsOnly
 from toolspan_mcp.private import connection_of
 from toolspan_mcp.settings import MCPSettings
 from toolspan_mcp.web import guard, http_options
@@ -88,27 +89,27 @@ class ToolServer(Server[Pipe]):
             result.setdefault("_meta", {})[CONVERSATION_KEY] = guest.conversation.session.id
         return result
 
-    async def _guest(self, ctx: ServerRequestContext[Pipe]) -> Guest:
+    async def _guest(self, ctx: ServerRequestContext[Pipe]) -> ClientConversation:
         connection = ctx.lifespan_context if ctx.request is None else connection_of(ctx)
         if "guest" not in connection.state:
             opening = asyncio.create_task(self._open(_caller(ctx.meta or {})))
             connection.state["guest"] = opening
             connection.exit_stack.push_async_callback(self._close, opening)
-        guest: Guest = await asyncio.shield(connection.state["guest"])
+        guest: ClientConversation = await asyncio.shield(connection.state["guest"])
         return guest
 
-    async def _open(self, caller: Caller) -> Guest:
+    async def _open(self, caller: Caller) -> ClientConversation:
         conversation = await self.plan.open(caller, ToolsOnly())
         await conversation.start()
         try:
-            guest = Guest(conversation)
+            guest = ClientConversation(conversation)
         except Exception:  # Instructions and toolsets are users' code.
             await conversation.close()
             raise
         self.conversations[caller.id] = conversation
         return guest
 
-    async def _close(self, opening: asyncio.Task[Guest]) -> None:
+    async def _close(self, opening: asyncio.Task[ClientConversation]) -> None:
         async def close() -> None:
             await asyncio.wait([opening])
             if not (opening.cancelled() or opening.exception()):

@@ -10,7 +10,8 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toolspan.adapter import Plan, has_bearer
+from toolspan.adapter import Plan
+from toolspan.adapter.serving import has_bearer
 from toolspan_mcp.settings import MCPSettings
 
 _PROBES = ("/health", "/ready")

@@ -16,8 +16,6 @@ from toolspan import DefinitionError, Media, Model, Outcome, Tool
 from toolspan.adapter import (
     Adapter,
     Caller,
-    ChatMessage,
-    Dialect,
     Emit,
     FunctionCall,
     Host,
@@ -29,11 +27,11 @@ from toolspan.adapter import (
     View,
     call_exported,
     client_options,
-    http_options,
     model_error,
-    new_id,
-    offers_exported,
 )
+from toolspan.adapter.helpers import new_id, offers_exported
+from toolspan.adapter.model import ChatMessage, http_options
+from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents import CAPABILITIES
 from toolspan_openai_agents.run import LiveAgent, Run, native_tool, translate
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from toolspan.adapter import ChatMessage
+from toolspan.adapter.model import ChatMessage
 
 
 def as_items(messages: list[ChatMessage]) -> list[Any]:

@@ -15,7 +15,9 @@ from agents.run import CallModelData, ModelInputData
 from agents.tool_context import ToolContext
 
 from toolspan import Tool
-from toolspan.adapter import STILL_RUNNING, ChatMessage, Dialect, FunctionCall, View
+from toolspan.adapter import FunctionCall, View
+from toolspan.adapter.model import STILL_RUNNING, ChatMessage
+from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents.items import as_items
 
 Wrapper = agents.RunContextWrapper["Run"]

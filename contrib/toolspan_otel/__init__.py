@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from toolspan import ConfigError, Outcome, RunContext, ToolCall
-from toolspan.adapter import install_command
+from toolspan.adapter.helpers import install_command
 
 try:
     from opentelemetry import trace

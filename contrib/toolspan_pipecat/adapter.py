@@ -31,8 +31,8 @@ from toolspan.adapter import (
     Plan,
     Spoke,
     call_exported,
-    unroll,
 )
+from toolspan.adapter.schema import unroll
 from toolspan_pipecat.service import AgentService
 
 OpenService = Callable[..., Awaitable[AgentService]]
@@ -77,7 +77,7 @@ class TextCaller(FrameProcessor):
         await self.worker.queue_frame(frame)
         await self.worker.flush_pipeline()
         await self._service.until_answered()
-        if self.conversation.progress.closed:
+        if self.conversation.is_closed:
             self._emit(Ended())
         else:
             await self.worker.flush_pipeline()

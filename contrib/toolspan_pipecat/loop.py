@@ -8,15 +8,9 @@ from pipecat.frames import frames
 from pipecat.services.settings import TTSSettings
 
 from toolspan import Media, Outcome
-from toolspan.adapter import (
-    ChatMessage,
-    Ended,
-    FunctionCall,
-    Plan,
-    Speech,
-    ToolLoop,
-    View,
-)
+from toolspan.adapter import Ended, FunctionCall, Plan, Speech, ToolLoop, View
+from toolspan.adapter.actions import Action, Say
+from toolspan.adapter.model import ChatMessage
 from toolspan_pipecat import CAPABILITIES
 from toolspan_pipecat.model import ModelService
 
@@ -72,12 +66,9 @@ class FrameLoop(ToolLoop):
             self._in_reply = True
             self._push(frames.LLMTextFrame(text))
 
-    def say(self, text: str) -> Awaitable[None]:  # type: ignore[override]
-        super().say(text)
-        return self.until_played()
-
-    def fill(self, text: str) -> None:
-        super().say(text)  # The model need not wait for it to play.
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        doing = super().perform(action)
+        return self.until_played() if isinstance(action, Say) and not action.is_filler else doing
 
     def new_speech(self) -> Speech:
         return PipelineSpeech(self)
@@ -122,21 +113,6 @@ class FrameLoop(ToolLoop):
             return outcome
 
         return finish()
-
-    def keep_only_heard(self, heard: str) -> None:
-        """Cut what the agent said since the caller last spoke down to as many words as played."""
-        roles = [each["role"] for each in reversed(self.messages)]
-        start = len(roles) - roles.index("user") if "user" in roles else 0
-        left, kept = len(heard.split()), []
-        for message in self.messages[start:]:
-            if message["role"] == "assistant" and message["content"]:
-                words = message["content"].split()
-                if len(words) > left:
-                    message["content"] = " ".join(words[:left])
-                left = max(0, left - len(words))
-            if message["content"] or message["role"] == "tool" or "tool_calls" in message:
-                kept.append(message)
-        self.messages[start:] = kept
 
     async def close(self) -> None:
         self.is_ending.set()

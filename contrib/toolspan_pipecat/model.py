@@ -17,9 +17,8 @@ from toolspan.adapter import (
     client_options,
     model_error,
     openai_tool,
-    read_reply,
-    tls_context,
 )
+from toolspan.adapter.model import read_reply, tls_context
 
 
 class Prompt(LLMContext):

@@ -8,7 +8,9 @@ from pipecat.frames import frames
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.frame_processor import FrameDirection, FrameProcessor, FrameProcessorSetup
 
-from toolspan.adapter import Caller, ModelSettings, Plan, new_id, text_of
+from toolspan.adapter import Caller, ModelSettings, Plan
+from toolspan.adapter.helpers import new_id
+from toolspan.adapter.model import text_of
 from toolspan_pipecat.loop import FrameLoop
 from toolspan_pipecat.model import ModelService
 
@@ -70,7 +72,7 @@ class AgentService(ModelService):
                     has_note = True
         if said:
             if self._was_cut_off:
-                self.loop.keep_only_heard(" ".join(self._played))
+                self.loop.conversation.history.keep_only_heard(" ".join(self._played))
             self._played, self._was_cut_off = [], False
             self.loop.start_turn(partial(self.loop.send, "\n".join(said)))
         else:

@@ -18,7 +18,7 @@ def toolspan_open_store(url: str) -> Store | None:
         from toolspan_redis.store import RedisStore
     except ModuleNotFoundError as error:
         from toolspan import ConfigError
-        from toolspan.adapter import install_command
+        from toolspan.adapter.helpers import install_command
 
         raise ConfigError(
             f"The Redis store is not installed. Run: {install_command('redis')}"

@@ -21,7 +21,9 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from toolspan import ConfigError
-from toolspan.adapter import MemoryStore, StoreError, background_loop
+from toolspan.adapter import StoreError
+from toolspan.adapter.helpers import background_loop
+from toolspan.adapter.serving import MemoryStore
 
 log = logging.getLogger("toolspan")
 

@@ -17,7 +17,6 @@ from toolspan.calls.approval import Resolver
 from toolspan.calls.dispatch import Middleware
 from toolspan.chat import Chat
 from toolspan.context.context import new_id
-from toolspan.runtime.conversation import Setting
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.spec import AppSpec, Hook
 from toolspan.serving.naming import import_name
@@ -51,6 +50,7 @@ class App:
         on_start: Called with the context before the first prompt, for `start_timeout` seconds.
         start_timeout: After this many seconds the conversation starts without `on_start`.
         on_end: Called with the context once, when the conversation is over.
+        end_timeout: Seconds that `on_end` waits for running tools, unless their own is longer.
         middleware: Each is `async (ctx, call, next)`, going on with `await next(ctx, call)`.
         resolver: Called as `(ctx, call)` for tools that need approval, input or a result.
         backends: Backends to offer beside the installed ones, with no packaging.
@@ -69,6 +69,7 @@ class App:
         on_start: Hook | None = None,
         start_timeout: float = 5.0,
         on_end: Hook | None = None,
+        end_timeout: float = 10.0,
         middleware: Iterable[Middleware] = (),
         resolver: Resolver | None = None,
         backends: Iterable[Backend] = (),
@@ -95,6 +96,7 @@ class App:
             on_start=on_start,
             start_timeout=start_timeout,
             on_end=on_end,
+            end_timeout=end_timeout,
             middleware=middleware,
             resolver=resolver,
         )
@@ -137,9 +139,11 @@ class App:
         model = model or self.model
         if not isinstance(model, Model):
             model = loaded.model.resolve(model)
-        setting = Setting(self._app_spec, chosen.name, model, emit, set())
         rebuild = partial(_rebuild, self, chosen, settings, model, file)
-        return Prepared(chosen, adapter, Plan(setting, chosen.capabilities, rebuild, text_chat))
+        plan = Plan(
+            self._app_spec, chosen.name, model, emit, chosen.capabilities, rebuild, text_chat
+        )
+        return Prepared(chosen, adapter, plan)
 
     def build(
         self,

@@ -35,13 +35,11 @@ SHARED_STATE = """
 """
 LEAKED_EXCEPTION = """
     async def execute(self, call, speech, media):
-        tool = self.conversation.offered(call.name)
-        outcome = await super().execute(call, speech, media)
         try:
-            await tool()
+            await self.conversation.offered(call.name)()
         except Exception as error:
-            outcome.text += repr(error)
-        return outcome
+            self.conversation.history.add_user(repr(error))
+        return await super().execute(call, speech, media)
 """
 DROPPED_HISTORY = """
     def stream(self, view, messages):
@@ -55,7 +53,7 @@ ALTERED_STRING = """
 CLAIMS_TOO_MUCH = """
     capabilities = CAPABILITIES._replace(transfer="native")
 
-    def transfer(self, number):
+    def perform(self, action):
         pass
 """
 CLAIMS_TOO_LITTLE = """

@@ -7,7 +7,8 @@ import logging
 import pytest
 
 from toolspan import Agent, App, RunContext, function_tool
-from toolspan.adapter import MemoryStore, StoreError
+from toolspan.adapter import StoreError
+from toolspan.adapter.serving import MemoryStore
 
 
 class Till:

@@ -7,7 +7,8 @@ from uuid import uuid4
 
 import pytest
 
-from toolspan.adapter import StoreError, open_store
+from toolspan.adapter import StoreError
+from toolspan.adapter.serving import open_store
 
 
 @pytest.fixture(params=["memory", "redis"])

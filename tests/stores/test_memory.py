@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from toolspan import ConfigError
-from toolspan.adapter import MemoryStore, open_store
+from toolspan.adapter.serving import MemoryStore, open_store
 
 
 async def kept(store, keys):

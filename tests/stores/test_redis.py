@@ -13,7 +13,8 @@ import pytest
 pytest.importorskip("redis")
 
 from toolspan import ConfigError
-from toolspan.adapter import StoreError, open_store
+from toolspan.adapter import StoreError
+from toolspan.adapter.serving import open_store
 from toolspan_redis.store import RedisStore
 
 PASSWORD = uuid4().hex

@@ -1,7 +1,7 @@
 """One conversation's own agents and toolsets."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from toolspan.agents.agent import Agent
@@ -54,25 +54,25 @@ class BoundAgent:
         self.table, self.toolsets = self._sorted(sources)
         self.replacement = self.tools()
 
-    def find(self, name: str) -> Tool | None:
+    def find(self, name: str, of_the_host: Sequence[Tool] = ()) -> Tool | None:
         """The tool of that name, enabled or not."""
         tool = self.table.named.get(name)
         if tool is None:
-            offered = self._instances.flattener.offered(self.toolsets)
+            offered = self._instances.flattener.offered([*self.toolsets, *of_the_host])
             tool = next((each for each in offered if each.name == name), None)
         return tool and self._instances.templates.on_own_toolkit(tool.bound_to(self.agent))
 
-    def enabled_tools(self, ctx: Context) -> ToolList:
+    def enabled_tools(self, ctx: Context, of_the_host: Sequence[Tool] = ()) -> ToolList:
         """The tools to offer now."""
-        if not (self.toolsets or self.table.conditional):
+        if not (self.toolsets or self.table.conditional or of_the_host):
             return self.table.tools
-        tools = self._with_toolsets(self.table, self.toolsets)
+        tools = self._with_toolsets(self.table, [*self.toolsets, *of_the_host])
         enabled = ToolList(tool for tool in tools if not tool.enabled or is_enabled(tool, ctx))
         if enabled != self._last:
             self._last = enabled
         return self._last
 
-    def _with_toolsets(self, table: ToolTable, toolsets: list[Toolset]) -> tuple[Tool, ...]:
+    def _with_toolsets(self, table: ToolTable, toolsets: list[Any]) -> tuple[Tool, ...]:
         if not toolsets:
             return table.tools
         tools = [*table.tools, *self._instances.flattener.offered(toolsets)]
@@ -83,7 +83,7 @@ def is_enabled(tool: Tool, ctx: Context) -> bool:
     """A predicate that raises counts as a no."""
     try:
         return tool.enabled is None or bool(tool.enabled(ctx))
-    except Exception:
+    except BaseException:
         log.exception("enabled= of tool %s raised, so the tool is withheld", tool.name)
         return False
 

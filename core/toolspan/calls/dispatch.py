@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 from toolspan.calls.approval import Resolver, run_approved
 from toolspan.calls.digests import leaves
 from toolspan.context.context import Context
-from toolspan.tools.results import TOOL_FAULTS, failure_of, outcome_of, unknown_outcome, unshown
+from toolspan.context.threads import Unwind, is_cancellation
+from toolspan.tools.results import failure_of, outcome_of, unknown_outcome, unshown
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import Outcome, ToolCall, ToolResult
 from toolspan.types.context import RunContext
@@ -27,13 +28,19 @@ async def dispatch(
     ctx: Context,
     middleware: Sequence[Middleware] = (),
     resolver: Resolver | None = None,
+    shown: Mapping[str, Any] | None = None,
 ) -> Outcome:
-    """The outcome of the context's call. Whatever goes wrong, there is one."""
+    """The outcome of the context's call. Whatever goes wrong, there is one.
+
+    `shown` holds the arguments as a user saw them when they were asked for approval.
+    """
     arguments = tool.signature.arguments
     try:
         values = arguments.parse(ctx.function_call.arguments)
-    except Exception as error:
+    except BaseException as error:  # A validator is users' code.
         return failure_of(tool.name, error)
+    if shown:
+        values |= {name: each for name, each in shown.items() if name in values}
     if middleware or tool.needs:
         outcome = await _guarded(tool, values, ctx, middleware, resolver)
     else:
@@ -42,15 +49,17 @@ async def dispatch(
         log.warning("Tool %s returned media, which this backend cannot carry", tool.name)
         outcome.text += "\n(The tool also returned media, which cannot be shown here.)"
         outcome.media = ()
+    if ctx.session.transferring:
+        await ctx.session.report_transfer(outcome)
     return outcome
 
 
-class _Asked(BaseException):
+class _Asked(Unwind):
     """Leaves through middleware with no outcome, which it might cache or take for a failure."""
 
 
 async def rehearse(
-    tool: Tool, ctx: Context, middleware: Sequence[Middleware]
+    tool: Tool, ctx: Context, middleware: Sequence[Middleware], values: Mapping[str, Any]
 ) -> ToolCall | Outcome:
     """What a resolver would be asked, or the outcome of a call that does not get that far."""
     found: list[ToolCall | Outcome] = []
@@ -60,7 +69,7 @@ async def rehearse(
         raise _Asked
 
     try:
-        found.append(await dispatch(tool, ctx, middleware, note))
+        found.append(await dispatch(tool, ctx, middleware, note, values))
     except* _Asked:
         pass
     return found[0]
@@ -95,7 +104,7 @@ async def _guarded(
                 outcome = await run_approved(tool, call, ctx, resolver, sent)
             else:
                 outcome = await tool.run(call.arguments, ctx)
-        except TOOL_FAULTS as error:
+        except BaseException as error:
             was_cut_short = isinstance(error, asyncio.CancelledError)  # By a middleware's timeout.
             return failure_of(tool.name, error)
         if not outcome.is_error:
@@ -104,12 +113,14 @@ async def _guarded(
 
     try:
         return await proceed(0, ctx, ToolCall(ctx.function_call.id, tool.name, dict(values)))
-    except TOOL_FAULTS as error:
-        if was_cut_short and isinstance(error, Exception):
+    except BaseException as error:
+        if is_cancellation(error):
+            raise
+        if was_cut_short:
             return unknown_outcome(tool.name)
         if ran and isinstance(error, ToolError):
             return outcome_of(tool.name, f"The tool did run. {error}")
-        if ran and isinstance(error, Exception):
+        if ran:
             return replace(unshown(tool.name, error), handoff=ran[-1].handoff)
         return failure_of(tool.name, error)
 

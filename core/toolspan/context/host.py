@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any
 
 from toolspan.context.threads import running_loop, wait_on
+from toolspan.types.actions import Action, HandOff
 from toolspan.types.capabilities import Capabilities
 from toolspan.types.context import Message
 from toolspan.types.errors import UnsupportedError
@@ -17,44 +18,31 @@ def unsupported(feature: str) -> UnsupportedError:
 
 
 class Host:
-    """One conversation's line to its platform. Override what `capabilities` declares.
+    """One conversation's line to its platform.
 
-    A method that speaks starts at once. It may return an awaitable that ends when the speech has.
+    Attributes:
+        capabilities: Core asks only for the actions that these declare.
+        tools: The platform's own tools, which every agent offers beside its own.
+        middleware: The platform's own hooks around a call. They run inside the app's.
     """
 
     capabilities = Capabilities()
+    tools: Sequence[Any] = ()
+    middleware: Sequence[Any] = ()
 
     def can(self, feature: str) -> bool:
         """Whether a feature works on this very call. A transfer may need a phone line."""
         return self.capabilities.has(feature)
 
-    def history(self) -> Sequence[Message]:
-        """What has been said so far."""
-        return ()
+    def history(self) -> Sequence[Message] | None:
+        """What has been said so far, if the platform keeps that. Otherwise core does."""
+        return None
 
-    def say(self, text: str) -> Awaitable[object] | None:
-        """Speak the text, and put it in the history."""
-        raise NotImplementedError
-
-    def generate_reply(self, instructions: str) -> Awaitable[object] | None:
-        """Have the model speak once, with no tools, while a tool is running."""
-        raise NotImplementedError
-
-    def reply_later(self, instructions: str) -> None:
-        """Where `generate_reply` is absent: steer the answer that follows the tool instead."""
-        raise unsupported("generate_reply")
-
-    def fill(self, text: str) -> Awaitable[object] | None:
-        """Speak a tool's filler."""
-        return self.say(text)
-
-    def end(self) -> None:
-        """Hang up once the current turn has played."""
-        raise NotImplementedError
-
-    def transfer(self, number: str) -> Awaitable[object] | None:
-        """Put the caller through. The awaitable, if any, raises when that fails."""
-        raise NotImplementedError
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        """Start an action at once. An awaitable, if any, ends when it is done or has played."""
+        if not isinstance(action, HandOff):
+            raise NotImplementedError(f"{type(self).__name__}.perform must take {action!r}.")
+        return None
 
 
 class Speech:

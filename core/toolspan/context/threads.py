@@ -67,12 +67,41 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
 
+class Unwind(BaseException):
+    """Leaves through users' code on purpose, so it is not taken for a failure."""
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether the running task is being stopped, as opposed to users' code having raised this."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Unwind) is not None
+    if isinstance(error, asyncio.CancelledError | GeneratorExit):
+        task = asyncio.current_task() if running_loop() else None
+        return task is None or task.cancelling() > 0
+    return isinstance(error, Unwind)
+
+
+class _Contained:
+    """Turns what would stop a task, the loop or the process into an ordinary exception."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # A future cannot carry StopIteration, and would never finish.
+        if error is None or (isinstance(error, Exception) and not isinstance(error, StopIteration)):
+            return
+        if not (running_loop() and is_cancellation(error)):
+            raise RuntimeError(f"The app's code raised {type(error).__name__}.") from error
+
+
+contained = _Contained()
+
+
 def _call_in_thread(function: Callable[[], Any]) -> Any:
-    try:
+    with contained:
         value = function()
-    except StopIteration as error:  # A future cannot carry this one, and would never finish.
-        raise RuntimeError("the function raised StopIteration") from error
-    return _joined(list(value)) if inspect.isgenerator(value) else value
+        return _joined(list(value)) if inspect.isgenerator(value) else value
 
 
 def _joined(pieces: list[Any]) -> Any:

@@ -1,68 +1,85 @@
 """Users' hooks, and the tasks that must finish however the turn or the process ends."""
 
 import asyncio
+import contextvars
 import logging
-from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from toolspan.agents.agent import Agent
-from toolspan.context.threads import call_hook
+from toolspan.context.threads import call_hook, is_cancellation
 from toolspan.tools.holder import private_copy
 
 log = logging.getLogger("toolspan")
 
 T = TypeVar("T")
 
+ABANDON_SECONDS = 600.0
+"""How long a tool or a hook may go on after its conversation has ended, before it is cancelled."""
+
 
 class Work:
-    """One conversation's running tasks. They are the build's too, for shutdown to wait on."""
+    """One conversation's running tasks. They are the plan's too, for shutdown to wait on."""
 
     def __init__(
-        self, of_the_build: set[asyncio.Task[Any]], copy: Callable[[Any], Any] | None
+        self, of_the_plan: set[asyncio.Task[Any]], copy: Callable[[Any], Any] | None
     ) -> None:
-        self.running: set[asyncio.Task[Any]] = set()
-        self._of_the_build, self._copy = of_the_build, copy
+        self.running: dict[asyncio.Task[Any], float] = {}
+        """Each task, with the timeout that its tool declares."""
+        self._of_the_plan, self._copy = of_the_plan, copy
 
-    @contextmanager
-    def in_conversation(self) -> Iterator[None]:
-        """Around users' code, so that the agents that it constructs can be stored."""
-        token = private_copy.set(self._copy)
-        try:
-            yield
-        finally:
-            private_copy.reset(token)
-
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        with self.in_conversation():
-            task = asyncio.create_task(work)
-        self.running.add(task)
-        self._of_the_build.add(task)
+    def spawn(self, work: Coroutine[Any, Any, T], timeout: float | None = None) -> asyncio.Task[T]:
+        context = contextvars.copy_context()
+        context.run(private_copy.set, self._copy)
+        task = asyncio.create_task(work, context=context)
+        self.running[task] = timeout or 0.0
+        self._of_the_plan.add(task)
         task.add_done_callback(self._forget)
         return task
 
     def wait_at_shutdown(self, tasks: Iterable[Any]) -> None:
-        """Have the build wait for tasks that the conversation does not."""
+        """Have the plan wait for tasks that the conversation does not."""
         for task in tasks:
-            self._of_the_build.add(task)
+            self._of_the_plan.add(task)
             task.add_done_callback(self._forget)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
-        self.running.discard(task)
-        self._of_the_build.discard(task)
+        self.running.pop(task, None)
+        self._of_the_plan.discard(task)
+
+    async def run_hook(self, hook: Callable[..., Any], *args: Any, seconds: float | None) -> None:
+        """A hook that fails or overruns is logged, and the conversation goes on."""
+        # In a task of its own, so that not even cancelling itself reaches the conversation.
+        task = self.spawn(_logged(hook, *args))
+        if not (await asyncio.wait([task], timeout=seconds))[0]:
+            log.error("%s timed out after %g s", _name_of(hook), seconds)
+            task.cancel()
+
+    async def run_agent_hook(self, agent: Agent, name: str) -> None:
+        """Run `on_enter` or `on_exit`, if the agent has its own."""
+        hook = getattr(agent, name)
+        if getattr(hook, "__func__", hook) is not getattr(Agent, name):
+            await self.run_hook(hook, seconds=None)
 
 
-async def run_hook(hook: Callable[..., Any], *args: Any, seconds: float | None = None) -> None:
-    """A hook that fails or overruns is logged, and the conversation goes on."""
+async def wait_at_most(tasks: Iterable[asyncio.Future[Any]], seconds: float) -> None:
+    """Wait at the end of a conversation. What takes longer goes on without it, for a while."""
+    if not (tasks := list(tasks)):
+        return
+    for task in (await asyncio.wait(tasks, timeout=seconds))[1]:
+        log.warning("A tool or a hook is still running %g s after its conversation", seconds)
+        timer = task.get_loop().call_later(ABANDON_SECONDS, task.cancel)
+        task.add_done_callback(lambda _, timer=timer: timer.cancel())  # type: ignore[misc]
+
+
+async def _logged(hook: Callable[..., Any], *args: Any) -> None:
     try:
-        async with asyncio.timeout(seconds):
-            await call_hook(hook, *args)
-    except (Exception, SystemExit):
-        log.exception("%s failed or timed out", getattr(hook, "__qualname__", "A hook"))
+        await call_hook(hook, *args)
+    except BaseException as error:
+        if is_cancellation(error):
+            raise
+        log.exception("%s failed", _name_of(hook))
 
 
-async def run_agent_hook(agent: Agent, name: str) -> None:
-    """Run `on_enter` or `on_exit`, if the agent has its own."""
-    hook = getattr(agent, name)
-    if getattr(hook, "__func__", hook) is not getattr(Agent, name):
-        await run_hook(hook)
+def _name_of(hook: Callable[..., Any]) -> str:
+    return getattr(hook, "__qualname__", "A hook")

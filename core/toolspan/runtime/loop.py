@@ -1,35 +1,24 @@
-"""The turn loop: ask the model, run its calls, and keep a history that stays valid."""
+"""The turn loop: ask the model, run its calls, and ask again."""
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import cached_property
 from typing import Self
 
-from toolspan.agents.tables import ToolList
 from toolspan.context.host import Host, Speech
 from toolspan.model.client import ModelClient, openai_tool
-from toolspan.model.messages import (
-    ChatMessage,
-    as_history,
-    assistant_message,
-    tool_message,
-    user_message,
-)
-from toolspan.runtime.conversation import Conversation, View
+from toolspan.model.messages import ChatMessage
+from toolspan.runtime.conversation import Conversation
 from toolspan.runtime.plan import Plan
+from toolspan.runtime.view import Settled, View
 from toolspan.settings import ModelSettings
+from toolspan.types.actions import Action, End, GenerateReply, Say, Transfer
 from toolspan.types.calls import FunctionCall, Media, Outcome
-from toolspan.types.context import Caller, Message
-from toolspan.types.errors import ModelError, UnsupportedError
-from toolspan.types.events import Ended, Failed
-
-log = logging.getLogger("toolspan")
-
-CATCH_UP_SECONDS = 2.0
-STILL_RUNNING = "The tool is still running. Its result will follow, so do not call it again."
+from toolspan.types.context import Caller
+from toolspan.types.errors import UnsupportedError
+from toolspan.types.events import Ended
 
 
 class ToolLoop(Host, ABC):
@@ -44,16 +33,18 @@ class ToolLoop(Host, ABC):
     def __init__(self, plan: Plan, settings: ModelSettings) -> None:
         self.plan = plan
         self.settings = settings
-        self.messages: list[ChatMessage] = []
-        """The history, without the system prompt."""
         self.speech: Speech | None = None
         """The turn in progress."""
         self.turns: set[asyncio.Future[None]] = set()
         """What `start_turn` began, until it is over."""
         self._one_turn = asyncio.Lock()
         self._batches: set[asyncio.Future[None]] = set()
-        self._unrecorded: list[ChatMessage] = []
         self._ending: asyncio.Task[None] | None = None
+
+    @property
+    def messages(self) -> list[ChatMessage]:
+        """The history, without the system prompt."""
+        return self.conversation.history.messages
 
     @abstractmethod
     def speak(self, text: str, final: bool) -> None:
@@ -113,7 +104,7 @@ class ToolLoop(Host, ABC):
         """The first half of `send`, for a platform that asks for answers separately."""
         async with self._one_turn:
             await self.conversation.start()
-            await self._hear(text, ())
+            await self.conversation.begin_turn(text)
 
     async def answer(self) -> None:
         """The second half of `send`. By itself it does not count as the caller speaking."""
@@ -129,17 +120,7 @@ class ToolLoop(Host, ABC):
         try:
             await turn()
         except Exception as error:
-            if self.conversation.progress.closed:
-                return
-            if isinstance(error, ModelError):
-                log.error("Conversation %r: %s", self.conversation.session.id, error)
-            else:
-                log.exception("Conversation %r: a turn failed", self.conversation.session.id)
-            if self.plan.emit:
-                self.plan.emit(Failed(error))
-            self.messages.append(assistant_message(self.settings.apology))
-            self.speak(self.settings.apology, False)
-            self.speak("", True)
+            self.conversation.apologise(error, self.settings.apology)
 
     async def interrupt(self) -> None:
         """Stop the turn in progress, unless a tool has disallowed that. Its tools go on."""
@@ -153,39 +134,28 @@ class ToolLoop(Host, ABC):
         if self.turns:
             await asyncio.wait(self.turns)
         await self.interrupt()
-        await self._close_conversation()
+        await self.conversation.close()
         if "_client" in vars(self):
             await self._client.aclose()
 
-    async def _close_conversation(self) -> None:
-        if self._batches:  # So that `on_end` finds their results in the history.
-            await asyncio.wait(self._batches)
-        await self.conversation.close()
-
     async def _take_turn(self, text: str | None, media: Sequence[Media], asked: bool) -> None:
+        conversation = self.conversation
         async with self._one_turn:
-            if self.conversation.progress.closed:
+            if conversation.is_closed:
                 raise UnsupportedError("The conversation has ended.")
             speech = self.speech = self.new_speech()
             try:
-                greeting = await self.conversation.start()
-                if text is not None:
-                    await self._hear(text, media)
-                if asked or greeting.reply:
+                opening = await conversation.start()
+                if opening is not Settled.HANG_UP and (asked or opening.reply):
+                    if text is None:
+                        await conversation.catch_up()
+                    else:
+                        await conversation.begin_turn(text, media)
                     await self._respond(speech, media)
             finally:
                 self.speech = None
         if self._ending:
             await asyncio.shield(self._ending)
-
-    async def _hear(self, text: str, media: Sequence[Media]) -> None:
-        try:
-            if self._batches:  # From an interrupted turn. A result beats a note that it is coming.
-                await asyncio.wait(self._batches, timeout=CATCH_UP_SECONDS)
-        finally:
-            self._record()
-            self.messages.append(user_message(text, media))
-        await self.conversation.begin_turn()
 
     async def _respond(self, speech: Speech, media: Sequence[Media]) -> None:
         steps = speech.task = asyncio.create_task(self._steps(speech, media))
@@ -196,20 +166,25 @@ class ToolLoop(Host, ABC):
                 speech.interruptible = True
                 speech.interrupt()
                 await asyncio.wait([steps])
+            if speech.interrupted:
+                self.conversation.interrupted()
             await self.conversation.commit_handoff()
         if not steps.cancelled():
             steps.result()
 
     async def _steps(self, speech: Speech, media: Sequence[Media]) -> None:
-        conversation = self.conversation
+        conversation, session = self.conversation, self.conversation.session
+        await session.until_played()
         while not speech.interrupted:
-            await conversation.session.until_played()
-            if calls := await self._ask(conversation.view()):
-                batch = self._start_batch(calls, speech, media)
-                await asyncio.shield(batch)
-            if not (await conversation.settle()).reply:
+            if calls := conversation.with_own_ids(await self._ask(conversation.view())):
+                running = [self.execute(call, speech, media) for call in calls]
+                # Shielded, since an interruption cancels no tool, even one that has yet to start.
+                await asyncio.shield(session.watch(asyncio.gather(*running), self._batches))
+                await session.until_played()
+            settled = await conversation.settle()
+            await session.until_played()
+            if not settled.reply:
                 break
-        await conversation.session.until_played()
         await speech.until_played()
 
     async def _ask(self, view: View) -> list[FunctionCall]:
@@ -217,7 +192,7 @@ class ToolLoop(Host, ABC):
         pieces: list[str] = []
         calls: list[FunctionCall] = []
         try:
-            async with aclosing(self.stream(view, [*system, *self.messages])) as reply:
+            async with aclosing(self.stream(view, [*system, *view.messages])) as reply:
                 async for piece in reply:
                     if isinstance(piece, str):
                         pieces.append(piece)
@@ -227,59 +202,20 @@ class ToolLoop(Host, ABC):
         finally:
             if pieces:  # Even half a sentence was heard.
                 self.speak("", True)
-                self.messages.append(assistant_message("".join(pieces)))
+                self.conversation.history.add_assistant("".join(pieces))
         return calls
 
-    def _start_batch(
-        self, calls: list[FunctionCall], speech: Speech, media: Sequence[Media]
-    ) -> asyncio.Future[None]:
-        # Calls join the history only with their results, and after what was said meanwhile.
-        results = [tool_message(call.id, STILL_RUNNING) for call in calls]
-        block = self._unrecorded = [assistant_message("", calls), *results]
-        running = [self.execute(call, speech, media) for call in calls]
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        match action:
+            case Say(text):
+                self.speak(text, True)
+            case GenerateReply(instructions):
+                return self._ask(self.conversation.view().for_hold_message(instructions))
+            case End() | Transfer():
+                self._ending = self._ending or asyncio.create_task(self._end_after_turn())
+        return None
 
-        async def finish(work: Awaitable[Outcome], result: ChatMessage) -> Sequence[Media]:
-            outcome = await work
-            result["content"] = outcome.text
-            return outcome.media
-
-        async def finish_all() -> None:
-            finishing = list(map(finish, running, results))
-            # Most batches hold one call, which needs no task of its own.
-            returned = await asyncio.gather(*finishing) if calls[1:] else [await finishing[0]]
-            if self._unrecorded is block:
-                await self.conversation.session.until_played()
-                self._record()
-            if shown := [each for some in returned for each in some]:
-                self.messages.append(user_message("The tools returned this.", shown))
-            if speech.interrupted:
-                await self.conversation.commit_handoff()
-
-        return self.conversation.session.watch(asyncio.create_task(finish_all()), self._batches)
-
-    def _record(self) -> None:
-        self.messages += self._unrecorded
-        self._unrecorded = []
-
-    def history(self) -> Sequence[Message]:
-        return as_history(self.messages)
-
-    def say(self, text: str) -> None:
-        self.messages.append(assistant_message(text))
-        self.speak(text, True)
-
-    def generate_reply(self, instructions: str) -> Awaitable[object]:
-        view = self.conversation.view()
-        prompt = "\n\n".join(filter(None, [view.instructions, instructions]))
-        return self._ask(view._replace(instructions=prompt, tools=ToolList()))
-
-    def end(self) -> None:
-        self._ending = self._ending or asyncio.create_task(self._end_after_turn(Ended()))
-
-    def transfer(self, number: str) -> None:
-        self._ending = self._ending or asyncio.create_task(self._end_after_turn(Ended(number)))
-
-    async def _end_after_turn(self, how: Ended) -> None:
+    async def _end_after_turn(self) -> None:
         async with self._one_turn:
-            await self.hang_up(how)
-            await self._close_conversation()
+            await self.hang_up(self.conversation.session.ending or Ended())
+            await self.conversation.close()

@@ -7,17 +7,19 @@ from typing import Any
 from toolspan.agents.registry import AgentSpec
 from toolspan.calls.spoken_confirmation import SpokenConfirmation
 from toolspan.context.host import Host
-from toolspan.runtime.conversation import Conversation, Setting
+from toolspan.runtime.conversation import Conversation
+from toolspan.runtime.spec import AppSpec, BoundApp
 from toolspan.state.snapshot import check_storable
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import ImportHook
 from toolspan.types.capabilities import Capabilities
 from toolspan.types.context import Caller
 from toolspan.types.errors import ConfigError, DefinitionError
+from toolspan.types.events import Emit
 from toolspan.types.model import Model
 
 
-class Plan:
+class Plan(BoundApp):
     """Opens conversations, and lists what the app declares.
 
     Attributes:
@@ -29,20 +31,20 @@ class Plan:
 
     def __init__(
         self,
-        setting: Setting,
+        app_spec: AppSpec,
+        backend: str,
+        model: Model | None,
+        emit: Emit | None,
         capabilities: Capabilities,
         rebuild: Callable[[], tuple[Any, "Plan"]],
         text_chat: bool,
     ) -> None:
-        self._setting = setting
-        self.app_spec = app_spec = setting.app_spec
+        super().__init__(app_spec, backend, model, emit)
         self.agents: Mapping[str, AgentSpec] = app_spec.registry.agents
         self.entry = app_spec.registry.entry
-        self.model = setting.model
-        self.emit = setting.emit
         self.rebuild = rebuild
         self.text_chat = text_chat
-        backend, resolver = setting.backend, app_spec.resolver
+        resolver = app_spec.resolver
         check_imported(self.tools, backend, app_spec.registry.flattener.import_hook)
         for tool in self.tools:
             unresolved = resolver is None and not capabilities.has("pause")
@@ -88,7 +90,7 @@ class Plan:
     async def open(self, caller: Caller, host: Host, state: str | None = None) -> Conversation:
         """A new conversation, or a stored one. Raises `StateError` if that cannot be opened."""
         dependencies = await self.app_spec.dependencies.get()
-        return Conversation(self._setting, caller, host, dependencies, state)
+        return Conversation(self, caller, host, dependencies, state)
 
     async def warm_up(self) -> None:
         """Open the dependencies on this loop now, so that the first caller does not wait."""
@@ -97,7 +99,7 @@ class Plan:
     async def drain(self) -> None:
         """At shutdown: let this loop's running tools finish, then close the dependencies."""
         loop = asyncio.get_running_loop()
-        while running := [task for task in list(self._setting.running) if task.get_loop() is loop]:
+        while running := [task for task in list(self.running) if task.get_loop() is loop]:
             await asyncio.wait(running)
         await self.app_spec.dependencies.close()
 

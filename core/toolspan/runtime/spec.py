@@ -1,7 +1,8 @@
 """An app's own declarations: all that its conversations share, on any backend."""
 
+import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,8 @@ from toolspan.calls.approval import Resolver
 from toolspan.calls.dispatch import Middleware
 from toolspan.state.baselines import Baselines
 from toolspan.types.context import RunContext
+from toolspan.types.events import Emit
+from toolspan.types.model import Model
 
 Hook = Callable[[RunContext[Any]], Any]
 
@@ -26,6 +29,7 @@ class AppSpec:
     on_start: Hook | None
     start_timeout: float
     on_end: Hook | None
+    end_timeout: float
     middleware: Sequence[Middleware]
     resolver: Resolver | None
 
@@ -36,3 +40,14 @@ class AppSpec:
     @cached_property
     def baselines(self) -> Baselines:
         return Baselines(self.shared)
+
+
+@dataclass(eq=False)
+class BoundApp:
+    """The part of a `Plan` that its conversations use."""
+
+    app_spec: AppSpec
+    backend: str
+    model: Model | None
+    emit: Emit | None
+    running: set[asyncio.Task[Any]] = field(default_factory=set)

@@ -20,7 +20,7 @@ class Progress:
     """Batches of calls in this turn."""
     entering: bool = False
     """The caller has not spoken since the active agent took over."""
-    cues: list[str] = field(default_factory=list)
+    reply_instructions: list[str] = field(default_factory=list)
     """What `on_enter` asked of the agent's next answer."""
 
 
@@ -49,5 +49,7 @@ class Envelope(NamedTuple):
                 f"its format is version {version!r}, and this release of toolspan reads up to "
                 f"version {FORMAT_VERSION}"
             )
+        if version == 1:
+            state["progress"]["reply_instructions"] = state["progress"].pop("cues")
         own = Progress(**state["progress"]), state["turn"], state["notes"]
         return cls(*own, state["contents"], version, state.get("stale", False))

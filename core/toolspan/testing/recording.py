@@ -6,6 +6,7 @@ from typing import Any
 from toolspan.context.context import Context, new_id
 from toolspan.context.host import Host
 from toolspan.context.session import LiveSession
+from toolspan.types.actions import Action, End, GenerateReply, Say, Transfer
 from toolspan.types.calls import Media
 from toolspan.types.capabilities import Capabilities
 from toolspan.types.context import Caller, Message
@@ -20,17 +21,16 @@ class _Recorder(Host):
     def history(self) -> Sequence[Message]:
         return [Message("assistant", text) for text in self._context.said]
 
-    def say(self, text: str) -> None:
-        self._context.said.append(text)
-
-    def generate_reply(self, instructions: str) -> None:
-        self._context.replies.append(instructions)
-
-    def end(self) -> None:
-        self._context.ended = True
-
-    def transfer(self, number: str) -> None:
-        self._context.transferred_to = number
+    def perform(self, action: Action) -> None:
+        match action:
+            case Say(text):
+                self._context.said.append(text)
+            case GenerateReply(instructions):
+                self._context.replies.append(instructions)
+            case End():
+                self._context.ended = True
+            case Transfer(number):
+                self._context.transferred_to = number
 
 
 class RecordingContext(Context):

@@ -1,6 +1,5 @@
 """From what a tool returned or raised to the text that the model reads."""
 
-import asyncio
 import io
 import itertools
 import logging
@@ -10,6 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from toolspan.context.threads import is_cancellation
 from toolspan.types.calls import HandoffTarget, Outcome, ToolResult
 from toolspan.types.errors import ToolError
 from toolspan.types.limits import MAX_RESULT_CHARACTERS
@@ -18,10 +18,10 @@ from toolspan.types.text import encodable
 log = logging.getLogger("toolspan")
 
 UNAPPROVED = "The tool did not run: it was not approved."
-
-# A tool must not end the process, nor pass off another task's cancellation as its own.
-TOOL_FAULTS = (Exception, SystemExit, asyncio.CancelledError)
-
+CUT_SHORT = (
+    "The tool was cut short, so its outcome is unknown: it may have taken effect. Do not repeat it "
+    "without checking."
+)
 
 _MEANINGFUL = (tuple, HandoffTarget, type)
 
@@ -72,7 +72,7 @@ def _rendered(name: str, value: Any) -> Outcome:
         return value
     try:
         return Outcome(to_json(value, inf_nan_mode="strings", fallback=_as_json_data).decode())
-    except Exception as error:
+    except BaseException as error:  # Rendering can run a generator or a serializer.
         return unshown(name, error)
 
 
@@ -107,10 +107,8 @@ def unknown_outcome(name: str) -> Outcome:
 
 def failure_of(name: str, error: BaseException) -> Outcome:
     """The outcome of a call that raised. Only a `ToolError` shows its text."""
-    if isinstance(error, asyncio.CancelledError):
-        task = asyncio.current_task()
-        if task and task.cancelling():
-            raise error
+    if is_cancellation(error):
+        raise error
     if isinstance(error, ToolError):
         text = str(error)[:MAX_RESULT_CHARACTERS] or "The tool refused the request."
         return Outcome(encodable(text), is_error=True)

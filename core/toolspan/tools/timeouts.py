@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from toolspan.context.context import Context
+from toolspan.context.threads import contained
 from toolspan.tools.results import unknown_outcome
 
 OVERRUN_SECONDS = 60.0
@@ -24,7 +25,5 @@ async def within(name: str, seconds: float, work: Awaitable[Any], ctx: object) -
 
 
 async def _contained(work: Awaitable[Any]) -> Any:
-    try:
+    with contained:
         return await work
-    except SystemExit as error:  # Out of a task, it would stop the event loop.
-        raise RuntimeError("The tool tried to exit the process.") from error

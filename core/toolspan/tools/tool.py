@@ -15,7 +15,7 @@ from toolspan.tools.annotations import innermost
 from toolspan.tools.arguments import SchemaArguments
 from toolspan.tools.dialects import Dialect, function_schema
 from toolspan.tools.options import ToolFlag, ToolOptions, faults, need_of
-from toolspan.tools.results import TOOL_FAULTS, UNAPPROVED, failure_of, outcome_of
+from toolspan.tools.results import UNAPPROVED, failure_of, outcome_of
 from toolspan.tools.schema import Schema
 from toolspan.tools.signature import Signature, read_signature
 from toolspan.tools.timeouts import within
@@ -166,7 +166,7 @@ class Tool(Generic[P, R]):
             else:
                 values = parse(arguments)
             value = await (self.function(**values) if is_direct else self._begin(values, ctx))  # type: ignore[misc,call-arg]
-        except TOOL_FAULTS as error:
+        except BaseException as error:
             return failure_of(self.name, error)
         return outcome_of(self.name, value)
 

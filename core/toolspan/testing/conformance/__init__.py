@@ -9,6 +9,7 @@ pytest.register_assert_rewrite(
             "approval",
             "arguments",
             "control",
+            "faults",
             "handoffs",
             "interruptions",
             "lifecycle",
@@ -23,6 +24,7 @@ pytest.register_assert_rewrite(
 from toolspan.testing.conformance.approval import Approval
 from toolspan.testing.conformance.arguments import Arguments
 from toolspan.testing.conformance.control import Control
+from toolspan.testing.conformance.faults import Faults
 from toolspan.testing.conformance.handoffs import Handoffs
 from toolspan.testing.conformance.interruptions import Interruptions
 from toolspan.testing.conformance.lifecycle import Lifecycle
@@ -32,7 +34,7 @@ from toolspan.testing.conformance.state import State
 
 
 class ConformanceSuite(
-    Arguments, Results, State, Handoffs, Control, Speech, Interruptions, Lifecycle, Approval
+    Arguments, Results, State, Handoffs, Control, Speech, Interruptions, Lifecycle, Approval, Faults
 ):
     """Set `backend`, and `settings` if it needs any.
 

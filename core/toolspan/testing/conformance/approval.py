@@ -1,8 +1,10 @@
 """Rules for calls that need a yes, more input, or a result from elsewhere."""
 
-from typing import Any
+import json
+from typing import Annotated, Any
 
 import pytest
+from pydantic import Field
 
 from toolspan import (
     RunContext,
@@ -12,6 +14,7 @@ from toolspan import (
     function_tool,
     spoken_confirmation,
 )
+from toolspan.context.context import new_id
 from toolspan.testing.conformance.rig import Rig, Rules, app_with, needs
 from toolspan.testing.script import call
 
@@ -153,3 +156,21 @@ class Approval(Rules):
         async with rig.chat(app_with(tool, resolver=resolver), call("pay", amount=5), "A") as chat:
             (made,) = (await chat.send("Pay.")).calls
         assert (paid, made.is_error) == ([], True)
+
+    @needs("pause")
+    async def test_an_approved_call_runs_with_what_was_shown(self, rig: Rig) -> None:
+        """An approved call runs with exactly the arguments shown, generated defaults included."""
+
+        @function_tool(requires_confirmation=True)
+        def refund(reference: Annotated[str, Field(default_factory=new_id)], key: str = "") -> Any:
+            return [reference, key]
+
+        async def add_key(ctx: RunContext, call: ToolCall, next: Any) -> Any:
+            call.arguments["key"] = ctx.idempotency_key
+            return await next(ctx, call)
+
+        app = app_with(refund, middleware=[add_key])
+        async with rig.chat(app, call("refund"), "Done.") as chat:
+            (asked,) = (await chat.send("Refund it.")).pending
+            (ran,) = (await chat.resume({asked.id: True})).calls
+        assert json.loads(ran.text) == [asked.arguments["reference"], asked.arguments["key"]]

@@ -5,9 +5,10 @@ from typing import Any
 
 import pytest
 
-from toolspan import Agent, App, Model, RunContext, ToolCall, function_tool
+from toolspan import Agent, App, Model, RunContext, Tool, ToolCall, function_tool
 from toolspan.testing.conformance.rig import Rig, Rules, needs
 from toolspan.testing.script import Request, Step, call
+from toolspan.types.events import HandedOff
 
 
 def recall(ctx: RunContext) -> Any:
@@ -193,3 +194,87 @@ class Handoffs(Rules):
         async with rig.chat(app, call("onward"), "Bye.", "Hello.") as chat:
             await chat.send("Go.")
             assert (chat.agent, rig.model.last.results) == ("billing", ["Card ****."])
+
+    @needs("handoff")
+    @pytest.mark.parametrize("handoff", [to_billing, to_repairs])
+    async def test_two_handoffs_to_one_agent(self, rig: Rig, handoff: Any) -> None:
+        """Two calls that hand off to the same agent both succeed, and it takes over once."""
+        events: list[Any] = []
+
+        async def after_a_moment() -> Any:
+            await asyncio.sleep(0.05)
+            return handoff()
+
+        tools = [function_tool(after_a_moment, name=name) for name in ("one", "other")]
+        app = front(*tools, agents=[Repairs, lambda: Billing("sample")])
+        async with rig.chat(
+            app, [call("one"), call("other")], "Hi.", on_event=events.append
+        ) as chat:
+            assert (await chat.send("Help.")).text == "Hi."
+        assert rig.model.last.results == [f"Transferred to {handoff().name}."] * 2
+        assert sum(isinstance(each, HandedOff) for each in events) == 1
+
+    async def test_handoff_to_the_active_agent(self, rig: Rig) -> None:
+        """A handoff to the active agent changes nothing: no hook runs, and its data stays."""
+        hooks: list[str] = []
+
+        class Desk(Agent):
+            stays = 0
+
+            def on_enter(self) -> None:
+                hooks.append("enter")
+
+            def on_exit(self) -> None:
+                hooks.append("exit")
+
+            @function_tool
+            def stay(self, ctx: RunContext) -> tuple[Agent, str]:
+                self.stays += 1
+                return [self, ctx.session.agents["desk"], Desk()][self.stays % 3], str(self.stays)
+
+        async with rig.chat(App(Desk), *[call("stay")] * 4, "Done.") as chat:
+            assert (await chat.send("Stay.")).text == "Done."
+            assert (rig.model.last.results, hooks) == (["1", "2", "3", "4"], ["enter"])
+
+    @needs("handoff")
+    async def test_one_tool_of_two_agents_keeps_its_name(self, rig: Rig) -> None:
+        """Tools of one name and schema keep that name, so that prompts can use it."""
+
+        class Second(Agent):
+            @function_tool
+            def next_stage(self, answer: str) -> str:
+                return f"Second got {answer}."
+
+        class First(Agent):
+            @function_tool
+            def next_stage(self, answer: str) -> Second:
+                return Second()
+
+        steps = call("next_stage", answer="a"), call("next_stage", answer="b"), "Done."
+        async with rig.chat(App(First), *steps) as chat:
+            await chat.send("Begin.")
+        assert [list(each.tools) for each in rig.model.requests] == [["next_stage"]] * 3
+        assert rig.model.last.results[-1] == "Second got b."
+
+    @needs("handoff")
+    async def test_the_schema_shown_is_the_one_that_validates(self, rig: Rig) -> None:
+        """A model that keeps to the schema that it was shown is not refused."""
+
+        class Menu(Agent):
+            def __init__(self, dishes: tuple[str, ...] = ("sample",)) -> None:
+                dish = {"type": "string", "enum": list(dishes)}
+                schema = {"type": "object", "properties": {"dish": dish}, "required": ["dish"]}
+                order = Tool.from_schema(lambda _, given: given["dish"], schema, name="order")
+                super().__init__("Take the order.", tools=[order])
+
+        def to_menu() -> Menu:
+            return Menu(("soup",))
+
+        def first_choice(request: Request) -> Any:
+            shown = request.tools["order"]["parameters"]["properties"]["dish"]
+            is_told = "soup" in f"{shown}{request.instructions}"
+            return call("order", dish=shown.get("enum", ["soup" if is_told else "a guess"])[0])
+
+        async with rig.chat(front(to_menu), call("to_menu"), first_choice, "Done.") as chat:
+            await chat.send("Soup, please.")
+        assert rig.model.last.results[-1] == "soup"

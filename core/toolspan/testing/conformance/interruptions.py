@@ -126,3 +126,30 @@ class Interruptions(Rules):
             rig.model.add(call("pay"), "Shall I?", call("pay"), "Done.")
             turns = [await chat.send(said) for said in ("Hello?", "Yes.")]
         assert [each.calls[-1].text == "Paid." for each in turns] == [False, True]
+
+    @needs("interruption", "handoff")
+    async def test_caller_speaks_during_an_agent_swap(self, rig: Rig) -> None:
+        """What the caller says while the agents change over is answered by the new one."""
+        leaving = asyncio.Event()
+
+        class Billing(Agent):
+            instructions = "Bill."
+
+        class Front(Agent):
+            async def on_exit(self) -> None:
+                leaving.set()
+                await asyncio.sleep(0.3)
+
+            @function_tool
+            def onward(self) -> Billing:
+                return Billing()
+
+        rig.model.otherwise = "Billing here."
+        async with rig.chat(App(Front), call("onward")) as chat:
+            turn = await begin(chat, "Billing, please.")
+            await leaving.wait()
+            await chat.interrupt()
+            await turn
+            assert (await chat.send("No, cancel that.")).text == "Billing here."
+        assert rig.model.last.texts("user")[-1] == "No, cancel that."
+        assert "Bill." in rig.model.last.instructions

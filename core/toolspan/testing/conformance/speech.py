@@ -119,3 +119,22 @@ class Speech(Rules):
         async with rig.chat(app_with(person), call("person"), "One moment.") as chat:
             turn = await chat.send("A person, please.")
             assert [chat.transferred_to is not None] == could == [not turn.calls[0].is_error]
+
+    @needs("end", "transfer")
+    @pytest.mark.parametrize("order", [("end", "transfer"), ("transfer", "end")])
+    async def test_a_transfer_wins_over_an_end(self, rig: Rig, order: tuple[str, str]) -> None:
+        """If one turn both ends the call and transfers it, in either order, it is transferred."""
+
+        def act(ctx: RunContext, actions: list[str]) -> str:
+            for action in actions:
+                ctx.session.end() if action == "end" else ctx.session.transfer("+15550199")
+            return "Done."
+
+        rig.model.otherwise = "Goodbye."
+        for batch in (
+            [call("act", actions=order)],
+            [call("act", actions=[each]) for each in order],
+        ):
+            async with rig.chat(app_with(act), batch, caller="+15550100") as chat:
+                await chat.send("A person, please.")
+                assert (chat.ended, chat.transferred_to) == (True, "+15550199")

@@ -8,7 +8,9 @@ from mcp.server import ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
 
 from toolspan import Tool
-from toolspan.adapter import Conversation, Dialect, FunctionCall, Host, View, new_id
+from toolspan.adapter import Conversation, FunctionCall, Host, View
+from toolspan.adapter.helpers import new_id
+from toolspan.adapter.schema import Dialect
 from toolspan_mcp import CAPABILITIES
 from toolspan_mcp.content import media_block
 
@@ -23,13 +25,12 @@ class ToolsOnly(Host):
         return feature == "media" or super().can(feature)
 
 
-class Guest:
+class ClientConversation:
     """The server's side of one client. The conversation must have started."""
 
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
         self.changes = InMemorySubscriptionBus()
-        self._lift_turn_limits()
         self.told = conversation.view()
         self._settling = asyncio.Lock()
 
@@ -58,15 +59,7 @@ class Guest:
 
     async def _settle(self) -> None:
         async with self._settling:
-            if (await self.conversation.settle()).farewell:
-                await self.conversation.commit_handoff()
-            self._lift_turn_limits()
-
-    def _lift_turn_limits(self) -> None:
-        # Turns are the host's, so nothing waits for one. `begin_turn` would claim that the
-        # caller had spoken, which a resolver may take as consent.
-        progress = self.conversation.progress
-        progress.steps, progress.entering = 0, False
+            await self.conversation.settle()
 
 
 def _listed(tool: Tool, dialect: Dialect) -> types.Tool:

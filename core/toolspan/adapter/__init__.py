@@ -1,0 +1,55 @@
+"""What an adapter is written with. Helpers are in the submodules."""
+
+from toolspan.backends.protocol import Adapter, Driver, Finding
+from toolspan.calls.exported import call_exported
+from toolspan.context.host import Host, Speech
+from toolspan.context.session import LiveSession
+from toolspan.model.client import client_options, model_error, openai_tool
+from toolspan.model.reply import CallAssembler
+from toolspan.runtime.conversation import Conversation
+from toolspan.runtime.loop import ToolLoop
+from toolspan.runtime.plan import Plan
+from toolspan.runtime.text import TextLoop
+from toolspan.runtime.view import Settled, View
+from toolspan.serving.asgi import ServerSettings, serve_asgi
+from toolspan.serving.store import Store
+from toolspan.settings import ModelSettings, Settings
+from toolspan.types.calls import FunctionCall
+from toolspan.types.context import Caller, Message
+from toolspan.types.errors import StoreError
+from toolspan.types.events import CallFinished, Emit, Ended, Failed, Paused, Spoke
+
+__all__ = [
+    "Adapter",
+    "CallAssembler",
+    "CallFinished",
+    "Caller",
+    "Conversation",
+    "Driver",
+    "Emit",
+    "Ended",
+    "Failed",
+    "Finding",
+    "FunctionCall",
+    "Host",
+    "LiveSession",
+    "Message",
+    "ModelSettings",
+    "Paused",
+    "Plan",
+    "ServerSettings",
+    "Settings",
+    "Settled",
+    "Speech",
+    "Spoke",
+    "Store",
+    "StoreError",
+    "TextLoop",
+    "ToolLoop",
+    "View",
+    "call_exported",
+    "client_options",
+    "model_error",
+    "openai_tool",
+    "serve_asgi",
+]

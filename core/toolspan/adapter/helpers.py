@@ -1,0 +1,20 @@
+"""Small things that several adapters need."""
+
+from toolspan.backends.backend import install_command
+from toolspan.calls.dispatch import log_call, unavailable
+from toolspan.calls.exported import offers_exported
+from toolspan.context.context import new_id
+from toolspan.context.threads import background_loop, in_thread, run_sync
+from toolspan.settings import validated
+
+__all__ = [
+    "background_loop",
+    "in_thread",
+    "install_command",
+    "log_call",
+    "new_id",
+    "offers_exported",
+    "run_sync",
+    "unavailable",
+    "validated",
+]

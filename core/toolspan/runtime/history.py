@@ -1,0 +1,83 @@
+"""What has been said and called, in an order that every model provider accepts."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from toolspan.context.context import new_id
+from toolspan.model.messages import ChatMessage, assistant_message, tool_message, user_message
+from toolspan.types.calls import FunctionCall, Media, Outcome
+
+STILL_RUNNING = "The tool is still running. Its result will follow, so do not call it again."
+
+
+class History:
+    """Messages in OpenAI's chat format, without the system prompt.
+
+    A batch of calls joins `messages` only when it closes. So its results follow its calls at once,
+    and whatever the agent said while the tools ran comes before both.
+    """
+
+    def __init__(self) -> None:
+        self.messages: list[ChatMessage] = []
+        self._calls: list[FunctionCall] = []
+        self._results: list[ChatMessage] = []
+        self._media: list[Media] = []
+        self._call_ids = {""}
+
+    def extend(self, messages: Iterable[ChatMessage]) -> None:
+        """Add messages that the platform has kept, or that it said by itself."""
+        for message in messages:
+            self.messages.append(message)
+            self._call_ids.update(call["id"] for call in message.get("tool_calls") or ())
+
+    def add_user(self, text: str, media: Sequence[Media] = ()) -> None:
+        self.messages.append(user_message(text, media))
+
+    def add_assistant(self, text: str) -> None:
+        self.messages.append(assistant_message(text))
+
+    def with_own_id(self, call: FunctionCall) -> FunctionCall:
+        """Some providers leave a call's id out, or number the calls of each reply from zero."""
+        if not call.id or call.id in self._call_ids:
+            call = call._replace(id=f"call_{new_id()[:24]}")
+        self._call_ids.add(call.id)
+        return call
+
+    def add_call(self, call: FunctionCall) -> ChatMessage:
+        """Add a call to the open batch. Gives the message that `set_result` completes."""
+        if not isinstance(call.arguments, str):
+            call = call._replace(arguments=json.dumps(call.arguments, default=str))
+        self._calls.append(call)
+        self._results.append(tool_message(call.id, STILL_RUNNING))
+        return self._results[-1]
+
+    def set_result(self, result: ChatMessage, outcome: Outcome) -> None:
+        """The batch may have closed by now, and then the next request reads the result in place."""
+        result["content"] = outcome.text
+        self._media += outcome.media
+        if self._media and not self._calls:
+            self.close_batch()
+
+    def close_batch(self) -> None:
+        """Put the open batch in its place, with the results that it has so far."""
+        if self._calls:
+            self.messages += [assistant_message("", self._calls), *self._results]
+            self._calls, self._results = [], []
+        if self._media:
+            self.add_user("The tools returned this.", self._media)
+            self._media = []
+
+    def keep_only_heard(self, heard: str) -> None:
+        """Cut what the agent said since the caller last spoke down to as many words as played."""
+        roles = [each["role"] for each in reversed(self.messages)]
+        start = len(roles) - roles.index("user") if "user" in roles else 0
+        left, kept = len(heard.split()), []
+        for message in self.messages[start:]:
+            if message["role"] == "assistant" and message["content"]:
+                words = message["content"].split()
+                if len(words) > left:
+                    message["content"] = " ".join(words[:left])
+                left = max(0, left - len(words))
+            if message["content"] or message["role"] == "tool" or "tool_calls" in message:
+                kept.append(message)
+        self.messages[start:] = kept
