@@ -84,30 +84,30 @@ class ToolServer(Server[Pipe]):
         result = await call_next(ctx)
         if ctx.method in ("initialize", "server/discover"):
             assert isinstance(result, dict)
-            guest = await self._guest(ctx)
-            result["instructions"] = guest.told.instructions
-            result.setdefault("_meta", {})[CONVERSATION_KEY] = guest.conversation.session.id
+            client = await self._client(ctx)
+            result["instructions"] = client.told.instructions
+            result.setdefault("_meta", {})[CONVERSATION_KEY] = client.conversation.session.id
         return result
 
-    async def _guest(self, ctx: ServerRequestContext[Pipe]) -> ClientConversation:
+    async def _client(self, ctx: ServerRequestContext[Pipe]) -> ClientConversation:
         connection = ctx.lifespan_context if ctx.request is None else connection_of(ctx)
-        if "guest" not in connection.state:
+        if "client" not in connection.state:
             opening = asyncio.create_task(self._open(_caller(ctx.meta or {})))
-            connection.state["guest"] = opening
+            connection.state["client"] = opening
             connection.exit_stack.push_async_callback(self._close, opening)
-        guest: ClientConversation = await asyncio.shield(connection.state["guest"])
-        return guest
+        client: ClientConversation = await asyncio.shield(connection.state["client"])
+        return client
 
     async def _open(self, caller: Caller) -> ClientConversation:
         conversation = await self.plan.open(caller, ToolsOnly())
         await conversation.start()
         try:
-            guest = ClientConversation(conversation)
+            client = ClientConversation(conversation)
         except Exception:  # Instructions and toolsets are users' code.
             await conversation.close()
             raise
         self.conversations[caller.id] = conversation
-        return guest
+        return client
 
     async def _close(self, opening: asyncio.Task[ClientConversation]) -> None:
         async def close() -> None:
@@ -118,17 +118,17 @@ class ToolServer(Server[Pipe]):
         await asyncio.shield(close())  # The SDK allows clean-up a few seconds, and then cancels.
 
     async def _list_tools(self, ctx: ServerRequestContext[Pipe], _: Any) -> types.ListToolsResult:
-        return await (await self._guest(ctx)).list_tools()
+        return await (await self._client(ctx)).list_tools()
 
     async def _call_tool(
         self, ctx: ServerRequestContext[Pipe], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        return await (await self._guest(ctx)).call_tool(ctx, params)
+        return await (await self._client(ctx)).call_tool(ctx, params)
 
     async def _listen(
         self, ctx: ServerRequestContext[Pipe], params: types.SubscriptionsListenRequestParams
     ) -> types.SubscriptionsListenResult:
-        return await ListenHandler((await self._guest(ctx)).changes)(ctx, params)
+        return await ListenHandler((await self._client(ctx)).changes)(ctx, params)
 
 
 def _caller(meta: Mapping[str, Any]) -> Caller:
