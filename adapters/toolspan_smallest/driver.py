@@ -16,7 +16,7 @@ from toolspan_smallest.server import CrewApp
 _CODEC = EventCodec()
 
 
-class Line:
+class SmallestDriver:
     """One WebSocket connection. The app echoes each event once it has dealt with it."""
 
     conversation: Conversation
@@ -89,7 +89,7 @@ class Line:
 
 
 @asynccontextmanager
-async def call_in(built: CrewApp, caller: Caller, emit: Emit) -> AsyncIterator[Line]:
+async def call_in(built: CrewApp, caller: Caller, emit: Emit) -> AsyncIterator[SmallestDriver]:
     """Connect as a phone call if the caller has a number, or else as a chat."""
     party = {"call_id": caller.id, "user_number": caller.number, "user_id": caller.user_id}
     kinds = events.ConversationType
@@ -98,7 +98,7 @@ async def call_in(built: CrewApp, caller: Caller, emit: Emit) -> AsyncIterator[L
         conversation_type=kinds.TELEPHONY_INBOUND if caller.number else kinds.CHAT,
         caller=events.CallerContext(**party),
     )
-    line = Line(built, emit)
+    line = SmallestDriver(built, emit)
     try:
         init = events.SDKSystemInitEvent(version="1.0.0", session_context=context)
         await line.exchange(init, events.EventType.AGENT_READY)

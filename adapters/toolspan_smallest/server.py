@@ -13,8 +13,8 @@ from starlette.websockets import WebSocketDisconnect
 
 from toolspan.adapter import Plan
 from toolspan_smallest.guard import Guard
-from toolspan_smallest.node import AgentNode
 from toolspan_smallest.private import logging_left_alone
+from toolspan_smallest.runtime import AgentNode
 from toolspan_smallest.settings import SmallestSettings
 
 log = logging.getLogger("toolspan")

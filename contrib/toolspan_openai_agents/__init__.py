@@ -3,9 +3,9 @@
 from toolspan.backends import Backend, Capabilities, hookimpl
 
 CAPABILITIES = Capabilities(
-    handoff="native",
-    batches="native",
-    step_control="native",
+    handoff="emulated",
+    batches="emulated",
+    step_control="emulated",
     greeting="emulated",
     say="emulated",
     generate_reply="emulated",

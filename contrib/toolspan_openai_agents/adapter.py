@@ -33,7 +33,7 @@ from toolspan.adapter.helpers import new_id, offers_exported
 from toolspan.adapter.model import ChatMessage, http_options
 from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents import CAPABILITIES
-from toolspan_openai_agents.run import LiveAgent, Run, native_tool, translate
+from toolspan_openai_agents.run import LiveAgent, TurnRun, native_tool, translate
 
 
 class AgentsSettings(ModelSettings):
@@ -53,7 +53,7 @@ class RunnerLoop(TextLoop):
 
     def __init__(self, plan: Plan, settings: AgentsSettings, emit: Emit) -> None:
         super().__init__(plan, settings, emit)
-        self._runs: dict[object, Run] = {}
+        self._runs: dict[object, TurnRun] = {}
         self._models = {plan.model: settings.model} if settings.model else {}
         self._http = openai.DefaultAsyncHttpxClient(**http_options())
 
@@ -70,7 +70,9 @@ class RunnerLoop(TextLoop):
                 group_id=self.conversation.session.id,
                 tool_not_found_behavior="return_error_to_model",
             )
-            self._runs[turn] = Run(view, self.messages, self._equip, config, self.settings.hooks)
+            self._runs[turn] = TurnRun(
+                view, self.messages, self._equip, config, self.settings.hooks
+            )
         try:
             async for piece in self._runs[turn].reply():
                 yield piece

@@ -20,10 +20,10 @@ from toolspan.adapter.model import STILL_RUNNING, ChatMessage
 from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents.items import as_items
 
-Wrapper = agents.RunContextWrapper["Run"]
+Wrapper = agents.RunContextWrapper["TurnRun"]
 
 
-class Run:
+class TurnRun:
     """Lasts for a turn, or until a handoff that no annotation announced."""
 
     def __init__(
@@ -111,7 +111,7 @@ class Run:
         return next(found, STILL_RUNNING)
 
 
-class LiveAgent(agents.Agent[Run]):
+class LiveAgent(agents.Agent[TurnRun]):
     """The active agent. Its tools, handoffs and model are read again for each step."""
 
     async def get_all_tools(self, run_context: Wrapper) -> list[agents.Tool]:
@@ -127,10 +127,10 @@ def native_tool(tool: Tool, dialect: Dialect, invoke: Callable[..., Any]) -> age
     return agents.FunctionTool(tool.name, tool.description, shown["parameters"], invoke, strict)
 
 
-def translate(tool: Tool, dialect: Dialect) -> agents.FunctionTool | agents.Handoff[Run, Any]:
+def translate(tool: Tool, dialect: Dialect) -> agents.FunctionTool | agents.Handoff[TurnRun, Any]:
     """A handoff, if the tool is annotated to return an agent."""
 
-    async def invoke(context: ToolContext[Run], _: str) -> str:
+    async def invoke(context: ToolContext[TurnRun], _: str) -> str:
         await context.context.settled.wait()
         return context.context.result_of(context.tool_call_id)
 

@@ -96,3 +96,22 @@ async def test_a_tool_can_speak_after_its_turn_was_interrupted(host, dial):
         await platform.until("system.llm.request")
         release.set()
         assert platform.speech(await platform.until("agent.speak")) == "I found it."
+
+
+async def test_a_cough_with_no_words_does_not_book_twice(host, dial, scripted_model):
+    started, bookings = asyncio.Event(), []
+
+    async def book() -> str:
+        started.set()
+        await asyncio.sleep(0.2)
+        bookings.append(1)
+        return "Booked."
+
+    scripted_model.otherwise = lambda request: "All set." if request.results else call("book")
+    async with dial(await host(app_with(book))) as platform:
+        await platform.begin("Book it.")
+        await started.wait()
+        await platform.post("system.control.interrupt")
+        await platform.until("system.llm.request")
+        assert platform.speech(await platform.exchange("system.llm.request")) == "All set."
+    assert (scripted_model.last.results, bookings) == (["Booked."], [1])

@@ -59,3 +59,4 @@ class Failed(NamedTuple):
 
 Event = Spoke | Dictated | CallStarted | CallFinished | HandedOff | Paused | Ended | Failed
 Emit = Callable[[Event], None]
+"""Takes each event as it happens."""
