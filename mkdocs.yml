@@ -43,6 +43,7 @@ nav:
       - Approval and middleware: approval.md
       - Existing agents and tools: adopting.md
       - Config: config.md
+      - Model providers: providers.md
       - Commands: commands.md
       - Testing: testing.md
       - Operations: operations.md

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any
 
-import httpx
-from openai import AsyncOpenAI
 from smallestai.atoms.crew import OpenAIClient, _logging
 
-from toolspan.adapter.model import ChatMessage, tls_context
+from toolspan.adapter.model import ChatMessage
 
 
 @contextmanager
@@ -19,15 +17,6 @@ def logging_left_alone() -> Iterator[None]:
         yield
     finally:
         _logging._configured = before
-
-
-class QuickClient(OpenAIClient):
-    """Smallest's client, without the 40 ms of loading certificates for each one."""
-
-    def _create_client(self, api_key: str | None, base_url: str | None) -> AsyncOpenAI:
-        http: Any = httpx.AsyncClient(verify=tls_context())
-        # A caller would sit through retries in silence.
-        return AsyncOpenAI(api_key=api_key, base_url=base_url, http_client=http, max_retries=0)
 
 
 def request(

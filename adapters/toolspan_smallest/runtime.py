@@ -23,7 +23,7 @@ from toolspan.adapter import Caller, Ended, FunctionCall, Plan, Speech, ToolLoop
 from toolspan.adapter.model import ChatMessage
 from toolspan.adapter.schema import ToolList
 from toolspan_smallest import CAPABILITIES
-from toolspan_smallest.model import Models
+from toolspan_smallest.model import ask_native
 from toolspan_smallest.settings import SmallestSettings
 from toolspan_smallest.tools import Registry
 from toolspan_smallest.transcript import Transcript
@@ -41,7 +41,6 @@ class CrewLoop(ToolLoop):
     def __init__(self, plan: Plan, settings: SmallestSettings, node: AgentNode) -> None:
         super().__init__(plan, settings)
         self._node = node
-        self._models = Models(settings, plan.model)
         self._registered = ToolList()
         self.registry = Registry(self._registered, settings.tool_schema)
 
@@ -57,7 +56,11 @@ class CrewLoop(ToolLoop):
             self._registered = view.tools
             self.registry = Registry(view.tools, self.settings.tool_schema)
         tools = self.registry.get_schemas() if view.tools else []
-        return self._models.stream(view, messages, tools)
+        # An agent's own choice beats the app's, and a native client beats a `Model`.
+        is_apps = view.model is self.plan.model
+        if native := view.options.get("model") or (is_apps and self.settings.model):
+            return ask_native(native, messages, tools, self.settings.model_timeout)
+        return self.model_client.stream(view.model or self.plan.require_model(), messages, tools)
 
     async def execute(self, call: FunctionCall, speech: Speech, media: Sequence[Media]) -> Outcome:
         def start() -> Awaitable[Outcome]:
@@ -80,12 +83,6 @@ class CrewLoop(ToolLoop):
                 on_hold_music=self.settings.on_hold_music,
             )
         )
-
-    async def close(self) -> None:
-        try:
-            await super().close()
-        finally:
-            await self._models.aclose()
 
 
 class AgentNode(OutputCrewNode):

@@ -26,11 +26,10 @@ from toolspan.adapter import (
     TextLoop,
     View,
     call_exported,
-    client_options,
     model_error,
 )
 from toolspan.adapter.helpers import new_id, offers_exported
-from toolspan.adapter.model import ChatMessage, http_options
+from toolspan.adapter.model import ChatMessage, routed_options
 from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents import CAPABILITIES
 from toolspan_openai_agents.run import LiveAgent, TurnRun, native_tool, translate
@@ -55,7 +54,6 @@ class RunnerLoop(TextLoop):
         super().__init__(plan, settings, emit)
         self._runs: dict[object, TurnRun] = {}
         self._models = {plan.model: settings.model} if settings.model else {}
-        self._http = openai.DefaultAsyncHttpxClient(**http_options())
 
     async def stream(
         self, view: View, messages: list[ChatMessage]
@@ -95,13 +93,8 @@ class RunnerLoop(TextLoop):
 
     def _connect(self, model: Model | None) -> agents.Model:
         assert model
-        options = client_options(model, self.settings.model_timeout)
-        client = openai.AsyncOpenAI(**options, http_client=self._http)
+        client = openai.AsyncOpenAI(**routed_options(self.model_client, model))
         return self._models.setdefault(model, agents.OpenAIChatCompletionsModel(model.name, client))
-
-    async def close(self) -> None:
-        await super().close()
-        await self._http.aclose()
 
 
 class Conversations:

@@ -92,7 +92,7 @@ class FrameLoop(ToolLoop):
     ) -> AsyncGenerator[str | FunctionCall, None]:
         model = view.model or self.service.model
         if model not in self._services:
-            self._services[model] = ModelService(model, self.settings)
+            self._services[model] = ModelService(model, self.settings, self.service.model_client)
         return self._services[model].reply(view, self.messages)
 
     def execute(
@@ -117,5 +117,4 @@ class FrameLoop(ToolLoop):
     async def close(self) -> None:
         self.is_ending.set()
         await super().close()
-        for service in self._services.values():
-            await service.http.aclose()
+        await self.service.model_client.aclose()

@@ -14,11 +14,10 @@ from toolspan.adapter import (
     FunctionCall,
     ModelSettings,
     View,
-    client_options,
     model_error,
     openai_tool,
 )
-from toolspan.adapter.model import read_reply, tls_context
+from toolspan.adapter.model import ModelClient, routed_options
 
 
 class Prompt(LLMContext):
@@ -43,16 +42,13 @@ class ModelService(OpenAILLMService):
 
     adapter_class = PromptAdapter
 
-    def __init__(self, model: Model, options: ModelSettings) -> None:
+    def __init__(self, model: Model, options: ModelSettings, client: ModelClient) -> None:
         self.model, self.options = model, options
-        self.http = openai.DefaultAsyncHttpxClient(verify=tls_context())
-        super().__init__(
-            settings=self.Settings(model=model.name, extra={"extra_body": model.params})
-        )
+        self.model_client = client
+        super().__init__(settings=self.Settings(model=model.name))
 
     def create_client(self, *args: Any, **kwargs: Any) -> openai.AsyncOpenAI:
-        options = client_options(self.model, self.options.model_timeout)
-        return openai.AsyncOpenAI(**options, http_client=self.http)
+        return openai.AsyncOpenAI(**routed_options(self.model_client, self.model))
 
     async def reply(
         self, view: View, history: list[Any]
@@ -65,10 +61,13 @@ class ModelService(OpenAILLMService):
         await self.start_ttfb_metrics()
         try:
             async with await self.get_chat_completions(prompt) as stream:
-                async for piece in read_reply(
-                    stream.response.aiter_bytes(), self.options.model_timeout
-                ):
+                async for chunk in stream:
                     await self.stop_ttfb_metrics()
-                    yield piece
+                    for delta in (choice.delta for choice in chunk.choices):
+                        if delta.content:
+                            yield delta.content
+                        calls: Any = delta.tool_calls  # toolspan's client sends each one whole.
+                        for call in calls or ():
+                            yield FunctionCall(call.id, call.function.name, call.function.arguments)
         except Exception as error:
             raise model_error(self.model, error) from None

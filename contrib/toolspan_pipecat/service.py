@@ -10,7 +10,7 @@ from pipecat.processors.frame_processor import FrameDirection, FrameProcessor, F
 
 from toolspan.adapter import Caller, ModelSettings, Plan
 from toolspan.adapter.helpers import new_id
-from toolspan.adapter.model import text_of
+from toolspan.adapter.model import ModelClient, text_of
 from toolspan_pipecat.loop import FrameLoop
 from toolspan_pipecat.model import ModelService
 
@@ -19,7 +19,7 @@ class AgentService(ModelService):
     """One caller's conversation with the app. Put it between the user aggregator and the TTS."""
 
     def __init__(self, plan: Plan, options: ModelSettings) -> None:
-        super().__init__(plan.require_model(), options)
+        super().__init__(plan.require_model(), options, ModelClient(options.model_timeout))
         self.loop = FrameLoop(plan, self)
         self._seen: dict[int, object] = {}
         self._played: list[str] = []

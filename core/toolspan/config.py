@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from toolspan.backends.discovery import normalised
@@ -38,14 +38,18 @@ class ModelConfig(BaseModel):
     max_completion_tokens: int | None = None
     reasoning_effort: str | None = None
     params: dict[str, Any] = {}
+    token_budget: PositiveInt | None = None
+    fallback: "ModelConfig | None" = None
 
     def resolve(self, name: str | None = None) -> Model | None:
         """The model, if it has a name. Another name picks another model at the same endpoint."""
         if not (name := name or self.name):
             return None
         key = self.api_key.get_secret_value() if self.api_key else None
-        own = self.model_dump(exclude={"name", "base_url", "api_key", "params"}, exclude_none=True)
-        model = Model(name, self.base_url, key)
+        ours = {"name", "base_url", "api_key", "params", "token_budget", "fallback"}
+        own = self.model_dump(exclude=ours, exclude_none=True)
+        fallback = self.fallback.resolve(self.fallback.name or name) if self.fallback else None
+        model = Model(name, self.base_url, key, fallback=fallback, token_budget=self.token_budget)
         model.params = own | self.params
         return model
 

@@ -93,7 +93,6 @@ async def test_annotated_handoff_is_the_sdks_own(talk, scripted_model):
     assert (await talk(app_with(look, to_billing), *steps, hooks=hooks)).text == "Hello."
     assert hooks.seen == ["start agent", "look: Found.", "agent to billing", "start billing"]
     assert scripted_model.last.results == ["Found.", "No such account.", "Transferred to billing."]
-    assert scripted_model.last.headers["user-agent"].startswith("Agents/")
 
 
 async def test_other_handoff_starts_a_new_run(talk):
@@ -152,7 +151,7 @@ async def test_strict_schemas(talk, scripted_model):
 
 
 async def test_slow_model_is_an_error(talk):
-    with pytest.raises(ModelError, match="imed out"):
+    with pytest.raises(ModelError, match="no answer within"):
         await talk(app_with(), Step("Late.", delay=30), model_timeout=0.1)
 
 

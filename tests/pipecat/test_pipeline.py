@@ -256,7 +256,7 @@ async def test_end_frame_waits_for_the_turn(ring):
 
 
 async def test_failing_model_gets_an_apology(ring):
-    async with ring(app_with(), Step(status=500), "Back.") as phone:
+    async with ring(app_with(), Step(status=401), "Back.") as phone:
         await phone.say("Hello?")
         await eventually(lambda: phone.ear.played)
         await phone.say("Hello again?")
@@ -337,6 +337,7 @@ async def test_exported_tools_validate_and_mask(scripted_model):
 
 
 async def test_exported_tool_survives_an_interruption(scripted_model):
+    scripted_model.strict = False  # Pipecat makes these requests itself.
     started, release = asyncio.Event(), asyncio.Event()
 
     async def pay() -> str:

@@ -40,7 +40,7 @@ def delta(*arguments):
 async def test_several_calls_in_one_delta(serve):
     stop = {"delta": {}, "finish_reason": "stop"}
     port = await serve(Endpoint([delta('{"n": 1}', '{"n": 2}'), stop], [stop]))
-    model = Model("m", f"http://127.0.0.1:{port}")
+    model = OpenAIClient("m", "key", f"http://127.0.0.1:{port}")
     async with app_with(double).chat("smallest", model=model) as chat:
         assert [each.text for each in (await chat.send("Go.")).calls] == ["2", "4"]
 
@@ -48,7 +48,9 @@ async def test_several_calls_in_one_delta(serve):
 async def test_a_broken_stream_runs_nothing(serve):
     ran, port = [], await serve(Endpoint([delta("")]))
     app = app_with(double, middleware=[lambda *args: ran.append(args)])
-    async with app.chat("smallest", model=Model("m", f"http://127.0.0.1:{port}")) as chat:
+    async with app.chat(
+        "smallest", model=OpenAIClient("m", "key", f"http://127.0.0.1:{port}")
+    ) as chat:
         with pytest.raises(ModelError, match="ended early"):
             await chat.send("Go.")
     assert not ran

@@ -9,7 +9,7 @@ pytest.importorskip("smallestai")
 from openai import AsyncOpenAI
 from smallestai.atoms.crew import OpenAIClient, _logging
 
-from toolspan_smallest.private import QuickClient, logging_left_alone
+from toolspan_smallest.private import logging_left_alone
 
 
 def test_the_logging_flag():
@@ -21,9 +21,8 @@ def test_the_logging_flag():
 
 
 async def test_the_model_client():
-    client = QuickClient("m", "key")
+    client = OpenAIClient("m", "key")
     assert isinstance(client._client, AsyncOpenAI)
-    assert client._client.max_retries == 0
     parameters = list(inspect.signature(OpenAIClient._build_params).parameters)
     assert parameters == ["self", "messages", "stream", "tools", "overrides"]
     await client.aclose()

@@ -175,7 +175,9 @@ async def test_hanging_up_mid_tool(host, dial, scripted_model, protected):
     assert (ended, len(scripted_model.requests)) == (["Paid."], 1)
 
 
-@pytest.mark.parametrize("failure", [Step("secret", status=500), Step(status=429), Step(delay=30)])
+@pytest.mark.parametrize(
+    "failure", [Step("secret", status=401), Step(status=429, retry_after=60), Step(delay=30)]
+)
 async def test_a_model_failure_is_an_apology(host, dial, scripted_model, failure):
     port = await host(app_with(), failure, "Back.", apology="Pardon?", model_timeout=2)
     async with dial(port) as platform:

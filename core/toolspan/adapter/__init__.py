@@ -4,8 +4,10 @@ from toolspan.backends.protocol import Adapter, Driver, Finding
 from toolspan.calls.exported import call_exported
 from toolspan.context.host import Host, Speech
 from toolspan.context.session import LiveSession
-from toolspan.model.client import client_options, model_error, openai_tool
-from toolspan.model.reply import CallAssembler
+from toolspan.model.calls import CallAssembler
+from toolspan.model.client import openai_tool
+from toolspan.model.errors import model_error
+from toolspan.model.sdk import client_options
 from toolspan.runtime.conversation import Conversation
 from toolspan.runtime.loop import ToolLoop
 from toolspan.runtime.plan import Plan

@@ -1,6 +1,6 @@
 """For adapters that talk to a model: chat messages, and the HTTP client."""
 
-from toolspan.model.client import ModelClient, http_options, tls_context
+from toolspan.model.client import ModelClient, new_http_client
 from toolspan.model.messages import (
     ChatMessage,
     as_history,
@@ -10,6 +10,7 @@ from toolspan.model.messages import (
     user_message,
 )
 from toolspan.model.reply import read_reply
+from toolspan.model.sdk import routed_options
 from toolspan.runtime.conversation import CATCH_UP_SECONDS
 from toolspan.runtime.history import STILL_RUNNING
 
@@ -20,10 +21,10 @@ __all__ = [
     "ModelClient",
     "as_history",
     "assistant_message",
-    "http_options",
+    "new_http_client",
     "read_reply",
+    "routed_options",
     "text_of",
-    "tls_context",
     "tool_message",
     "user_message",
 ]

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -125,9 +126,12 @@ async def _guarded(
         return failure_of(tool.name, error)
 
 
-def unavailable(name: str) -> Outcome:
-    """The outcome of a call to a tool that is not on offer."""
-    return Outcome(f"The tool {name[:64]!r} is not available now, and did not run.", is_error=True)
+def unavailable(name: str, offered: Iterable[str] = ()) -> Outcome:
+    """The outcome of a call to a tool that is not on offer, with the nearest one that is."""
+    text = f"The tool {name[:64]!r} is not available now, and did not run."
+    # Models often add a namespace, as in `functions.pay`.
+    nearest = get_close_matches(name[:128].rpartition(".")[2].lower(), list(offered), n=1)
+    return Outcome(f"{text} Did you mean {nearest[0]!r}?" if nearest else text, is_error=True)
 
 
 def log_call(

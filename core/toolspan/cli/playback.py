@@ -18,6 +18,8 @@ from toolspan.testing.script import Request, Step
 from toolspan.testing.server import ScriptedModel
 from toolspan.types.errors import ConfigError, ModelError, StateError, UnsupportedError, suggest
 
+_ANY_GREETING = "(A greeting.)"
+
 
 @dataclass
 class Run:
@@ -45,13 +47,14 @@ async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
     run, place = Run(), "the greeting"
     greeting = scenario.greeting if backend.capabilities.has("greeting") else []
     # A file need not script a greeting, but it must script every turn.
-    with ScriptedModel(*greeting, otherwise=None if greeting else "") as model:
+    with ScriptedModel(*greeting, otherwise=None if greeting else _ANY_GREETING) as model:
         plan = app.prepare(backend, model=model.model, text_chat=True).plan
         check_names(scenario, plan)
         declared = {tool.name for tool in plan.tools}
         try:
             async with app.chat(backend, model=model.model, **scenario.claims) as chat:
-                run.greeting, model.otherwise = chat.greeting, None
+                run.greeting = " ".join(chat.greeting.replace(_ANY_GREETING, "").split())
+                model.otherwise = None
                 for exchange in scenario.turns:
                     run.failures += _unused(model, place)
                     place = f"line {exchange.line}"

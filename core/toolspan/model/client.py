@@ -1,20 +1,34 @@
 """A streaming client for any OpenAI-compatible chat endpoint."""
 
+import asyncio
+import logging
 import ssl
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing, suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic_core import to_json
-
-from toolspan.model.checked import check_reply
+from toolspan.model.attempts import TOOL_PARAMS, Attempts, Tools
+from toolspan.model.calls import new_call_id
+from toolspan.model.errors import EmptyReplyError, RefusedError, ReplyError, StallError, model_error
 from toolspan.model.messages import ChatMessage
-from toolspan.model.reply import ReplyError, read_reply
+from toolspan.model.reply import Reply
 from toolspan.tools.dialects import Dialect
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import FunctionCall
 from toolspan.types.errors import ModelError
 from toolspan.types.model import Model
+
+log = logging.getLogger("toolspan")
+
+_KEEP_ALIVE_SECONDS = 120.0  # Longer than a caller's pauses, or each turn pays for a handshake.
+
+
+class Finished(NamedTuple):
+    """The end of a whole reply."""
+
+    calls: list[FunctionCall]
+    usage: Mapping[str, Any] | None
 
 
 def openai_tool(tool: Tool, dialect: Dialect) -> dict[str, Any]:
@@ -30,73 +44,122 @@ def tls_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def client_options(model: Model, timeout: float) -> dict[str, Any]:
-    """Arguments for an SDK's `AsyncOpenAI`. A caller would sit through retries in silence."""
-    return {"base_url": model.url, "api_key": model.key, "timeout": timeout, "max_retries": 0}
+def new_http_client() -> Any:
+    """A pool of connections to models, which several `ModelClient`s of one loop may share."""
+    import httpx
 
-
-def http_options() -> dict[str, Any]:
-    """Arguments for the HTTP client under an SDK. It then raises on a reply that is not whole."""
-    return {
-        "verify": tls_context(),
-        "headers": {"Accept-Encoding": "identity"},
-        "event_hooks": {"response": [check_reply]},
-    }
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS)
+    return httpx.AsyncClient(verify=tls_context(), limits=limits)
 
 
 class ModelClient:
-    """One conversation's connection. `timeout` bounds each wait for the model, in seconds."""
+    """One conversation's way to its models: it repairs requests, retries and falls back.
 
-    def __init__(self, timeout: float = 30.0) -> None:
-        import httpx
+    Args:
+        timeout: Seconds that a model may go without progress.
+        memory: JSON data to keep for the conversation, such as `session.notes`.
+        http: A shared pool from `new_http_client`. Otherwise it opens and closes its own.
+    """
 
+    def __init__(
+        self, timeout: float = 30.0, memory: dict[str, Any] | None = None, http: Any = None
+    ) -> None:
         self._timeout = timeout
-        self._http = httpx.AsyncClient(timeout=timeout, verify=tls_context())
+        self._notes = {} if memory is None else memory
+        self._owns_http, self._http = http is None, http or new_http_client()
+        self._call_ids = {""}
 
     async def stream(
-        self, model: Model, messages: Sequence[ChatMessage], tools: Sequence[Mapping[str, Any]]
+        self, model: Model, messages: Sequence[ChatMessage], tools: Tools, **params: Any
     ) -> AsyncGenerator[str | FunctionCall, None]:
         """The reply's text as it comes, then its calls. Raises `ModelError`."""
+        async with aclosing(self.ask(model, messages, tools, params)) as pieces:
+            async for piece in pieces:
+                for each in piece.calls if isinstance(piece, Finished) else [piece]:
+                    yield each
+
+    async def ask(
+        self, model: Model, messages: Sequence[ChatMessage], tools: Tools, params: dict[str, Any]
+    ) -> AsyncGenerator[str | Finished, None]:
+        """As `stream`. Once a word is out nothing is asked again, or it would be said twice."""
+        failures: list[ModelError] = []
+        for each in model.with_fallbacks():
+            attempts = Attempts(each, self._notes.setdefault("models", {}), messages, tools)
+            # An SDK's parameters were chosen for the first model, and another may refuse them.
+            own = each.params | (params if each is model else _for_any_model(params))
+            while True:
+                reply = Reply()
+                try:
+                    async with aclosing(self._request(each, attempts.body(own), reply)) as texts:
+                        async for text in texts:
+                            yield text
+                    finished = self._finish(reply, attempts)
+                except ReplyError as error:
+                    failure = model_error(each, error)
+                    if reply.text.has_begun:
+                        raise failure from None
+                    if (delay := attempts.delay_after(error)) is None:
+                        failures.append(failure)
+                        break
+                    log.info("Asking again. %s", failure)
+                    await asyncio.sleep(delay)
+                else:
+                    if failures:
+                        log.warning("The fallback %r answered. %s", each.name, failures[0])
+                    yield finished
+                    return
+        raise ModelError(" ".join(map(str, failures)))
+
+    async def _request(self, model: Model, body: bytes, reply: Reply) -> AsyncGenerator[str, None]:
         import httpx
 
-        body = {**model.params, "model": model.name, "messages": messages, "stream": True}
+        headers = {
+            "Content-Type": "application/json",
+            "User-Agent": "toolspan",
+            **model.auth_headers,
+        }
         try:
             async with self._http.stream(
-                "POST",
-                f"{model.url}/chat/completions",
-                content=to_json(body | {"tools": tools} if tools else body),
-                headers={
-                    "Authorization": f"Bearer {model.key}",
-                    "Content-Type": "application/json",
-                },
+                "POST", model.chat_url, content=body, headers=headers, timeout=self._timeout
             ) as response:
                 if not response.is_success:
-                    said = (await response.aread()).decode(errors="replace")
-                    raise model_error(model, f"HTTP {response.status_code}: {said}")
-                async for piece in read_reply(response.aiter_bytes(), self._timeout):
-                    yield piece
-        except httpx.TimeoutException:
-            raise model_error(model, f"no answer within {self._timeout:g} s") from None
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            raise model_error(model, error) from None
+                    async with asyncio.timeout(self._timeout):
+                        said = (await response.aread()).decode(errors="replace")
+                    raise RefusedError(
+                        response.status_code, said, response.headers.get("retry-after")
+                    )
+                async for text in reply.read(response.aiter_bytes(), self._timeout):
+                    yield text
+        except (httpx.TimeoutException, TimeoutError):
+            raise StallError(f"no answer within {self._timeout:g} s") from None
+        except (httpx.LocalProtocolError, httpx.InvalidURL, UnicodeError) as error:
+            raise RefusedError(400, f"{type(error).__name__}: {error}") from None
+        except httpx.HTTPError as error:
+            raise ReplyError(f"{type(error).__name__}: {error}") from None
+
+    def _finish(self, reply: Reply, attempts: Attempts) -> Finished:
+        drafts = reply.drafts()
+        if not (drafts or reply.text.has_begun or reply.text.rest() or attempts.has_just_spoken):
+            raise EmptyReplyError("its reply was empty")
+        for draft in drafts:  # Before the provider's fields are kept, as those go by id.
+            if draft.id in self._call_ids or draft.id in attempts.call_ids():
+                draft.id = new_call_id()
+            self._call_ids.add(draft.id)
+        attempts.provider.keep(drafts, reply.own_fields)
+        attempts.window.note_success()
+        return Finished([FunctionCall(e.id, e.name, e.arguments) for e in drafts], reply.usage)
+
+    async def warm_up(self, model: Model) -> None:
+        """Open the connection now, so that the first turn need not. The answer does not matter."""
+        with suppress(Exception):
+            url = model.chat_url.replace("/chat/completions", "/models")
+            await self._http.get(url, headers=model.auth_headers, timeout=self._timeout)
 
     async def aclose(self) -> None:
-        """Close the connection."""
-        await self._http.aclose()
+        """Close its own connections."""
+        if self._owns_http:
+            await self._http.aclose()
 
 
-def model_error(model: Model | None, cause: object) -> ModelError:
-    """A model's failure on one line, without its key."""
-    if isinstance(cause, ModelError):
-        return cause
-    chain = [cause]  # SDKs wrap a `ReplyError`, and some raise an exception from itself.
-    while (inner := getattr(chain[-1], "__cause__", None)) and inner not in chain:
-        chain.append(inner)
-    origin = next((each for each in chain if isinstance(each, ReplyError)), None)
-    kind = f"{type(cause).__name__}: " if isinstance(cause, Exception) else ""
-    text = str(origin or f"{kind}{cause}")
-    if model and model.has_key:
-        for spelling in (model.key, repr(model.key.encode(errors="replace"))[2:-1]):
-            text = text.replace(spelling, "***")
-    text = " ".join(text.split())
-    return ModelError(f"The model{f' {model.name!r}' if model else ''} failed: {text[:300]}")
+def _for_any_model(params: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in params.items() if k in (*TOOL_PARAMS, "response_format")}

@@ -1,92 +1,172 @@
 """Reading a chat completion, and telling one that stalled or broke off from a whole one."""
 
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+import asyncio
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any
 
 from pydantic_core import from_json
 
-from toolspan.context.context import new_id
+from toolspan.model.calls import CallAssembler, Draft
+from toolspan.model.errors import RefusedError, ReplyError, StallError
 from toolspan.types.calls import FunctionCall
+from toolspan.types.limits import MAX_REPLY_BYTES
+
+_THINKING_TAGS = [f"<{slash}{name}>" for name in ("think", "thinking") for slash in ("", "/")]
+_THINKING_TAG = re.compile(f"({'|'.join(_THINKING_TAGS)})")
+_OWN_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
 
 
-class ReplyError(ValueError):
-    """The reply must not be acted on. Pass this to `model_error`."""
-
-
-class CallAssembler:
-    """Puts calls together from the pieces in a stream's deltas."""
+class SpokenText:
+    """A reply's text without its `<think>` blocks, whose tags may be split between pieces."""
 
     def __init__(self) -> None:
-        self._calls: list[list[str]] = []
-        self._by_index: dict[object, list[str]] = {}
+        self._held = ""
+        self._is_thinking = False
+        self.has_begun = False
 
-    def add(self, piece: Mapping[str, Any]) -> None:
-        """Take one entry of a delta's `tool_calls`."""
-        index, id, function = piece.get("index"), piece.get("id"), piece.get("function") or {}
-        call = self._by_index.get(index)
-        # Some servers give every call the same index, and tell them apart by id alone.
-        if call is None or (id and id != call[0] and function.get("name")):
-            call = self._by_index[index] = [id or f"call_{new_id()[:24]}", ""]
-            self._calls.append(call)
-        call[1] = call[1] or function.get("name") or ""
-        call.append(function.get("arguments") or "")
+    def add(self, text: str) -> str:
+        *parts, last = _THINKING_TAG.split(self._held + text)
+        start = last.rfind("<")
+        may_be_tag = start >= 0 and any(tag.startswith(last[start:]) for tag in _THINKING_TAGS)
+        last, self._held = (last[:start], last[start:]) if may_be_tag else (last, "")
+        spoken = ""
+        for part in (*parts, last):
+            if part in _THINKING_TAGS:
+                self._is_thinking = not part.startswith("</")
+            elif not self._is_thinking:
+                spoken += part
+        spoken = spoken if self.has_begun else spoken.lstrip()
+        self.has_begun |= bool(spoken)
+        return spoken
 
-    def __iter__(self) -> Iterator[FunctionCall]:
-        return (FunctionCall(id, name, "".join(pieces)) for id, name, *pieces in self._calls)
+    def rest(self) -> str:
+        """What turned out not to be a tag."""
+        return "" if self._is_thinking else self._held
 
 
 class Reply:
-    """One reply, as its bytes arrive. Raises `ValueError`."""
+    """One reply, as its bytes arrive. Raises `ReplyError`.
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
-        self._calls = CallAssembler()
-        self._rest = b""
-        self._is_finished = False
-        self._idle_since: float | None = None
+    Attributes:
+        own_fields: What the provider added to the message, and wants back with it.
+        progress: Grows with each piece that has something in it.
+    """
+
+    def __init__(self) -> None:
+        self.text, self.calls = SpokenText(), CallAssembler()
+        self.usage: Mapping[str, Any] | None = None
+        self.progress = 0
+        self.finish_reason: str | None = None
+        self._own: dict[str, list[Any]] = {}
+        self._line = bytearray()
+        self._other_lines: list[bytes] = []
+        self._size = 0
+        self._is_done = False
+
+    async def read(self, body: AsyncIterator[bytes], timeout: float) -> AsyncGenerator[str, None]:
+        """The text as it comes. Keep-alives would put off a connection's own timeout for ever."""
+        loop = asyncio.get_running_loop()
+        progress, deadline = -1, 0.0
+        while True:
+            if self.progress != progress:
+                progress, deadline = self.progress, loop.time() + timeout
+            try:
+                async with asyncio.timeout_at(deadline):
+                    received = await anext(body, None)
+            except TimeoutError:
+                raise StallError(f"no answer within {timeout:g} s") from None
+            for text in self.end() if received is None else self.feed(received):
+                yield text
+            if received is None:
+                return
 
     def feed(self, received: bytes) -> list[str]:
         """The text in the next bytes of a stream."""
+        self._size += len(received)
+        if self._size > MAX_REPLY_BYTES:
+            raise StallError(f"its reply is over the limit of {MAX_REPLY_BYTES:,} bytes")
         # Split as bytes, because text lines would also break at a U+2028 inside the JSON.
-        *lines, self._rest = (self._rest + received).split(b"\n")
-        events = [data for line in lines if line[:5] == b"data:" and (data := line[5:].strip())]
-        # A gateway's keep-alive comments would put off the connection's own timeout for ever.
-        self._idle_since = None if events else self._idle_since or time.monotonic()
-        if self._idle_since and time.monotonic() - self._idle_since > self._timeout:
-            raise ReplyError(f"no answer within {self._timeout:g} s")
-        return [text for event in events if (text := self.take(event))]
+        *lines, rest = received.split(b"\n")
+        if lines:
+            lines[0], self._line = bytes(self._line) + lines[0], bytearray()
+        self._line += rest
+        texts = []
+        for line in lines:
+            if not line.startswith(b"data:"):
+                self._other_lines.append(line)
+            elif (event := line[5:].strip()) and (text := self._take(event)):
+                texts.append(text)
+        return texts
 
-    def take(self, event: bytes) -> str | None:
-        """The text in one event of a stream, or in a whole reply."""
-        chunk = {} if event == b"[DONE]" else from_json(event)
-        if chunk.get("error"):
-            raise ReplyError(str(chunk["error"]))
-        choice = (chunk.get("choices") or [{}])[0]
-        delta = choice.get("delta") or choice.get("message") or {}
-        reason = choice.get("finish_reason")
-        self._is_finished |= event == b"[DONE]" or bool(reason)
-        for piece in delta.get("tool_calls") or ():
-            self._calls.add(piece)
-        cut = list(self._calls) if reason in ("length", "content_filter") else []
-        if cut and not cut[-1].arguments:
-            raise ReplyError("it was cut off before a call's arguments")  # Defaults would run.
-        return delta.get("content") or delta.get("refusal")
-
-    def finish(self) -> list[FunctionCall]:
-        """The calls, once the stream has ended."""
-        if not self._is_finished:
+    def end(self) -> list[str]:
+        """The last of the text, once the bytes have ended."""
+        texts = self.feed(b"\n")
+        if (whole := b"\n".join(self._other_lines).strip()).startswith(b"{"):  # It did not stream.
+            texts.append(self._take(whole))
+            self._is_done = True
+        drafts = self.calls.drafts()
+        is_ended = self._is_done or self.finish_reason
+        if not (is_ended or (drafts and all(each.is_whole for each in drafts))):
             raise ReplyError("its stream ended early")
-        return list(self._calls)
+        is_cut_off = self.finish_reason in ("length", "content_filter", "error")
+        if is_cut_off and not all(each.arguments for each in drafts):
+            raise ReplyError("it was cut off before a call's arguments")  # Defaults would run.
+        return list(filter(None, [*texts, self.text.rest()]))
+
+    def _take(self, event: bytes) -> str:
+        if event == b"[DONE]":
+            self._is_done = True
+            return ""
+        try:
+            return self._take_chunk(from_json(event))
+        except ReplyError:
+            raise
+        except (ValueError, TypeError, AttributeError, LookupError) as error:
+            raise ReplyError(f"its reply is not a chat completion ({error})") from None
+
+    def _take_chunk(self, chunk: Any) -> str:
+        if error := chunk.get("error"):
+            code = error.get("code") if isinstance(error, dict) else None
+            raise RefusedError(code if type(code) is int else 500, str(error))
+        self.usage = chunk.get("usage") or self.usage
+        choices = (each for each in chunk.get("choices") or () if not each.get("index"))
+        choice = next(choices, dict[str, Any]())
+        delta = choice.get("delta") or choice.get("message") or {}
+        self.finish_reason = choice.get("finish_reason") or self.finish_reason
+        self.progress += any(value for name, value in delta.items() if name != "role")
+        for piece in delta.get("tool_calls") or ():
+            self.calls.add(piece)
+        for name in _OWN_FIELDS:
+            if value := delta.get(name):
+                self._own.setdefault(name, []).append(value)
+        content = delta.get("content") or delta.get("refusal") or ""
+        if not isinstance(content, str):
+            content = "".join(part["text"] for part in content if part.get("type") == "text")
+        return self.text.add(content) if content else ""
+
+    @property
+    def own_fields(self) -> dict[str, Any]:
+        return {name: _joined(pieces) for name, pieces in self._own.items()}
+
+    def drafts(self) -> list[Draft]:
+        return self.calls.drafts()
+
+
+def _joined(pieces: list[Any]) -> Any:
+    if all(type(each) is str for each in pieces):
+        return "".join(pieces)
+    if all(type(each) is list for each in pieces):
+        return [item for each in pieces for item in each]
+    return pieces[-1]
 
 
 async def read_reply(
     body: AsyncIterator[bytes], timeout: float
 ) -> AsyncGenerator[str | FunctionCall, None]:
     """A streamed chat completion's text as it comes, then its calls."""
-    reply = Reply(timeout)
-    async for received in body:
-        for text in reply.feed(received):
-            yield text
-    for call in reply.finish():
+    reply = Reply()
+    async for text in reply.read(body, timeout):
+        yield text
+    for call in reply.calls:
         yield call

@@ -210,7 +210,10 @@ class Conversation:
             return Outcome(_STALE, is_error=True)
         try:
             decided = self._pauses.decided.pop(call.id, None)
-            return decided or self.offered(call.name) or unavailable(call.name)
+            if found := decided or self.offered(call.name):
+                return found
+            is_known = self._agents.active.find(call.name, self._host.tools)
+            return unavailable(call.name, [] if is_known else [e.name for e in self.view().tools])
         except BaseException as error:  # A toolset's `tools` is users' code.
             return failure_of(call.name[:64], error)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from toolspan.context.context import new_id
+from toolspan.model.calls import new_call_id
 from toolspan.model.messages import ChatMessage, assistant_message, tool_message, user_message
 from toolspan.types.calls import FunctionCall, Media, Outcome
 
@@ -39,7 +39,7 @@ class History:
     def with_own_id(self, call: FunctionCall) -> FunctionCall:
         """Some providers leave a call's id out, or number the calls of each reply from zero."""
         if not call.id or call.id in self._call_ids:
-            call = call._replace(id=f"call_{new_id()[:24]}")
+            call = call._replace(id=new_call_id())
         self._call_ids.add(call.id)
         return call
 

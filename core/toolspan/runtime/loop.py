@@ -10,6 +10,7 @@ from typing import Self
 from toolspan.context.host import Host, Speech
 from toolspan.model.client import ModelClient, openai_tool
 from toolspan.model.messages import ChatMessage
+from toolspan.model.repair import repaired
 from toolspan.runtime.conversation import Conversation
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.view import Settled, View
@@ -62,7 +63,7 @@ class ToolLoop(Host, ABC):
         A turn's steps are all asked in one task, which ends with the turn.
         """
         tools = view.tools.translated(openai_tool, self.settings.tool_schema)
-        return self._client.stream(view.model or self.plan.require_model(), messages, tools)
+        return self.model_client.stream(view.model or self.plan.require_model(), messages, tools)
 
     def execute(
         self, call: FunctionCall, speech: Speech, media: Sequence[Media]
@@ -75,8 +76,9 @@ class ToolLoop(Host, ABC):
         return Speech()
 
     @cached_property
-    def _client(self) -> ModelClient:
-        return ModelClient(self.settings.model_timeout)
+    def model_client(self) -> ModelClient:
+        """toolspan's client, for this conversation."""
+        return ModelClient(self.settings.model_timeout, self.conversation.session.notes)
 
     @asynccontextmanager
     async def connected(self, caller: Caller) -> AsyncIterator[Self]:
@@ -135,8 +137,8 @@ class ToolLoop(Host, ABC):
             await asyncio.wait(self.turns)
         await self.interrupt()
         await self.conversation.close()
-        if "_client" in vars(self):
-            await self._client.aclose()
+        if "model_client" in vars(self):
+            await self.model_client.aclose()
 
     async def _take_turn(self, text: str | None, media: Sequence[Media], asked: bool) -> None:
         conversation = self.conversation
@@ -191,8 +193,11 @@ class ToolLoop(Host, ABC):
         system = [{"role": "system", "content": view.instructions}] if view.instructions else []
         pieces: list[str] = []
         calls: list[FunctionCall] = []
+        messages = [*system, *view.messages]
+        if type(self).stream is not ToolLoop.stream:  # toolspan's own client would do this.
+            messages = repaired(messages)
         try:
-            async with aclosing(self.stream(view, [*system, *view.messages])) as reply:
+            async with aclosing(self.stream(view, messages)) as reply:
                 async for piece in reply:
                     if isinstance(piece, str):
                         pieces.append(piece)

@@ -1,11 +1,16 @@
 """What a scripted model is told to do, and what it was asked."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
+from toolspan.model.calls import is_json_object
 from toolspan.model.messages import text_of
+from toolspan.model.repair import AFTER_RESULT, YOUR_TURN
+from toolspan.tools.schema import subschemas
 
 
 class ScriptedCall(NamedTuple):
@@ -22,12 +27,23 @@ def call(name: str, text: str | None = None, /, **arguments: Any) -> ScriptedCal
 
 @dataclass(frozen=True)
 class Step:
-    """One reply of the model. It can come late, or be an HTTP error."""
+    """One reply of the model.
+
+    Attributes:
+        delay: Seconds before it comes.
+        status: An HTTP error to send, with `text` as its message. With 0 the connection drops.
+        retry_after: That error's `Retry-After` header.
+        deltas: The stream exactly as a provider sends it, in place of `text` and `calls`.
+        finish_reason: Replaces the usual one. With empty text, none is sent.
+    """
 
     text: str = ""
     calls: Sequence[ScriptedCall] = ()
     delay: float = 0.0
     status: int = 200
+    retry_after: float | None = None
+    deltas: Sequence[Mapping[str, Any]] | None = None
+    finish_reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,11 +75,35 @@ class Request:
         return self.texts("tool")
 
     def texts(self, *roles: str) -> list[str]:
-        """The text of each message with one of these roles."""
-        return [text_of(each) for each in self.messages if each["role"] in roles]
+        """The text of each message with one of these roles, but not of toolspan's stand-ins."""
+        texts = (text_of(each) for each in self.messages if each["role"] in roles)
+        return [text for text in texts if text not in (AFTER_RESULT, YOUR_TURN)]
 
-    def fault(self) -> str | None:
-        """Why a real provider would refuse this request, if it would."""
+    def fault(self, strict: bool = True) -> str | None:
+        """Why any provider would refuse this request, or if `strict`, why some provider would."""
+        return self._unpaired_call() or (next(self._strict_faults(), None) if strict else None)
+
+    def _strict_faults(self) -> Iterator[str]:
+        roles = [
+            each["role"] for each in self.messages if each["role"] in ("user", "assistant", "tool")
+        ]
+        if roles[-1:] in ([], ["assistant"]):
+            yield "it does not end with a user's message or a result"
+        if ("tool", "user") in pairwise(roles):
+            yield "a user's message follows a result"
+        for function in (e["function"] for m in self.messages for e in m.get("tool_calls") or ()):
+            if not re.fullmatch(r"[\w-]{1,64}", function["name"], re.ASCII):
+                yield f"the name {function['name']!r} of an earlier call is not legal"
+            if not is_json_object(function["arguments"]):
+                yield f"the arguments of an earlier call of {function['name']} are not an object"
+        for tool in self.body.get("tools") or ():
+            name, schema = tool["function"]["name"], tool["function"].get("parameters") or {}
+            if schema.keys() & {"anyOf", "oneOf", "allOf"}:
+                yield f"the schema of {name} is a union"
+            if any(e.get("type") == "array" and "items" not in e for e in subschemas(schema)):
+                yield f"the schema of {name} has an array with no items"
+
+    def _unpaired_call(self) -> str | None:
         unanswered: set[str] = set()
         for message in [*self.messages, {"role": "end"}]:
             if message["role"] == "tool":

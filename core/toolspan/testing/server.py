@@ -23,7 +23,9 @@ class _Everywhere(Model):
     """Answers for every agent, so that an agent's own endpoint is never called from a test."""
 
     def for_agent(self, own: Model) -> Model:
-        return Model(own.name, self.base_url, self.api_key, **own.params)
+        model = Model(own.name, self.base_url, self.api_key, token_budget=own.token_budget)
+        model.params = own.params
+        return model
 
 
 class ScriptedModel:
@@ -37,9 +39,13 @@ class ScriptedModel:
         steps: The steps that are left.
         otherwise: Answers once the steps have run out. Without it, that is a fault.
         faults: Requests that a real provider would refuse, or that had no step. They get HTTP 400.
+        strict: Refuse what any well-known provider refuses. Turn it off to be as lenient as OpenAI.
     """
 
-    def __init__(self, *steps: ScriptStep, otherwise: ScriptStep | None = None) -> None:
+    def __init__(
+        self, *steps: ScriptStep, otherwise: ScriptStep | None = None, strict: bool = True
+    ) -> None:
+        self.strict = strict
         self.steps = deque(steps)
         self.otherwise = otherwise
         self.requests: list[Request] = []
@@ -84,7 +90,7 @@ class ScriptedModel:
         with self._lock:
             self.requests.append(request)
             scripted = self.steps.popleft() if self.steps else self.otherwise
-        if (fault := request.fault()) or scripted is None:
+        if (fault := request.fault(self.strict)) or scripted is None:
             self.faults.append(fault or "the script has no step left")
             return Step(self.faults[-1], status=400), []
         step = as_step(scripted(request) if callable(scripted) else scripted)
@@ -132,12 +138,18 @@ class _Handler(BaseHTTPRequestHandler):
         step, calls = self.server.script._answer(Request(body, headers))
         message = assistant_message(step.text, calls)
         head = {"id": "scripted", "created": 0, "model": body.get("model")}
-        finish = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+        usual = "tool_calls" if calls else "stop"
+        reason = usual if step.finish_reason is None else step.finish_reason or None
+        finish = {"index": 0, "finish_reason": reason}
+        if not step.status:
+            raise ConnectionResetError
         if step.status != 200:
-            self._send(step.status, json.dumps({"error": {"message": step.text or "scripted"}}))
+            error = json.dumps({"error": {"message": step.text or "scripted"}})
+            self._send(step.status, error, retry_after=step.retry_after)
         elif body.get("stream"):
             choices = [
-                {"index": 0, "delta": each, "finish_reason": None} for each in _deltas(message)
+                {"index": 0, "delta": each, "finish_reason": None}
+                for each in (_deltas(message) if step.deltas is None else step.deltas)
             ]
             head["object"] = "chat.completion.chunk"
             chunks = [head | {"choices": [each]} for each in (*choices, finish | {"delta": {}})]
@@ -149,8 +161,16 @@ class _Handler(BaseHTTPRequestHandler):
             whole = {"object": "chat.completion", "choices": [finish | {"message": message}]}
             self._send(200, json.dumps(head | whole | {"usage": _USAGE}))
 
-    def _send(self, status: int, text: str, kind: str = "application/json") -> None:
+    def _send(
+        self,
+        status: int,
+        text: str,
+        kind: str = "application/json",
+        retry_after: float | None = None,
+    ) -> None:
         self.send_response(status)
+        if retry_after is not None:
+            self.send_header("Retry-After", f"{retry_after:g}")
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(text)))
         self.end_headers()

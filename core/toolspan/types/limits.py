@@ -3,5 +3,6 @@
 MAX_ARGUMENT_CHARACTERS = 1_000_000
 MAX_ARGUMENT_DEPTH = 200  # Where pydantic's JSON parser stops.
 MAX_RESULT_CHARACTERS = 1_000_000
+MAX_REPLY_BYTES = 100_000_000  # As streamed, which takes a few hundred bytes for each token.
 MAX_STATE_BYTES = 2_000_000
 MAX_TUPLE_DEPTH = 50  # In stored state. Other objects may nest to any depth.

@@ -1,7 +1,13 @@
 """Which model answers, and where."""
 
+import copy
 import os
 from typing import Any
+from urllib.parse import urlsplit
+
+from toolspan.types.errors import DefinitionError
+
+_OPENAI = "https://api.openai.com/v1"
 
 
 class Model:
@@ -10,39 +16,84 @@ class Model:
     Args:
         name: The model's name at that endpoint.
         base_url: The endpoint. The default is `OPENAI_BASE_URL`, then OpenAI's own.
-        api_key: The key. The default is `OPENAI_API_KEY`.
+        api_key: The key. For those two endpoints, the default is `OPENAI_API_KEY`.
+        fallback: Asked when this model fails or stalls. With no `base_url` it uses this one's.
+        token_budget: About how many tokens a request may have. Older turns are left out.
         **params: Sent with every request, such as `temperature`.
     """
 
     def __init__(
-        self, name: str, base_url: str | None = None, api_key: str | None = None, **params: Any
+        self,
+        name: str,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        *,
+        fallback: "Model | str | None" = None,
+        token_budget: int | None = None,
+        **params: Any,
     ) -> None:
+        if not isinstance(fallback, Model | str | None):
+            raise DefinitionError(
+                "fallback= takes one Model, which may have a fallback of its own."
+            )
+        if token_budget is not None and (type(token_budget) is not int or token_budget < 1):
+            raise DefinitionError("token_budget= takes a whole number of tokens above zero.")
         self.name = name
         self.base_url = base_url
         self.api_key = api_key
+        self.fallback = Model(fallback) if isinstance(fallback, str) else fallback
+        self.token_budget = token_budget
         self.params = params
 
     @property
     def url(self) -> str:
         """The endpoint to use, with defaults applied."""
-        url = self.base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
-        return url.strip().rstrip("/")
+        return (self.base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI).strip().rstrip("/")
+
+    @property
+    def chat_url(self) -> str:
+        """Where requests go. Azure's older endpoints need their query to stay at the end."""
+        path, mark, query = self.url.partition("?")
+        return f"{path.rstrip('/').removesuffix('/chat/completions')}/chat/completions{mark}{query}"
 
     @property
     def key(self) -> str:
         """The key to use. Never empty: SDKs insist on one, though local servers need none."""
-        return (self.api_key or os.environ.get("OPENAI_API_KEY") or "").strip() or "none"
+        key = self.api_key
+        if not key and _origin(self.url) in map(_origin, (_OPENAI, Model("").url)):
+            key = os.environ.get("OPENAI_API_KEY")
+        return (key or "").strip() or "none"
 
     @property
     def has_key(self) -> bool:
         """Whether a real key is set."""
         return self.key != "none"
 
+    @property
+    def auth_headers(self) -> dict[str, str]:
+        """Azure's older endpoints take a JWT as a bearer, but a key only in their own header."""
+        key = self.key
+        is_azure_key = "api-version=" in self.url and key.count(".") != 2
+        return {"api-key": key} if is_azure_key else {"Authorization": f"Bearer {key}"}
+
+    def with_fallbacks(self) -> list["Model"]:
+        """This model, and then those to ask if it fails."""
+        return [self, *(self._here(self.fallback).with_fallbacks() if self.fallback else ())]
+
     def for_agent(self, own: "Model") -> "Model":
-        """An agent's own model. One that names no endpoint uses this model's endpoint and key."""
-        if own.base_url:
-            return own
-        return Model(own.name, self.base_url, own.api_key or self.api_key, **own.params)
+        """An agent's own model. One that names no endpoint uses this one's, and its fallback."""
+        model = self._here(own)
+        if model is not own:
+            model.fallback = own.fallback or self.fallback
+            model.token_budget = own.token_budget or self.token_budget
+        return model
+
+    def _here(self, other: "Model") -> "Model":
+        if other.base_url:
+            return other
+        model = copy.copy(other)
+        model.base_url, model.api_key = self.base_url, other.api_key or self.api_key
+        return model
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and vars(self) == vars(other)
@@ -52,3 +103,9 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"  # A URL can hold credentials too.
+
+
+def _origin(url: str) -> tuple[str, str]:
+    """OpenAI's regional hosts, such as eu.api.openai.com, count as its own."""
+    scheme, host = urlsplit(url)[:2]
+    return scheme, "api.openai.com" if host.lower().endswith(".api.openai.com") else host.lower()

@@ -13,6 +13,7 @@ pytest.register_assert_rewrite(
             "handoffs",
             "interruptions",
             "lifecycle",
+            "models",
             "results",
             "rig",
             "speech",
@@ -28,13 +29,24 @@ from toolspan.testing.conformance.faults import Faults
 from toolspan.testing.conformance.handoffs import Handoffs
 from toolspan.testing.conformance.interruptions import Interruptions
 from toolspan.testing.conformance.lifecycle import Lifecycle
+from toolspan.testing.conformance.models import Models
 from toolspan.testing.conformance.results import Results
 from toolspan.testing.conformance.speech import Speech
 from toolspan.testing.conformance.state import State
 
 
 class ConformanceSuite(
-    Arguments, Results, State, Handoffs, Control, Speech, Interruptions, Lifecycle, Approval, Faults
+    Arguments,
+    Results,
+    State,
+    Handoffs,
+    Control,
+    Speech,
+    Interruptions,
+    Lifecycle,
+    Approval,
+    Faults,
+    Models,
 ):
     """Set `backend`, and `settings` if it needs any.
 

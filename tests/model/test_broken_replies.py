@@ -22,19 +22,20 @@ REPLIES = {
     "a gateway's page": (["<html>Down</html>"], "ended early"),
     "no end": ([event(tool_calls=[CALL])], "ended early"),
     "out of tokens": ([event(tool_calls=[CALL]), event("length")], "cut off"),
+    "only empty deltas": ([event(role="assistant", content="")] * 3000, "no answer within 1 s"),
     "only keep-alives": ([": working\n\n"] * 3000, "no answer within 1 s"),
 }
 
 
 @pytest.fixture
 def gateway():
-    """`gateway(*replies)` gives a model that sends each reply's pieces as they are."""
+    """`gateway(pieces)` gives a model that from now on answers with those, as they are."""
     waiting = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            pieces = waiting.pop(0)
+            pieces = waiting[0]
             self.send_response(200)
             self.end_headers()
             with contextlib.suppress(ConnectionError):
@@ -45,8 +46,8 @@ def gateway():
         def log_message(self, *args):
             pass
 
-    def gateway(*replies):
-        waiting.extend(replies)
+    def gateway(pieces):
+        waiting[:] = [pieces]
         return Model("m", f"http://127.0.0.1:{server.server_port}/v1", "key")
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -64,10 +65,11 @@ async def test_the_turn_fails_and_the_next_one_works(toolspan_backend, gateway, 
     def pay(amount: int = 100):
         paid.append(amount)
 
-    model = gateway(pieces, [event(content="Hello."), event("stop"), "data: [DONE]\n\n"])
+    model = gateway(pieces)
     async with App(Agent(tools=[pay])).chat(toolspan_backend, model=model, model_timeout=1) as chat:
         with pytest.raises(ModelError, match=cause):
             await chat.send("Pay.")
+        gateway([event(content="Hello."), event("stop"), "data: [DONE]\n\n"])
         assert ((await chat.send("Hi.")).text, paid) == ("Hello.", [])
 
 

@@ -1,0 +1,86 @@
+"""The requests that it takes to get one reply from one model."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic_core import to_json
+
+from toolspan.model.errors import EmptyReplyError, RefusedError, ReplyError, StallError
+from toolspan.model.messages import ChatMessage
+from toolspan.model.providers import Provider
+from toolspan.model.repair import YOUR_TURN, repaired
+from toolspan.model.window import CHARACTERS_PER_TOKEN, Window
+from toolspan.types.model import Model
+
+RETRY_DELAYS = (0.0, 0.25, 0.75)
+RETRY_SECONDS = 4.0
+"""No retry starts later than this after the first failure, since a caller is waiting."""
+TOOL_PARAMS = ("tools", "tool_choice", "parallel_tool_calls")
+_MAX_SHRINKS = 8
+
+Tools = Sequence[Mapping[str, Any]]
+
+
+class Attempts:
+    """Each failure decides whether there is another request, and what that one changes."""
+
+    def __init__(
+        self, model: Model, memory: dict[str, Any], messages: Sequence[ChatMessage], tools: Tools
+    ) -> None:
+        self._model, self._messages, self._tools = model, messages, tools
+        self.provider = Provider(model, memory)
+        self.window = Window(self.provider.memory, self._room_for_history())
+        self._sent: list[ChatMessage] = []
+        self._delays = list(RETRY_DELAYS)
+        self._first_failure: float | None = None
+        self._shrinks = self._empty_replies = 0
+
+    def _room_for_history(self) -> int | None:
+        if self._model.token_budget is None:
+            return None
+        first = [each for each in self._messages[:1] if each["role"] == "system"]
+        return self._model.token_budget * CHARACTERS_PER_TOKEN - len(to_json([first, self._tools]))
+
+    def body(self, params: dict[str, Any]) -> bytes:
+        self._sent = repaired(self.window.fit(self._messages))
+        messages = list(map(self.provider.with_own_fields, self._sent))
+        body = self.provider.params(params, bool(self._tools))
+        body = body | {"model": self._model.name, "messages": messages, "stream": True}
+        if self._tools:
+            return to_json(body | {"tools": self._tools})
+        return to_json({name: each for name, each in body.items() if name not in TOOL_PARAMS})
+
+    @property
+    def has_just_spoken(self) -> bool:
+        """Whether the caller has just heard the agent, so that it may have nothing to add."""
+        roles = [each["role"] for each in self._sent if each["role"] != "system"]
+        return self._sent[-1]["content"] == YOUR_TURN and roles[-2:-1] == ["assistant"]
+
+    def call_ids(self) -> set[str]:
+        return {each["tool_call_id"] for each in self._sent if each["role"] == "tool"}
+
+    def delay_after(self, error: ReplyError) -> float | None:
+        """Seconds until the next request, or None if this model is given up."""
+        if isinstance(error, StallError):
+            return None
+        if isinstance(error, EmptyReplyError):
+            self._empty_replies += 1
+            return 0.0 if self._empty_replies == 1 else None
+        if isinstance(error, RefusedError):
+            if self.provider.learn_from(error):
+                return 0.0
+            if error.is_overflow or error.status == 400:
+                self._shrinks += 1
+                is_shorter = self.window.shrink(self._messages, is_guess=not error.is_overflow)
+                return 0.0 if is_shorter and self._shrinks <= _MAX_SHRINKS else None
+            if not error.is_passing:
+                return None
+        return self._next_delay(error.retry_after if isinstance(error, RefusedError) else 0.0)
+
+    def _next_delay(self, at_least: float) -> float | None:
+        self._first_failure = self._first_failure or time.monotonic()
+        if not self._delays:
+            return None
+        delay = max(self._delays.pop(0), at_least)
+        return delay if time.monotonic() + delay - self._first_failure <= RETRY_SECONDS else None

@@ -1,0 +1,107 @@
+"""Keys, URLs, fallbacks and the window of a long call."""
+
+import logging
+
+import pytest
+
+from toolspan import Agent, App, Model, ModelError
+from toolspan.adapter.model import ModelClient, assistant_message, tool_message, user_message
+from toolspan.testing import ScriptedModel, Step, call
+
+
+async def ask(model, messages=None, client=None):
+    own = client or ModelClient(0.5)
+    try:
+        return [each async for each in own.stream(model, messages or [user_message("Hi.")], [])]
+    finally:
+        if not client:
+            await own.aclose()
+
+
+async def test_openais_key_goes_only_to_its_own_endpoints(scripted_model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-openai")
+    scripted_model.add(Step("Who are you?", status=401), "Hello.")
+    with pytest.raises(ModelError, match=r"No key was sent\. Set TOOLSPAN_MODEL__API_KEY"):
+        await ask(Model("m", scripted_model.url))
+    assert "sk-openai" not in str(scripted_model.last.headers)
+    urls = [
+        None,
+        "https://eu.api.openai.com/v1",
+        "https://api.openai.com.test/v1",
+        "http://api.openai.com",
+    ]
+    assert [Model("m", url).has_key for url in urls] == [True, True, False, False]
+    monkeypatch.setenv("OPENAI_BASE_URL", scripted_model.url)
+    await ask(Model("m", scripted_model.url))
+    assert scripted_model.last.headers["authorization"] == "Bearer sk-openai"
+
+
+async def test_no_key_reaches_any_logger(toolspan_backend, scripted_model, caplog, capfd):
+    caplog.set_level(logging.DEBUG)
+    scripted_model.add(*(Step("The key scripted-key is wrong.", status=s) for s in (500, 401)))
+    async with App(Agent()).chat(toolspan_backend, model=scripted_model.model) as chat:
+        with pytest.raises(ModelError, match=r"401.*The key \*\*\* is wrong"):
+            await chat.send("Hi.")
+    assert "scripted-key" not in caplog.text + "".join(capfd.readouterr())
+
+
+def test_an_older_azure_url_keeps_its_version():
+    model = Model("m", "https://shop.test/openai/deployments/d/?api-version=2024-10-21", "key")
+    assert model.chat_url.endswith("/deployments/d/chat/completions?api-version=2024-10-21")
+    assert model.auth_headers == {"api-key": "key"}
+
+
+@pytest.mark.parametrize("failure", [Step(status=503), Step(status=404), Step(delay=30), ""])
+async def test_the_fallback_answers(scripted_model, failure):
+    scripted_model.otherwise = lambda r: "Small." if r.body["model"] == "small" else failure
+    assert await ask(Model("large", scripted_model.url, "key", fallback="small")) == ["Small."]
+    assert scripted_model.last.headers["authorization"] == "Bearer key"
+
+
+async def test_the_fallback_from_config(tmp_path, monkeypatch, scripted_model, free_port):
+    first = f'[model]\nname = "a"\nbase_url = "http://127.0.0.1:{free_port()}"\napi_key = "first"\n'
+    second = f'[model.fallback]\nname = "b"\nbase_url = "{scripted_model.url}"\ntop_p = 0.5\n'
+    (tmp_path / "toolspan.toml").write_text(first + second)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TOOLSPAN_MODEL__FALLBACK__API_KEY", "second")
+    scripted_model.add("Hello.")
+    async with App(Agent()).chat() as chat:
+        assert (await chat.send("Hi.")).text == "Hello."
+    request = scripted_model.last
+    assert (request.body["top_p"], request.headers["authorization"]) == (0.5, "Bearer second")
+
+
+async def test_half_a_sentence_is_not_said_again():
+    with ScriptedModel(Step(deltas=[{"content": "Your total"}, {"content": 5}])) as model:
+        with pytest.raises(ModelError, match="not a chat completion"):
+            await ask(Model("m", model.url, fallback="other"))
+        assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("budget", [None, 1500])
+async def test_a_thousand_turns(scripted_model, budget):
+    def small(request):
+        is_too_long = len(str(request.messages)) > 20_000
+        return Step("context_length_exceeded", status=400) if is_too_long else "Yes."
+
+    scripted_model.otherwise, client = small, ModelClient()
+    model = Model("m", scripted_model.url, token_budget=budget)
+    messages = [{"role": "system", "content": "Help."}]
+    for turn in range(1000):
+        asked = call("look", n=turn)
+        messages += [user_message(f"Line {turn}."), assistant_message("", [(f"c{turn}", *asked)])]
+        messages.append(tool_message(f"c{turn}", "A row. " * 20))
+        assert await ask(model, messages, client) == ["Yes."]
+        messages.append(assistant_message("Yes."))
+    await client.aclose()
+    firsts = [each.texts("user")[0] for each in scripted_model.requests]
+    assert len(firsts) - 1000 in ((0,) if budget else (1, 2))
+    assert len(set(firsts)) < 250  # The start moves in jumps, so that a provider's cache hits.
+    assert (scripted_model.last.instructions, scripted_model.faults) == ("Help.", [])
+
+
+async def test_one_unexplained_refusal_costs_no_later_context(scripted_model):
+    scripted_model.add("A.", Step("Bad request.", status=400), "B.", "C.")
+    async with App(Agent()).chat(model=scripted_model.model) as chat:
+        assert [(await chat.send(line)).text for line in "123"] == ["A.", "B.", "C."]
+    assert scripted_model.last.texts("user") == ["1", "2", "3"]
