@@ -2,9 +2,11 @@ import asyncio
 import enum
 import sys
 from dataclasses import dataclass
+from datetime import datetime
 from types import MappingProxyType
 
 import pytest
+from pydantic import BaseModel, Field
 
 from toolspan import Agent, ToolError, function_tool
 from toolspan.testing import RecordingContext
@@ -38,6 +40,53 @@ async def outcome_of(body, **options):
 async def test_text(value, text):
     outcome = await outcome_of(lambda: value)
     assert (outcome.text, outcome.reply, outcome.is_error) == (text, True, False)
+
+
+@pytest.mark.parametrize(
+    ("make", "text"),
+    [
+        (lambda pd, np: pd.NaT, "null"),
+        (lambda pd, np: {"a": [pd.NA, (pd.NaT,)], pd.NaT: 1}, '{"a":[null,[null]],"null":1}'),
+        (
+            lambda pd, np: [np.datetime64("NaT"), np.timedelta64("NaT"), np.ma.masked],
+            "[null,null,null]",
+        ),
+        (lambda pd, np: np.array([[1, np.nan, np.inf]]), '[[1.0,null,"Infinity"]]'),
+        (lambda pd, np: np.array(["2030-01-02", "NaT"], "M8[ns]"), '["2030-01-02T00:00:00",null]'),
+        (lambda pd, np: np.ma.array([1, 2], mask=[False, True]), "[1,null]"),
+        (lambda pd, np: pd.array([1, None], dtype="Int64"), "[1,null]"),
+        (lambda pd, np: pd.Series([1.5, None]).value_counts(dropna=False), '{"1.5":1,"null":1}'),
+        (
+            lambda pd, np: pd.DataFrame(
+                {"on": pd.to_datetime(["2030-01-02", None]), "n": [None, 1]}
+            ),
+            '{"on":{"0":"2030-01-02T00:00:00","1":null},"n":{"0":null,"1":1.0}}',
+        ),
+        (lambda pd, np: pd.DataFrame({"on": [pd.NaT]}).to_dict("records"), '[{"on":null}]'),
+        (lambda pd, np: [Row(pd.NaT), {"a": pd.NaT}.values()], '[{"name":null},[null]]'),
+    ],
+)
+async def test_missing_values_are_null(make, text):
+    value = make(pytest.importorskip("pandas"), pytest.importorskip("numpy"))
+    assert (await outcome_of(lambda: value)).text == text
+
+
+async def test_a_model_with_a_missing_date_is_unchanged_and_still_hides_its_fields():
+    missing = pytest.importorskip("pandas").NaT
+
+    class Order(BaseModel):
+        shipped: datetime
+        secret: str = Field("hunter2", exclude=True)
+
+    order = Order.model_construct(shipped=missing)
+    assert (await outcome_of(lambda: order)).text == '{"shipped":null}'
+    assert order.shipped is missing
+
+
+async def test_an_iterator_that_a_missing_date_broke_off_is_not_shown_in_part():
+    missing = pytest.importorskip("pandas").NaT
+    outcome = await outcome_of(lambda: {"rows": iter([1, missing, 2])})
+    assert "cannot be shown" in outcome.text
 
 
 async def test_generators_are_collected():

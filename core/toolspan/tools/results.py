@@ -5,11 +5,13 @@ import io
 import itertools
 import logging
 import os
+import sys
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json
 
+from toolspan.tools.missing import cells, is_missing, without_missing
 from toolspan.types.calls import HandoffTarget, Outcome, ToolResult
 from toolspan.types.errors import ToolError
 from toolspan.types.limits import MAX_RESULT_CHARACTERS
@@ -71,17 +73,34 @@ def _rendered(name: str, value: Any) -> Outcome:
     if type(value) is Outcome:  # Middleware passes one on.
         return value
     try:
-        return Outcome(to_json(value, inf_nan_mode="strings", fallback=_as_json_data).decode())
+        try:
+            text = to_json(value, inf_nan_mode="strings", fallback=_as_json_data)
+        except PydanticSerializationError:
+            if "pandas" not in sys.modules:
+                raise
+            # NaT passes for a datetime, so it fails without reaching the fallback. Looking for it
+            # only now keeps every other result quick.
+            text = to_json(
+                without_missing(value),
+                inf_nan_mode="strings",
+                fallback=lambda each: without_missing(_as_json_data(each)),
+            )
+        return Outcome(text.decode())
     except Exception as error:
         return unshown(name, error)
 
 
 def _as_json_data(value: Any) -> Any:
     """Views, ranges, database rows and arrays. Any other object could show what it should not."""
+    if is_missing(value):
+        return None
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):
-        return {key: value[key] for key in value.keys()}  # noqa: SIM118  (a row iterates over values)
+        data = {key: value[key] for key in value.keys()}  # noqa: SIM118  (a row iterates over values)
+        return cells(data) if hasattr(value, "__array__") else data
     if hasattr(value, "tolist"):
-        return value.tolist()
+        if getattr(value, "dtype", None) == "datetime64[ns]":  # NumPy would list these as integers.
+            value = value.astype("datetime64[us]")
+        return cells(value.tolist())
     if isinstance(value, Iterable) and not isinstance(value, io.IOBase):
         return list(itertools.islice(value, MAX_RESULT_CHARACTERS))
     raise TypeError(f"A {type(value).__qualname__} cannot be written as JSON.")
