@@ -10,8 +10,10 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
+from toolspan.tools.flattening import flattened, without
 from toolspan.tools.mending import DATE_FORMATS, Mender, Path
 from toolspan.tools.schema import Schema, compact, map_children, subschemas
+from toolspan.tools.spellings import modernised
 from toolspan.types.errors import ToolError
 from toolspan.types.limits import MAX_ARGUMENT_CHARACTERS, MAX_ARGUMENT_DEPTH
 
@@ -172,36 +174,27 @@ class SchemaArguments(Arguments):
     """Arguments described by a JSON Schema. `hidden` ones are not the model's to give."""
 
     def __init__(self, schema: Schema, hidden: Iterable[str] = ()) -> None:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
+        from toolspan.tools.validation import Validator, check_schema
 
-        kind = validators.validator_for(schema, Draft202012Validator)
-        kind.check_schema(schema)
-        for node in subschemas(schema):
-            if not node.get("$ref", "#").startswith("#"):
-                raise ValueError(f"it refers to {node['$ref']!r}; inline that, as none is fetched")
-        shown = {"type": "object", **schema}
-        if hidden:
-            properties = schema.get("properties", {}).items()
-            shown["properties"] = {name: each for name, each in properties if name not in hidden}
-            shown["required"] = [name for name in schema.get("required", ()) if name not in hidden]
-        super().__init__(shown)
-        # An empty registry, because the default one downloads references.
-        self._shown, self._whole = (kind(each, registry=Registry()) for each in (shown, schema))
+        whole = modernised(schema)
+        check_schema(whole)
+        asked = without(names, whole, whole) if (names := set(hidden)) else whole
+        super().__init__(flattened(asked))
+        self._asked, self._whole = Validator(asked), Validator(whole)
 
     def _validate(self, mended: dict[str, Any]) -> dict[str, Any]:
-        return _conforming(self._shown, mended)
+        if self._asked.accepts(mended):
+            return mended
+        # In strict mode a model sends null for the arguments of the branches that it did not take.
+        given = {name: value for name, value in mended.items() if value is not None}
+        if len(given) < len(mended) and self._asked.accepts(given):
+            return given
+        raise _refuse(self._asked.problems(mended))
 
     def check(self, values: dict[str, Any], changed: Iterable[str]) -> dict[str, Any]:
-        return _conforming(self._whole, values)
-
-
-def _conforming(validator: Any, values: dict[str, Any]) -> dict[str, Any]:
-    if validator.is_valid(values):
+        if not self._whole.accepts(values):
+            raise _refuse(self._whole.problems(values))
         return values
-    raise _refuse(
-        (tuple(each.absolute_path), each.message) for each in validator.iter_errors(values)
-    )
 
 
 def _refuse_for(error: ValidationError) -> ToolError:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Collection
 from typing import Any, Literal
 
-from toolspan.tools.schema import Schema, dereference, map_children, subschemas
+from toolspan.tools.schema import Schema, dereference, kinds_of, map_children, subschemas
 
 Dialect = Literal["canonical", "strict", "portable"]
 
@@ -66,7 +66,7 @@ def portable(root: Schema) -> Schema:
         schema = map_children(_as_any_of(schema), simplify)
         if "const" in schema:
             schema["enum"] = [schema.pop("const")]
-        if schema.get("type") == "array" and not isinstance(schema.get("items"), dict):
+        if schema.get("type") == "array" and not schema.get("items"):
             members = schema.get("prefixItems", [])
             kinds = [each for index, each in enumerate(members) if each not in members[:index]]
             schema["items"] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds} if kinds else {}
@@ -126,9 +126,9 @@ def _as_any_of(schema: Schema) -> Schema:
 def _fits_strict(schema: Schema) -> bool:
     if schema.keys() & {"prefixItems", "allOf", "not", "if", "patternProperties"}:
         return False
-    if schema.get("type") == "object":
+    if "object" in kinds_of(schema):
         return "properties" in schema and not schema.get("additionalProperties")
-    if schema.get("type") == "array":
+    if "array" in kinds_of(schema):
         return bool(schema.get("items"))
     return bool(schema.keys() & {"type", "anyOf", "oneOf", "$ref"})
 

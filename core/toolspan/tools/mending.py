@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from toolspan.tools.schema import Schema, dereference
+from toolspan.tools.schema import Schema, allows_other_names, dereference
 
 Path = tuple[str | int, ...]
 
@@ -22,7 +22,6 @@ _KINDS = {
     dict: "object",
     type(None): "null",
 }
-_OPENERS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "if")
 
 
 class Mender:
@@ -87,7 +86,7 @@ class Mender:
     def _object(self, value: dict[str, Any], schema: Schema, path: Path) -> dict[str, Any]:
         properties = schema.get("properties", {})
         # An object that lists no properties is a free map, except for the arguments themselves.
-        closed = (properties or not path) and all(schema.get(k, False) is False for k in _OPENERS)
+        closed = (properties or not path) and not allows_other_names(schema)
         required = schema.get("required", ())
         mended = {}
         for key, item in value.items():
@@ -96,11 +95,13 @@ class Mender:
                 takes_null = item is None and any(_fits(None, b) for b in self._branches(member))
                 if item is not None or takes_null or key in required:
                     mended[key] = self.mend(item, member, (*path, key))
-            elif closed:
+            elif closed and key not in required:
                 known = ", ".join(properties) or "none"
                 self.problems.append(((*path, key), f"is unknown (known names: {known})"))
             else:
-                mended[key] = self.mend(item, schema.get("additionalProperties"), (*path, key))
+                # A name that matches a pattern does not fall under `additionalProperties`.
+                rule = None if "patternProperties" in schema else schema.get("additionalProperties")
+                mended[key] = self.mend(item, rule, (*path, key))
         return mended
 
     def _array(self, value: list[Any], schemas: list[Schema], path: Path) -> list[Any]:

@@ -5,9 +5,14 @@ from typing import Any
 
 Schema = dict[str, Any]
 
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
-_SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
-_SCHEMA_VALUES = ("items", "additionalProperties", "propertyNames", "not", "contains")
+UNIONS = ("anyOf", "oneOf", "allOf")
+
+_SCHEMA_MAPS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
+_SCHEMA_LISTS = {*UNIONS, "prefixItems"}
+_SCHEMA_VALUES = {"items", "additionalProperties", "propertyNames", "not", "contains"}
+_SCHEMA_VALUES |= {"if", "then", "else", "unevaluatedItems", "unevaluatedProperties"}
+_OPENERS = {"additionalProperties", "patternProperties", "unevaluatedProperties", *UNIONS}
+_OPENERS |= {"if", "dependentSchemas"}
 
 
 def map_children(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
@@ -18,9 +23,9 @@ def map_children(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
 
     copy = dict(schema)
     for key, value in schema.items():
-        if key in _SCHEMA_MAPS:
+        if key in _SCHEMA_MAPS and isinstance(value, dict):
             copy[key] = {name: visit(child) for name, child in value.items()}
-        elif key in _SCHEMA_LISTS:
+        elif key in _SCHEMA_LISTS and isinstance(value, list):
             copy[key] = [visit(child) for child in value]
         elif key in _SCHEMA_VALUES:
             copy[key] = visit(value)
@@ -46,7 +51,18 @@ def dereference(root: Schema, reference: str) -> Schema:
     for step in reference.split("/")[1:]:
         step = step.replace("~1", "/").replace("~0", "~")
         target = target[int(step) if isinstance(target, list) else step]
-    return target if isinstance(target, dict) else {}
+    return target if isinstance(target, dict) else {"not": {}} if target is False else {}
+
+
+def kinds_of(schema: Schema) -> list[str]:
+    """The JSON types that a schema names, if it names any."""
+    kinds = schema.get("type", [])
+    return [kinds] if isinstance(kinds, str) else list(kinds)
+
+
+def allows_other_names(schema: Schema) -> bool:
+    """Whether an object's schema provides for names that are not among its `properties`."""
+    return any(schema[keyword] is not False for keyword in schema.keys() & _OPENERS)
 
 
 def compact(root: Schema) -> Schema:
@@ -71,11 +87,24 @@ def compact(root: Schema) -> Schema:
     while waiting := [item for item in recursive.items() if item[1] not in definitions]:
         for reference, name in waiting:
             definitions[name] = shrink(dereference(root, reference), (reference,))
-    return canonical | ({"$defs": definitions} if definitions else {})
+    return _completed(canonical | ({"$defs": definitions} if definitions else {}))
 
 
 # A discriminator's mapping points into `$defs`, and each branch names its own tag anyway.
 _NOISE = ("title", "$defs", "definitions", "$schema", "discriminator")
+
+
+def _completed(schema: Schema) -> Schema:
+    """Providers refuse an array with no `items`, and a required name with no property."""
+    schema, kinds = map_children(schema, _completed), kinds_of(schema)
+    if "array" in kinds:
+        schema.setdefault("items", {})
+    if "object" in kinds or "properties" in schema:
+        declared, others = schema.get("properties", {}), schema.get("additionalProperties")
+        rule = others if isinstance(others, dict) and "patternProperties" not in schema else {}
+        if undeclared := [name for name in schema.get("required", ()) if name not in declared]:
+            schema["properties"] = declared | {name: dict(rule) for name in undeclared}
+    return schema
 
 
 def _merge(inner: Schema, outer: Schema) -> Schema:
