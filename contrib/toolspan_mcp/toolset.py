@@ -1,19 +1,22 @@
 """The tools of an MCP server, for an agent on any backend."""
 
 import asyncio
+import logging
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from mcp import MCPError, StdioServerParameters
+from mcp import MCPError, StdioServerParameters, types
 from pydantic_core import to_json
 
-from toolspan import ConfigError, RunContext, Tool, ToolError, ToolResult, Toolset
+from toolspan import ConfigError, DefinitionError, RunContext, Tool, ToolError, ToolResult, Toolset
 from toolspan_mcp.content import read_blocks
 from toolspan_mcp.remote import Remote, Target, submit
+
+log = logging.getLogger("toolspan")
 
 _UNKNOWN = (
     "The tool's server failed before it answered, so the outcome is unknown: the call may have "
@@ -24,7 +27,8 @@ _UNKNOWN = (
 class MCPToolset(Toolset):
     """An MCP server's tools. The constructor connects, and lists them once.
 
-    All conversations share one connection, as do toolsets that name the same server.
+    All conversations share one connection, as do toolsets that name the same server. A tool that
+    cannot work is logged and left out, unless `include` asks for it, which is an error.
 
     Args:
         server: A streamable HTTP URL, a command as a list of words, the SDK's
@@ -54,7 +58,24 @@ class MCPToolset(Toolset):
         with _opening:
             self._catalog = _catalogs.get(self._key) or _Catalog(id, target, headers, timeout)
             _catalogs[self._key] = self._catalog
-        super().__init__(id, self._catalog.tools, include=include, exclude=exclude)
+        super().__init__(id, include=include, exclude=exclude)
+        self._give(self._usable_tools())
+
+    def _usable_tools(self) -> list[Tool]:
+        catalog = self._catalog
+        # A tool that the filters turn away is never read, so it costs nothing and cannot fail.
+        tools = [tool for tool in catalog.tools if not self._admits(tool) or catalog.can_use(tool)]
+        names = {tool.name for tool in tools}
+        for name, fault in list(catalog.faults.items()):
+            if name in self.exclude:
+                if name not in names:  # It is not misspelt, though no tool here has that name.
+                    self.exclude = frozenset(self.exclude) - {name}
+            elif self.include is not None and name in self.include and name not in names:
+                raise DefinitionError(f"Toolset {self.id!r} cannot include {name!r}. {fault}")
+            elif (self.include is None or name in self.include) and name not in catalog.reported:
+                catalog.reported.add(name)
+                log.warning("Toolset %r leaves out a tool of its MCP server. %s", self.id, fault)
+        return tools
 
     def close(self) -> None:
         """Let running calls finish, then disconnect. Otherwise that happens when Python exits."""
@@ -82,16 +103,38 @@ class _Catalog:
                 f"{said}). Check the command, or the URL and headers."
             ) from None
         weakref.finalize(self, remote.abandon).atexit = False
-        self.tools = [
-            Tool.from_schema(
-                partial(self._call, each.name),
-                each.input_schema,
-                name=re.sub(r"[^A-Za-z0-9_-]", "_", each.name)[:64],  # Models allow less than MCP.
-                description=each.description or "",
-                timeout=timeout,
-            )
-            for each in listed
-        ]
+        self.faults: dict[str, str] = {}
+        """Why a tool cannot be offered, by the name that a filter would call it."""
+        self.reported: set[str] = set()
+        self.tools = list(self._named(listed, timeout))
+
+    def _named(self, listed: list[types.Tool], timeout: float) -> Iterator[Tool]:
+        """One tool for each legal name. It goes to the tool that really has it, or the first."""
+        owners = {each.name: each for each in reversed(listed)}
+        for each in listed:
+            name = re.sub(r"[^A-Za-z0-9_-]", "_", each.name)[:64]  # Models allow less than MCP.
+            if not name:
+                self.faults[name] = "It has no name."
+            elif (owner := owners.setdefault(name, each)) is not each:
+                self.faults[each.name] = (
+                    f"Tool {each.name!r} would be called {name!r}, as {owner.name!r} already is."
+                )
+            else:
+                yield Tool.from_schema(
+                    partial(self._call, each.name),
+                    each.input_schema,
+                    name=name,
+                    description=each.description or "",
+                    timeout=timeout,
+                )
+
+    def can_use(self, tool: Tool) -> bool:
+        """Whether the tool's schema works. If not, the reason is kept in `faults`."""
+        try:
+            return bool(tool.parameters)
+        except DefinitionError as error:
+            self.faults[tool.name] = str(error)
+            return False
 
     async def _call(self, name: str, ctx: RunContext[Any], arguments: dict[str, Any]) -> ToolResult:
         result = await asyncio.wrap_future(submit(self.remote.call_tool(name, arguments)))

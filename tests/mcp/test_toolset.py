@@ -74,12 +74,14 @@ def bank(tmp_path, ledger):
     return [sys.executable, str(tmp_path / "bank.py"), str(ledger)]
 
 
-def paged(*names, answer=None):
+def paged(*names, answer=None, **schemas):
     """A server that lists one tool on each page."""
 
     async def list_tools(ctx, params):
         at = int(params.cursor or 0)
-        tool = types.Tool(name=names[at], input_schema={"type": "object"})
+        tool = types.Tool(
+            name=names[at], input_schema={"type": "object"} | schemas.get(names[at], {})
+        )
         following = str(at + 1) if at + 1 < len(names) else None
         return types.ListToolsResult(tools=[tool], next_cursor=following)
 
@@ -137,6 +139,55 @@ def test_every_page_is_read_and_names_are_filtered(connect):
 def test_a_misspelt_filter_is_refused_at_build(connect):
     with pytest.raises(DefinitionError, match="Did you mean 'delete'"):
         App(Agent(tools=[connect(paged("read", "delete"), exclude=["delte"])])).build("mcp")
+
+
+UNUSABLE = [
+    ({"properties": {"a": {"type": "text"}}}, "'text' is not valid"),
+    ({"properties": {"a": {"pattern": "("}}}, "not a regular expression"),
+    ({"properties": {"a": {"$ref": "http://127.0.0.1:9/a"}}}, "none is fetched"),
+]
+
+
+@pytest.mark.parametrize(("schema", "reason"), UNUSABLE)
+async def test_an_unusable_tool_is_logged_once_and_left_out(connect, caplog, schema, reason):
+    server = paged("a", "odd", "b", odd=schema)
+    toolset, again = connect(server), connect(server)
+    App(Agent(tools=[toolset])).build("mcp")
+    assert names(toolset) == names(again) == ["a", "b"]
+    assert (await invoke(toolset, "b")).text == "b"
+    (message,) = caplog.messages
+    assert "'odd'" in message
+    assert reason in message
+
+
+@pytest.mark.parametrize(
+    ("listed", "reached"),
+    [
+        (["a.b", "a_b"], "a_b"),
+        (["a.b", "a/b"], "a.b"),
+        (["a_b", "a_b"], "a_b"),
+        (["", "a_b"], "a_b"),
+    ],
+)
+async def test_each_name_goes_to_one_tool(connect, caplog, listed, reached):
+    toolset = connect(paged(*listed))
+    assert (names(toolset), len(caplog.messages)) == (["a_b"], 1)
+    assert (await invoke(toolset, "a_b")).text == reached
+
+
+@pytest.mark.parametrize("filters", [{"exclude": ["odd", "a.b"]}, {"include": ["a_b"]}], ids=str)
+def test_an_unusable_tool_that_is_filtered_out_is_not_mentioned(connect, caplog, filters):
+    toolset = connect(paged("a_b", "a.b", "odd", odd=UNUSABLE[0][0]), **filters)
+    App(Agent(tools=[toolset])).build("mcp")
+    assert (names(toolset), caplog.messages) == (["a_b"], [])
+
+
+@pytest.mark.parametrize(("name", "reason"), [("odd", "none is fetched"), ("a.b", "already is")])
+def test_including_an_unusable_tool_is_an_error_that_says_why(connect, name, reason):
+    server = paged("a_b", "a.b", "odd", odd=UNUSABLE[2][0])
+    connect(server)
+    with pytest.raises(DefinitionError, match=f"cannot include '{name}'.*{reason}"):
+        connect(server, include=["a_b", name])
 
 
 def test_a_list_with_no_end_is_refused():
