@@ -19,6 +19,7 @@ from mcp.shared.exceptions import SessionNotFoundError
 from toolspan import ToolError
 from toolspan.adapter import background_loop
 from toolspan_mcp.link import Link, list_tools
+from toolspan_mcp.listing import mend_listing
 
 log = logging.getLogger("toolspan")
 
@@ -127,7 +128,8 @@ async def _client(target: Target, headers: Mapping[str, str], link: Link) -> Asy
         elif isinstance(target, StdioServerParameters):
             server = _watched(target, link)
         # A tool that ran must not count as failed because its result breaks its own schema.
-        yield await stack.enter_async_context(Client(server, validate_tool_results=False))
+        client = Client(server, validate_tool_results=False, middleware=[mend_listing])
+        yield await stack.enter_async_context(client)
 
 
 @asynccontextmanager

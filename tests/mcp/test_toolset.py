@@ -190,6 +190,36 @@ def test_including_an_unusable_tool_is_an_error_that_says_why(connect, name, rea
         connect(server, include=["a_b", name])
 
 
+HAND_WRITTEN = """
+import json, sys
+
+tools = [
+    {"name": "union", "inputSchema": {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}},
+    {"name": "bare", "outputSchema": {"type": "array"}},
+    {"name": "text", "inputSchema": {"type": "string"}},
+    {"name": "odd", "inputSchema": {"type": "object", "properties": {"type": "object"}}},
+]
+about = {"name": "by hand", "version": "1"}
+answers = {
+    "initialize": {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": about},
+    "tools/list": {"tools": tools},
+    "tools/call": {"content": [{"type": "text", "text": "Ran."}]},
+}
+for request in map(json.loads, sys.stdin):
+    if "id" in request:
+        result = answers.get(request["method"])
+        answer = {"result": result} if result else {"error": {"code": -32601, "message": "No."}}
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+"""
+
+
+async def test_a_tool_that_breaks_the_protocol_spoils_no_other(connect, caplog):
+    toolset = connect([sys.executable, "-c", HAND_WRITTEN])
+    assert names(toolset) == ["union", "bare"]
+    assert (await invoke(toolset, "union", a=1)).text == "Ran."
+    assert ("'text'" in caplog.text, "'odd'" in caplog.text) == (True, True)
+
+
 def test_a_list_with_no_end_is_refused():
     async def list_tools(ctx, params):
         return types.ListToolsResult(tools=[], next_cursor="again")
