@@ -7,7 +7,7 @@ from smallestai.atoms.crew import OpenAIClient
 from smallestai.atoms.crew.clients.base import BaseLLMClient
 
 from toolspan.adapter import FunctionCall, model_error
-from toolspan.adapter.model import ChatMessage, read_reply
+from toolspan.adapter.model import ChatMessage, read_reply, repaired
 from toolspan_smallest.private import request
 
 
@@ -15,6 +15,7 @@ async def ask_native(
     client: BaseLLMClient, messages: list[ChatMessage], tools: list[dict[str, Any]], timeout: float
 ) -> AsyncGenerator[str | FunctionCall, None]:
     """Pieces of text, then calls. Raises `ModelError`."""
+    messages = repaired(messages)
     try:
         if isinstance(client, OpenAIClient) and type(client).chat is OpenAIClient.chat:
             async with request(client, messages, tools, timeout) as sent:

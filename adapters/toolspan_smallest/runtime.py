@@ -36,6 +36,7 @@ class CrewLoop(ToolLoop):
     """One call. A handoff changes its prompt and registry, since two nodes would both answer."""
 
     capabilities = CAPABILITIES
+    repairs_requests = True
     settings: SmallestSettings
 
     def __init__(self, plan: Plan, settings: SmallestSettings, node: AgentNode) -> None:

@@ -48,6 +48,7 @@ class RunnerLoop(TextLoop):
     """One conversation, in which each turn is a run."""
 
     capabilities = CAPABILITIES
+    repairs_requests = True
     settings: AgentsSettings
 
     def __init__(self, plan: Plan, settings: AgentsSettings, emit: Emit) -> None:

@@ -28,6 +28,7 @@ class FrameLoop(ToolLoop):
     """Core speaks without awaiting, so frames wait in an outbox that keeps their order."""
 
     capabilities = CAPABILITIES
+    repairs_requests = True
 
     def __init__(self, plan: Plan, service: ModelService) -> None:
         super().__init__(plan, service.options)

@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from toolspan.backends.discovery import normalised
@@ -53,15 +53,14 @@ class ModelConfig(BaseModel):
         model.params = own | self.params
         return model
 
-    @field_validator("params")
-    @classmethod
-    def _typed(cls, params: dict[str, Any]) -> dict[str, Any]:
+    def read_params(self, prefix: str = f"{PREFIX}MODEL__") -> None:
         """The environment has only text, where a request needs numbers and booleans."""
-        for key in params:
-            if (text := os.environ.get(f"{PREFIX}MODEL__PARAMS__{key.upper()}")) is not None:
+        for key in self.params:
+            if (text := os.environ.get(f"{prefix}PARAMS__{key.upper()}")) is not None:
                 with contextlib.suppress(ValueError):
-                    params[key] = json.loads(text)
-        return params
+                    self.params[key] = json.loads(text)
+        if self.fallback:
+            self.fallback.read_params(f"{prefix}FALLBACK__")
 
 
 class Config(BaseSettings):
@@ -111,6 +110,7 @@ def load_config(file: Path | None) -> Config:
         raise ConfigError(f"{sources(file, 'MODEL__')}: {explain(error, Config)}") from None
     except SettingsError as error:
         raise ConfigError(f"{error}. Nest with two underscores: TOOLSPAN_MODEL__NAME.") from None
+    config.model.read_params()
     config.backends = {normalised(name): table for name, table in config.backends.items()}
     return config
 

@@ -100,8 +100,50 @@ async def test_a_thousand_turns(scripted_model, budget):
     assert (scripted_model.last.instructions, scripted_model.faults) == ("Help.", [])
 
 
-async def test_one_unexplained_refusal_costs_no_later_context(scripted_model):
-    scripted_model.add("A.", Step("Bad request.", status=400), "B.", "C.")
+async def test_unexplained_refusals_cost_no_later_context(scripted_model):
+    lines = [letter * 3000 for letter in "abcde"]
+    scripted_model.add("A.", "B.", *[Step("Bad request.", status=400), "C."] * 2, "D.")
     async with App(Agent()).chat(model=scripted_model.model) as chat:
-        assert [(await chat.send(line)).text for line in "123"] == ["A.", "B.", "C."]
-    assert scripted_model.last.texts("user") == ["1", "2", "3"]
+        assert [(await chat.send(line)).text for line in lines] == ["A.", "B.", "C.", "C.", "D."]
+    assert scripted_model.last.texts("user") == lines
+
+
+async def test_the_turn_before_is_cut_but_never_dropped(scripted_model):
+    calls = [(id, "pay", "{}") for id in "ab"]
+    messages = [user_message("Pay."), assistant_message("", calls)]
+    messages += [*(tool_message(id, "Paid. " * 2000) for id in "ab"), user_message("Yes.")]
+    scripted_model.add("Done.")
+    await ask(Model("m", scripted_model.url, token_budget=2000), messages)
+    assert [each[:5] for each in scripted_model.last.results] == ["Paid."] * 2
+    assert len(str(scripted_model.last.messages)) < 9000
+
+
+async def test_the_window_grows_back_after_one_long_result(scripted_model):
+    def small(request):
+        is_too_long = len(str(request.messages)) > 32_000
+        return Step("The prompt is too long.", status=400) if is_too_long else "Yes."
+
+    scripted_model.otherwise, client = small, ModelClient()
+    messages = [user_message("Read."), assistant_message("", [("a", "read", "{}")])]
+    messages.append(tool_message("a", "x" * 33_000))
+    for _ in range(60):
+        await ask(scripted_model.model, messages, client)
+        messages += [assistant_message("Yes."), user_message("word " * 200)]
+    await client.aclose()
+    assert max(len(each.texts("user")) for each in scripted_model.requests[-10:]) > 18
+
+
+async def test_a_model_that_has_stalled_is_not_waited_for_again(scripted_model):
+    scripted_model.otherwise = lambda r: "Small." if r.body["model"] == "b" else Step(delay=30)
+    client, model = ModelClient(0.5), Model("a", scripted_model.url, fallback="b")
+    assert [await ask(model, client=client) for _ in range(2)] == [["Small."]] * 2
+    await client.aclose()
+    assert [each.body["model"] for each in scripted_model.requests] == ["a", "b", "b"]
+
+
+async def test_a_password_in_the_url_is_not_logged(scripted_model, caplog):
+    caplog.set_level(logging.DEBUG)
+    scripted_model.add("Hello.")
+    await ask(Model("m", scripted_model.url.replace("//", "//me:hunter2@")))
+    assert scripted_model.last.headers["authorization"].startswith("Basic")
+    assert "hunter2" not in caplog.text

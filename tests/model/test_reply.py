@@ -94,6 +94,10 @@ def test_any_split_of_any_bytes_gives_the_same_calls_or_an_error(parts, cuts):
     ("deltas", "calls"),
     [
         ([piece('{"a":1}', "pay", id="x"), piece("", "pay", id="x")], [("pay", '{"a":1}')]),
+        ([piece('{"a":1}', "pay", id="x"), piece("", "pay")], [("pay", '{"a":1}')]),
+        ([piece('{"a":1}', "pay", id="x"), piece("{}", "pay", id="x")], [("pay", '{"a":1}')]),
+        ([piece("{}", "pay", id="x"), piece('{"a":1}', "pay")], [("pay", '{"a":1}')]),
+        ([piece('{"a":1}', "pay"), piece('{"a": 1}', "pay")], [("pay", '{"a": 1}')]),
         ([piece('{"a":1}', "pay", id="x")] * 2, [("pay", '{"a":1}')]),
         ([piece("", "pay", index=0), piece('{"a":1}', index=1)], [("pay", '{"a":1}')]),
         ([piece("{}", "pay", index=0), piece('{"a":1}', index=0)], [("pay", '{"a":1}')]),
@@ -107,6 +111,12 @@ def test_any_split_of_any_bytes_gives_the_same_calls_or_an_error(parts, cuts):
 )
 def test_no_call_is_repeated_or_left_to_its_defaults(deltas, calls):
     assert parse(stream(deltas)) == ("", calls)
+
+
+@pytest.mark.parametrize("reason", ["length", "model_length", "insufficient_system_resource"])
+@pytest.mark.parametrize("begun", ["", " ", "{}"])
+def test_a_call_that_was_cut_off_does_not_run_on_defaults(reason, begun):
+    assert parse(stream([piece(begun, "pay")], reason)) == "error"
 
 
 def test_a_server_that_does_not_stream():

@@ -9,6 +9,7 @@ from toolspan.model.messages import (
     tool_message,
     user_message,
 )
+from toolspan.model.repair import repaired
 from toolspan.model.reply import read_reply
 from toolspan.model.sdk import routed_options
 from toolspan.runtime.conversation import CATCH_UP_SECONDS
@@ -23,6 +24,7 @@ __all__ = [
     "assistant_message",
     "new_http_client",
     "read_reply",
+    "repaired",
     "routed_options",
     "text_of",
     "tool_message",

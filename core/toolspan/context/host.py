@@ -24,11 +24,13 @@ class Host:
         capabilities: Core asks only for the actions that these declare.
         tools: The platform's own tools, which every agent offers beside its own.
         middleware: The platform's own hooks around a call. They run inside the app's.
+        apology: Said when a model goes on calling tools past the step limit.
     """
 
     capabilities = Capabilities()
     tools: Sequence[Any] = ()
     middleware: Sequence[Any] = ()
+    apology = ""
 
     def can(self, feature: str) -> bool:
         """Whether a feature works on this very call. A transfer may need a phone line."""

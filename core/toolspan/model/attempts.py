@@ -1,5 +1,6 @@
 """The requests that it takes to get one reply from one model."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,15 +10,18 @@ from pydantic_core import to_json
 from toolspan.model.errors import EmptyReplyError, RefusedError, ReplyError, StallError
 from toolspan.model.messages import ChatMessage
 from toolspan.model.providers import Provider
-from toolspan.model.repair import YOUR_TURN, repaired
+from toolspan.model.repair import repaired
 from toolspan.model.window import CHARACTERS_PER_TOKEN, Window
 from toolspan.types.model import Model
+
+log = logging.getLogger("toolspan")
 
 RETRY_DELAYS = (0.0, 0.25, 0.75)
 RETRY_SECONDS = 4.0
 """No retry starts later than this after the first failure, since a caller is waiting."""
 TOOL_PARAMS = ("tools", "tool_choice", "parallel_tool_calls")
 _MAX_SHRINKS = 8
+_LEAST_ROOM = 2000
 
 Tools = Sequence[Mapping[str, Any]]
 
@@ -40,7 +44,10 @@ class Attempts:
         if self._model.token_budget is None:
             return None
         first = [each for each in self._messages[:1] if each["role"] == "system"]
-        return self._model.token_budget * CHARACTERS_PER_TOKEN - len(to_json([first, self._tools]))
+        room = self._model.token_budget * CHARACTERS_PER_TOKEN - len(to_json([first, self._tools]))
+        if room < _LEAST_ROOM:
+            log.warning("token_budget is exceeded, as the instructions and tools nearly fill it.")
+        return max(room, _LEAST_ROOM)
 
     def body(self, params: dict[str, Any]) -> bytes:
         self._sent = repaired(self.window.fit(self._messages))
@@ -50,12 +57,6 @@ class Attempts:
         if self._tools:
             return to_json(body | {"tools": self._tools})
         return to_json({name: each for name, each in body.items() if name not in TOOL_PARAMS})
-
-    @property
-    def has_just_spoken(self) -> bool:
-        """Whether the caller has just heard the agent, so that it may have nothing to add."""
-        roles = [each["role"] for each in self._sent if each["role"] != "system"]
-        return self._sent[-1]["content"] == YOUR_TURN and roles[-2:-1] == ["assistant"]
 
     def call_ids(self) -> set[str]:
         return {each["tool_call_id"] for each in self._sent if each["role"] == "tool"}
@@ -73,6 +74,8 @@ class Attempts:
             if error.is_overflow or error.status == 400:
                 self._shrinks += 1
                 is_shorter = self.window.shrink(self._messages, is_guess=not error.is_overflow)
+                if is_shorter and self._shrinks == 1:
+                    log.warning("The model %r gets less of the history.", self._model.name)
                 return 0.0 if is_shorter and self._shrinks <= _MAX_SHRINKS else None
             if not error.is_passing:
                 return None

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import from_json
@@ -39,6 +39,10 @@ class Draft:
     @property
     def arguments(self) -> str:
         return "".join(self.pieces)
+
+    @property
+    def is_blank(self) -> bool:
+        return "".join(self.arguments.split()) in ("", "{}")
 
     @property
     def is_whole(self) -> bool:
@@ -78,18 +82,17 @@ class CallAssembler:
     def drafts(self) -> list[Draft]:
         """The calls, once the stream has ended."""
         calls: list[Draft] = []
-        seen: dict[tuple[object, str, str], set[str]] = {}
-        for draft in self._drafts:
-            sent = seen.setdefault((draft.index, draft.id, draft.name), set())
-            if sent and (not draft.arguments or (draft.id and draft.arguments in sent)):
-                continue  # The server has repeated a call, whole or by name, to close it.
-            sent.add(draft.arguments)
+        namesakes: dict[tuple[object, str], list[Draft]] = {}
+        for draft in (replace(each, pieces=[each.arguments]) for each in self._drafts):
             if not draft.name and calls and not calls[-1].is_whole:  # It miscounted the pieces.
-                last = calls.pop()
-                draft = Draft(
-                    last.index, last.id, last.name, last.pieces + draft.pieces, last.own_fields
-                )
-            if draft.name or draft.arguments:
+                calls[-1].pieces += draft.pieces
+                continue
+            earlier = namesakes.setdefault((draft.index, draft.name), [])
+            if first := next((each for each in earlier if _repeats(draft, each)), None):
+                first.pieces = first.pieces if draft.is_blank else draft.pieces
+                first.own_fields = first.own_fields | draft.own_fields
+            elif draft.name or draft.arguments:
+                earlier.append(draft)
                 calls.append(draft)
         return calls
 
@@ -105,3 +108,13 @@ def _begins_another(draft: Draft, id: str, name: str, *, has_type: bool) -> bool
         return True
     is_rest_of_name = not (draft.pieces or has_type or id)
     return name != draft.name and not is_rest_of_name
+
+
+def _repeats(draft: Draft, earlier: Draft) -> bool:
+    """Servers announce a call before its arguments, or repeat it after. It must run only once."""
+    if draft.id and earlier.id and draft.id != earlier.id:
+        return False
+    if draft.is_blank or earlier.is_blank:
+        return True
+    are_whole = draft.is_whole and earlier.is_whole
+    return are_whole and from_json(draft.arguments) == from_json(earlier.arguments)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from functools import cache
@@ -21,6 +22,7 @@ from toolspan.types.model import Model
 
 log = logging.getLogger("toolspan")
 
+_AVOID_SECONDS = 60.0
 _KEEP_ALIVE_SECONDS = 120.0  # Longer than a caller's pauses, or each turn pays for a handshake.
 
 
@@ -83,7 +85,9 @@ class ModelClient:
     ) -> AsyncGenerator[str | Finished, None]:
         """As `stream`. Once a word is out nothing is asked again, or it would be said twice."""
         failures: list[ModelError] = []
-        for each in model.with_fallbacks():
+        # A caller must not sit through the same stall at every step, so that model goes last.
+        stalled, now = self._notes.setdefault("stalled", {}), time.time()
+        for each in sorted(model.with_fallbacks(), key=lambda m: stalled.get(m.name, 0) > now):
             attempts = Attempts(each, self._notes.setdefault("models", {}), messages, tools)
             # An SDK's parameters were chosen for the first model, and another may refuse them.
             own = each.params | (params if each is model else _for_any_model(params))
@@ -96,6 +100,8 @@ class ModelClient:
                     finished = self._finish(reply, attempts)
                 except ReplyError as error:
                     failure = model_error(each, error)
+                    if isinstance(error, StallError):
+                        stalled[each.name] = time.time() + _AVOID_SECONDS
                     if reply.text.has_begun:
                         raise failure from None
                     if (delay := attempts.delay_after(error)) is None:
@@ -119,9 +125,8 @@ class ModelClient:
             **model.auth_headers,
         }
         try:
-            async with self._http.stream(
-                "POST", model.chat_url, content=body, headers=headers, timeout=self._timeout
-            ) as response:
+            options = _target(model.chat_url) | {"headers": headers, "timeout": self._timeout}
+            async with self._http.stream("POST", content=body, **options) as response:
                 if not response.is_success:
                     async with asyncio.timeout(self._timeout):
                         said = (await response.aread()).decode(errors="replace")
@@ -139,7 +144,7 @@ class ModelClient:
 
     def _finish(self, reply: Reply, attempts: Attempts) -> Finished:
         drafts = reply.drafts()
-        if not (drafts or reply.text.has_begun or reply.text.rest() or attempts.has_just_spoken):
+        if not (drafts or reply.text.has_begun or reply.text.rest()):
             raise EmptyReplyError("its reply was empty")
         for draft in drafts:  # Before the provider's fields are kept, as those go by id.
             if draft.id in self._call_ids or draft.id in attempts.call_ids():
@@ -153,12 +158,21 @@ class ModelClient:
         """Open the connection now, so that the first turn need not. The answer does not matter."""
         with suppress(Exception):
             url = model.chat_url.replace("/chat/completions", "/models")
-            await self._http.get(url, headers=model.auth_headers, timeout=self._timeout)
+            await self._http.get(**_target(url), headers=model.auth_headers, timeout=self._timeout)
 
     async def aclose(self) -> None:
         """Close its own connections."""
         if self._owns_http:
             await self._http.aclose()
+
+
+def _target(url: str) -> dict[str, Any]:
+    """httpx logs each URL, so a password in one is taken out of it."""
+    import httpx
+
+    if "@" not in url or not (parsed := httpx.URL(url)).userinfo:
+        return {"url": url}
+    return {"url": parsed.copy_with(userinfo=b""), "auth": (parsed.username, parsed.password)}
 
 
 def _for_any_model(params: dict[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,12 @@ def repaired(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
             continue
         if role == "user" and last == "tool":
             fixed.append({"role": "assistant", "content": AFTER_RESULT})
+        if role == "assistant" and last == "system":
+            fixed.append({"role": "user", "content": YOUR_TURN})
         if calls:
+            # Gemini takes calls only straight after a user's message or a result.
+            if fixed[-1]["role"] == "assistant" and not message.get("content"):
+                message = message | {"content": fixed.pop()["content"]}
             if is_repeated:  # A history from elsewhere may number each reply's calls from zero.
                 following = reversed(messages[index + 1 : index + 2 * len(calls) + 1])
                 results |= {each.get("tool_call_id"): each for each in following}

@@ -14,6 +14,8 @@ from toolspan.types.limits import MAX_REPLY_BYTES
 
 _THINKING_TAGS = [f"<{slash}{name}>" for name in ("think", "thinking") for slash in ("", "/")]
 _THINKING_TAG = re.compile(f"({'|'.join(_THINKING_TAGS)})")
+_CLEAN_REASONS = {"stop", "tool_calls", "function_call", "other", "eos", "end_turn", "tool_use"}
+_DRAIN_SECONDS = 0.5  # For the usage and the end of the stream, so that the connection is kept.
 _OWN_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
 
 
@@ -71,15 +73,26 @@ class Reply:
         while True:
             if self.progress != progress:
                 progress, deadline = self.progress, loop.time() + timeout
+            if self._is_ended:
+                deadline = min(deadline, loop.time() + _DRAIN_SECONDS)
             try:
                 async with asyncio.timeout_at(deadline):
                     received = await anext(body, None)
-            except TimeoutError:
-                raise StallError(f"no answer within {timeout:g} s") from None
+            except Exception as error:
+                if self._is_ended:
+                    received = None
+                elif isinstance(error, TimeoutError):
+                    raise StallError(f"no answer within {timeout:g} s") from None
+                else:
+                    raise
             for text in self.end() if received is None else self.feed(received):
                 yield text
             if received is None:
                 return
+
+    @property
+    def _is_ended(self) -> bool:
+        return self._is_done or bool(self.finish_reason)
 
     def feed(self, received: bytes) -> list[str]:
         """The text in the next bytes of a stream."""
@@ -106,11 +119,10 @@ class Reply:
             texts.append(self._take(whole))
             self._is_done = True
         drafts = self.calls.drafts()
-        is_ended = self._is_done or self.finish_reason
-        if not (is_ended or (drafts and all(each.is_whole for each in drafts))):
+        if not (self._is_ended or (drafts and all(each.is_whole for each in drafts))):
             raise ReplyError("its stream ended early")
-        is_cut_off = self.finish_reason in ("length", "content_filter", "error")
-        if is_cut_off and not all(each.arguments for each in drafts):
+        is_cut_off = drafts and str(self.finish_reason or "stop").lower() not in _CLEAN_REASONS
+        if is_cut_off and (drafts[-1].is_blank or not all(e.arguments.strip() for e in drafts)):
             raise ReplyError("it was cut off before a call's arguments")  # Defaults would run.
         return list(filter(None, [*texts, self.text.rest()]))
 
@@ -134,7 +146,8 @@ class Reply:
         choice = next(choices, dict[str, Any]())
         delta = choice.get("delta") or choice.get("message") or {}
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
-        self.progress += any(value for name, value in delta.items() if name != "role")
+        values = (value for name, value in delta.items() if name != "role")
+        self.progress += any(each.strip() if type(each) is str else each for each in values)
         for piece in delta.get("tool_calls") or ():
             self.calls.add(piece)
         for name in _OWN_FIELDS:

@@ -1,6 +1,6 @@
 """The part of a long conversation that fits a model's context."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from toolspan.model.messages import ChatMessage
@@ -12,6 +12,7 @@ _MEDIA_CHARACTERS = 4000  # A picture costs about a thousand tokens, however man
 _MESSAGE_CHARACTERS = 16
 _REFILL = 0.75  # Leaving room lets several turns share one prefix, which providers cache.
 _SMALLEST_RESULT = 200
+_SMALLEST_CONTEXT = 4000  # No model refuses less for its length.
 
 
 def size_of(message: ChatMessage) -> int:
@@ -32,64 +33,76 @@ class Window:
     """
 
     def __init__(self, memory: dict[str, Any], budget: int | None) -> None:
-        self._memory = memory
-        limits = [each for each in (memory.get("fits"), budget) if each is not None]
-        self._limit: int | None = min(limits, default=None)
+        self._memory, self._limit = memory, budget
+        if refused := memory.get("refused"):
+            # The true limit lies between the two, so this grows back after a deep cut.
+            known = min(int(refused * _REFILL), 2 * memory.get("largest", refused))
+            self._limit = min(known, budget or known)
         self._start: int = memory.get("start", 0)
         self._size = 0
-        self._is_guess = self._has_shrunk = False
+        self._is_guess = False
 
     def fit(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
         """The instructions and the latest whole turns. It reads only as far back as those go."""
-        head = next(
-            (n for n, m in enumerate(messages) if m["role"] not in ("system", "developer")),
-            len(messages),
+        is_history = (each["role"] not in ("system", "developer") for each in messages)
+        head = next((index for index, found in enumerate(is_history) if found), len(messages))
+        kept = (
+            list(messages[head:])
+            if self._limit is None
+            else self._fitting(messages, head, self._limit)
         )
-        if self._limit is None:
-            self._size = sum(map(size_of, messages[head:]))
-            return list(messages)
-        self._start = self._first_kept(messages, head, self._limit)
-        kept = _shortened(messages[head + self._start :], self._limit)
         self._size = sum(map(size_of, kept))
         return [*messages[:head], *kept]
 
-    def _first_kept(self, messages: Sequence[ChatMessage], head: int, limit: int) -> int:
-        size, best, largest_result = 0, None, max(limit // 2, _SMALLEST_RESULT)
-        for index in range(len(messages) - 1, head - 1, -1):
-            message = messages[index]
-            own = size_of(message)
-            size += min(own, largest_result) if message["role"] == "tool" else own
-            if size > limit and best is not None:
-                return best
-            # What a tool returned as media follows it as a user message, and begins no turn.
-            begins_turn = message["role"] == "user" and (
-                isinstance(message["content"], str) or messages[index - 1]["role"] != "tool"
-            )
-            if index - head == self._start and size <= limit and (begins_turn or index == head):
-                return self._start
-            if begins_turn and (best is None or size <= limit * _REFILL):
-                best = index - head
-        return 0 if size <= limit or best is None else best
+    def _fitting(self, messages: Sequence[ChatMessage], head: int, limit: int) -> list[ChatMessage]:
+        start = None
+        for count, (index, least, size) in enumerate(_turns(messages, head, limit), 1):
+            # The caller's "yes" means nothing without the turn before it, however that is cut.
+            is_needed = count == 1 or (count == 2 and least <= limit)
+            if size > limit and not is_needed:
+                break
+            if is_needed or size <= limit * _REFILL or index - head in (0, self._start):
+                start = index
+            if index - head <= self._start and count > 1:
+                break
+        self._start = 0 if start is None else start - head
+        return _shortened(messages[head + self._start :], limit)
 
     def shrink(self, messages: Sequence[ChatMessage], *, is_guess: bool) -> bool:
         """The last request was too long, or may have been. Says whether a shorter one exists."""
         size, largest = self._size, self._memory.get("largest", 0)
-        if is_guess and (self._is_guess or size <= largest or not largest):
+        if is_guess and (self._is_guess or size <= max(largest, _SMALLEST_CONTEXT)):
             return False
-        self._is_guess, self._has_shrunk = is_guess, True
+        if not is_guess:  # An unexplained refusal may have had another cause, so it is not kept.
+            self._memory["refused"] = min(size, self._memory.get("refused", size))
+        self._is_guess = is_guess
         self._limit = int(min(size * _REFILL, max(largest, size / 4)))
         self.fit(messages)
         return self._size < size
 
     def note_success(self) -> None:
-        """Remember the size that fits. One unexplained refusal may have had another cause."""
-        memory = self._memory
-        memory["largest"] = max(memory.get("largest", 0), self._size)
-        memory["guesses"] = memory.get("guesses", 0) + 1 if self._is_guess else 0
-        if self._limit is not None and (not self._is_guess or memory["guesses"] > 1):
-            memory["start"] = self._start
-            if self._has_shrunk:
-                memory["fits"] = self._limit
+        """Remember the size that fits, and where the history now starts."""
+        self._memory["largest"] = max(self._memory.get("largest", 0), self._size)
+        if not self._is_guess:
+            self._memory["start"] = self._start
+
+
+def _turns(
+    messages: Sequence[ChatMessage], head: int, limit: int
+) -> Iterator[tuple[int, int, int]]:
+    """Where each turn begins, latest first, and the size from there: at the least, and in full."""
+    least = size = 0
+    for index in range(len(messages) - 1, head - 1, -1):
+        message = messages[index]
+        own, is_result = size_of(message), message["role"] == "tool"
+        least += min(own, _SMALLEST_RESULT) if is_result else own
+        size += min(own, limit // 2) if is_result else own
+        # Media that a tool returned follows it as a user's message, and begins no turn.
+        is_callers = (
+            isinstance(message.get("content"), str) or messages[index - 1]["role"] != "tool"
+        )
+        if index == head or (message["role"] == "user" and is_callers):
+            yield index, least, size
 
 
 def _shortened(messages: Sequence[ChatMessage], limit: int) -> list[ChatMessage]:

@@ -69,6 +69,7 @@ class Conversation:
         self._handoff = Handoff(self._agents, self._progress, self._work)
         self._pauses = Pauses(session)
         self._batch: list[asyncio.Task[Outcome]] = []
+        self._catch_ups = 0
         self._is_loop_remote = False
         self._starting: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -128,6 +129,7 @@ class Conversation:
             if self._batch and self._host.capabilities.has("interruption"):
                 await asyncio.wait(self._batch, timeout=CATCH_UP_SECONDS)
         finally:
+            self._catch_ups += 1
             self._progress.steps += bool(self._batch)
             self._batch = []
             self.history.close_batch()
@@ -138,8 +140,12 @@ class Conversation:
         async def finish(batch: list[asyncio.Task[Outcome]]) -> None:
             if batch:
                 await asyncio.wait(batch)
-            await self.commit_handoff()
+            self._handoff.farewell_due = False
+            # Once the model is asked again, it must get the tools that it was shown.
+            if self._catch_ups == catch_ups:
+                await self.commit_handoff()
 
+        catch_ups = self._catch_ups
         return self._work.spawn(finish(list(self._batch)))
 
     async def follow(self, turn: int, steps: int, *, has_replied: bool) -> None:
@@ -315,6 +321,8 @@ class Conversation:
             self.session.reply_instructions.clear()
             self._progress.steps += bool(finished) and not handoff.in_farewell
         if handoff.target is None:
+            if finished and self._is_over_limit() and self._host.apology:
+                self.session.say(self._host.apology, is_dictated=False)
             wants_reply = any(each.reply for each in finished) and not self._is_over_limit()
             return Settled.ASK_AGAIN if wants_reply else self._turn_over()
         has_farewell, handoff.farewell_due = handoff.farewell_due, False

@@ -30,10 +30,13 @@ class ToolLoop(Host, ABC):
     """
 
     conversation: Conversation
+    repairs_requests = False
+    """Set this if `stream` asks through `model_client`. Otherwise its messages come repaired."""
 
     def __init__(self, plan: Plan, settings: ModelSettings) -> None:
         self.plan = plan
         self.settings = settings
+        self.apology = settings.apology
         self.speech: Speech | None = None
         """The turn in progress."""
         self.turns: set[asyncio.Future[None]] = set()
@@ -170,7 +173,7 @@ class ToolLoop(Host, ABC):
                 await asyncio.wait([steps])
             if speech.interrupted:
                 self.conversation.interrupted()
-            await self.conversation.commit_handoff()
+        await self.conversation.commit_handoff()
         if not steps.cancelled():
             steps.result()
 
@@ -194,7 +197,7 @@ class ToolLoop(Host, ABC):
         pieces: list[str] = []
         calls: list[FunctionCall] = []
         messages = [*system, *view.messages]
-        if type(self).stream is not ToolLoop.stream:  # toolspan's own client would do this.
+        if not (self.repairs_requests or type(self).stream is ToolLoop.stream):
             messages = repaired(messages)
         try:
             async with aclosing(self.stream(view, messages)) as reply:
@@ -222,5 +225,7 @@ class ToolLoop(Host, ABC):
 
     async def _end_after_turn(self) -> None:
         async with self._one_turn:
+            if self._batches:  # After an interruption, one of these may yet transfer.
+                await asyncio.wait(self._batches, timeout=self.plan.app_spec.end_timeout)
             await self.hang_up(self.conversation.session.ending or Ended())
             await self.conversation.close()

@@ -4,7 +4,7 @@ import asyncio
 
 from toolspan import Agent, App, Chat, RunContext, Turn, function_tool, spoken_confirmation
 from toolspan.testing.conformance.rig import Rig, Rules, app_with, eventually, needs
-from toolspan.testing.script import Step, call
+from toolspan.testing.script import Request, Step, call
 
 
 async def begin(chat: Chat, text: str) -> asyncio.Task[Turn]:
@@ -153,3 +153,33 @@ class Interruptions(Rules):
             assert (await chat.send("No, cancel that.")).text == "Billing here."
         assert rig.model.last.texts("user")[-1] == "No, cancel that."
         assert "Bill." in rig.model.last.instructions
+
+    @needs("interruption", "handoff")
+    async def test_a_late_handoff_waits_for_the_step(self, rig: Rig) -> None:
+        """A call runs the tool that the model was shown, even if a late handoff lands meanwhile."""
+        started, release, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
+        charge = function_tool(lambda: "Charged.", name="confirm")
+        billing = Agent("Bill.", name="billing", tools=[charge])
+
+        async def onward() -> Agent:
+            started.set()
+            await release.wait()
+            return billing
+
+        def confirm(request: Request) -> Step:
+            loop.call_soon_threadsafe(release.set)
+            return Step(calls=[call("confirm")], delay=0.3)
+
+        address = function_tool(lambda: "Noted.", name="confirm")
+        app = App(Agent(tools=[onward, address]), agents=[billing])
+        rig.model.otherwise = "Billing here."
+        async with rig.chat(app, call("onward"), confirm) as chat:
+            try:
+                turn = await begin(chat, "Billing, please.")
+                await started.wait()
+                await chat.interrupt()
+                await turn
+                await chat.send("That is my address.")
+            finally:
+                release.set()
+            assert (rig.model.last.results[-1], chat.agent) == ("Noted.", "billing")
