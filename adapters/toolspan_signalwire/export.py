@@ -13,7 +13,7 @@ from toolspan.adapter import FunctionCall, LiveSession, call_exported
 from toolspan.adapter.helpers import new_id
 from toolspan_signalwire.delivery import ANSWER_SECONDS, Delivery, table
 from toolspan_signalwire.functions import aliases, definition
-from toolspan_signalwire.host import Action, CallHost, Reply
+from toolspan_signalwire.host import CallHost, Reply, SwaigAction
 from toolspan_signalwire.sdk import as_handler
 from toolspan_signalwire.templates import literal
 
@@ -57,18 +57,19 @@ async def _run(tool: Tool, delivery: Delivery) -> Reply:
     body = delivery.body
     host, before = CallHost(body), table(body, "global_data")
     session = LiveSession(delivery.caller(), host, copy.deepcopy(before))
-    # Only the log can tell a redelivery from a second call here, since no state of ours travels.
+    session.steers_replies = True
+    # Only the log can tell a redelivery from a second call here, as we store no state.
     key, id = next(iter(delivery.identities().items())) if len(delivery.asked) == 1 else (None, "")
     call = FunctionCall(id, tool.name, delivery.arguments)
     outcome = await call_exported(tool, call, session, native=body, idempotency_key=key)
     reply = host.reply(outcome, _changes(before, session.userdata))
-    if host.cues:  # The prompt is the host's, so they go beside the result.
-        prompt = literal("\n".join(host.cues))
+    if session.reply_instructions:  # The prompt is the host's, so they go beside the result.
+        prompt = literal("\n".join(session.reply_instructions))
         reply["response"] = {"tool_result": literal(outcome.text), "tool_prompt": prompt}
     return reply
 
 
-def _changes(before: dict[str, Any], after: dict[str, Any]) -> list[Action]:
+def _changes(before: dict[str, Any], after: dict[str, Any]) -> list[SwaigAction]:
     changed = {}
     for key, value in after.items():
         try:

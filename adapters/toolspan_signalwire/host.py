@@ -5,12 +5,13 @@ from typing import Any
 
 from toolspan import Outcome
 from toolspan.adapter import Host, Message
+from toolspan.adapter.actions import Action, End, Say, Transfer
 from toolspan.adapter.model import as_history
 from toolspan_signalwire import CAPABILITIES
 from toolspan_signalwire.delivery import call_log
 from toolspan_signalwire.templates import literal, original
 
-Action = dict[str, Any]
+SwaigAction = dict[str, Any]
 Reply = dict[str, Any]
 
 
@@ -22,10 +23,8 @@ class CallHost(Host):
     def __init__(self, body: Mapping[str, Any]) -> None:
         self.body = body
         """The latest request."""
-        self.cues: list[str] = []
-        """What `generate_reply` asked of the model's next answer."""
-        self._speech: list[Action] = []
-        self._ending: Action | None = None
+        self._speech: list[SwaigAction] = []
+        self._ending: SwaigAction | None = None
 
     def can(self, feature: str) -> bool:
         if feature == "transfer" and self.body.get("conversation_type") == "chat":
@@ -35,24 +34,23 @@ class CallHost(Host):
     def history(self) -> Sequence[Message]:
         return [Message(role, original(text)) for role, text in as_history(call_log(self.body))]
 
-    def say(self, text: str) -> None:
-        self._speech.append({"say": literal(text)})
-
-    def reply_later(self, instructions: str) -> None:
-        self.cues.append(instructions)
-
-    def fill(self, text: str) -> None:
-        """The platform speaks it, from the function's definition."""
-
-    def end(self) -> None:
-        self._ending = self._ending or {"hangup": True}
-
-    def transfer(self, number: str) -> None:
-        swml = {"version": "1.0.0", "sections": {"main": [{"connect": {"to": number}}]}}
-        self._ending = {"SWML": swml, "transfer": "true"}
+    def perform(self, action: Action) -> None:
+        match action:
+            case Say(text, is_filler=False):  # The platform speaks a filler by itself.
+                self._speech.append({"say": literal(text)})
+            case End() if not self._ending:
+                self._ending = {"hangup": True}
+            case Transfer(number):
+                swml = {"version": "1.0.0", "sections": {"main": [{"connect": {"to": number}}]}}
+                self._ending = {"SWML": swml, "transfer": "true"}
 
     def reply(
-        self, outcome: Outcome, actions: list[Action], *, farewell: bool = False, last: bool = True
+        self,
+        outcome: Outcome,
+        actions: list[SwaigAction],
+        *,
+        farewell: bool = False,
+        last: bool = True,
     ) -> Reply:
         """The answer to a webhook. Only the `last` of overlapping calls may end the call."""
         reply = plain_reply(outcome)

@@ -1,22 +1,15 @@
 """One call's conversation, open for as long as its webhooks overlap in this process."""
 
-import logging
+import asyncio
 
 from toolspan import Outcome
-from toolspan.adapter import Caller, CallFinished, Conversation, Failed, FunctionCall, Plan
-from toolspan.adapter.helpers import log_call, unavailable
+from toolspan.adapter import Caller, Conversation, FunctionCall, Plan, Settled
+from toolspan.adapter.helpers import unavailable
 from toolspan_signalwire.delivery import PROMPT_KEY, STATE_KEY, Delivery
 from toolspan_signalwire.functions import HANGUP, STARTUP, Functions
-from toolspan_signalwire.host import Action, CallHost, Reply
+from toolspan_signalwire.host import CallHost, Reply, SwaigAction
 from toolspan_signalwire.seal import Sealer, Snapshot
 from toolspan_signalwire.templates import literal
-
-log = logging.getLogger("toolspan")
-
-
-def _for_one_reply(cues: list[str]) -> list[str]:
-    """The prompt changes only with a webhook's reply, so a cue outlasts its answer."""
-    return [f"For your first reply only: {cue}" for cue in cues if cue]
 
 
 class Line:
@@ -32,7 +25,7 @@ class Line:
     def __init__(self, plan: Plan, functions: Functions, sealer: Sealer, voice: str | None) -> None:
         self._plan, self._functions, self._sealer, self._voice = plan, functions, sealer, voice
         self._first = self._told = (plan.entry.name, functions.first_offer.digest)
-        self._running = 0
+        self._running, self._settling = 0, asyncio.Lock()
         self._greets = self._farewell = False
 
     async def open(self, delivery: Delivery, snapshot: Snapshot | None) -> None:
@@ -48,17 +41,12 @@ class Line:
 
     async def catch_up(self, delivery: Delivery, carried: Snapshot | None) -> None:
         """Bring the conversation to where the request stands. One request at a time."""
-        conversation, progress = self.conversation, self.conversation.progress
-        self._host.body = delivery.body
-        if delivery.function == HANGUP:
-            return
-        if not progress.started:
-            self._greets = (await conversation.start()).reply
-            self._limit_cues()
-        if carried and carried.revision == progress.revision and not self._running:
-            progress.cues = []  # The model has been given them.
-        while conversation.session.turn < delivery.turns:
-            await conversation.begin_turn()
+        conversation, self._host.body = self.conversation, delivery.body
+        if delivery.function != HANGUP:
+            self._greets |= (await conversation.start()).reply
+            is_current = carried is not None and carried.revision == conversation.revision
+            has_replied = is_current and not self._running
+            await conversation.follow(delivery.turns, delivery.steps, has_replied=has_replied)
 
     async def run(self, delivery: Delivery, carried: Snapshot | None, key: str, id: str) -> Reply:
         """Do what the request asks. `key` is its idempotency key, and `id` the model's call id."""
@@ -72,13 +60,10 @@ class Line:
             self._running += 1
             try:
                 outcome = await self._call(delivery, key, id)
-                if handed_off := outcome.handoff is not None:
-                    self._farewell |= self.conversation.farewell_due
-                    await self.conversation.commit_handoff()  # No request would follow a farewell.
-                    self._limit_cues()
-                if cues := self._host.cues:
-                    self.conversation.progress.cues += _for_one_reply(cues)
-                    self._host.cues, outcome.reply = [], True
+                async with self._settling:  # A reply must not leave in the middle of a handoff.
+                    settled = await self.conversation.settle()
+                    self._farewell |= settled is Settled.FAREWELL
+                handed_off = settled in (Settled.FAREWELL, Settled.HANDED_OFF)
             finally:
                 self._running -= 1
         actions = self._changes(delivery, carried, handed_off)
@@ -87,19 +72,12 @@ class Line:
         return self._host.reply(outcome, actions, farewell=farewell, last=not self._running)
 
     async def _call(self, delivery: Delivery, key: str, id: str) -> Outcome:
-        conversation = self.conversation
-        conversation.progress.steps = delivery.steps
         call = FunctionCall(id, self._functions.tools[delivery.function].name, delivery.arguments)
-        if self._is_namesake(call.name, delivery.function):
-            outcome = unavailable(delivery.function)
-            log_call(delivery.call_id, conversation.agent, call.name, outcome, 0.0)
-            if self._plan.emit:
-                self._plan.emit(CallFinished(call, outcome))
-        else:
-            outcome = await conversation.call(call, native=delivery.body, idempotency_key=key)
-        if delivery.steps > self._plan.app_spec.max_tool_steps:
-            outcome.reply = False  # The model ignored a refusal, and only silence ends its turn.
-        return outcome
+        is_namesake = self._is_namesake(call.name, delivery.function)
+        refusal = unavailable(delivery.function) if is_namesake else None
+        return await self.conversation.call(
+            call, native=delivery.body, idempotency_key=key, refusal=refusal
+        )
 
     def _is_namesake(self, name: str, function: str) -> bool:
         """Whether the name would run another tool than the one that the model was shown."""
@@ -107,24 +85,19 @@ class Line:
             return False
         return self._functions.name(self.conversation.agent, tool) != function
 
-    def _limit_cues(self) -> None:
-        self.conversation.progress.cues = _for_one_reply(self.conversation.progress.cues)
-
     def _changes(
         self, delivery: Delivery, carried: Snapshot | None, handed_off: bool
-    ) -> list[Action]:
+    ) -> list[SwaigAction]:
         conversation = self.conversation
         state = conversation.dump()
         # Replies can be lost or overtaken, so the platform may be at either of these.
         known = {self._told, (carried.agent, carried.offer) if carried else self._first}
         data: dict[str, str] = {}
-        actions: list[Action] = [{"set_global_data": data}]
+        actions: list[SwaigAction] = [{"set_global_data": data}]
         try:
             view = conversation.view()
         except Exception as error:  # Instructions are users' code, and the tool has run by now.
-            log.exception("Conversation %r keeps its last prompt and tools", delivery.call_id)
-            if self._plan.emit:
-                self._plan.emit(Failed(error))
+            conversation.report(error)
         else:
             data[PROMPT_KEY] = literal(view.instructions)
             offer = self._functions.offer(view.agent, view.enabled)
@@ -142,6 +115,6 @@ class Line:
     def seal(self, state: str) -> str:
         """Make what the conversation has just dumped its latest state."""
         conversation = self.conversation
-        snapshot = Snapshot(conversation.progress.revision, *self._told, self._claims, state)
+        snapshot = Snapshot(conversation.revision, *self._told, self._claims, state)
         self.sealed = self._sealer.seal(conversation.session.id, snapshot)
         return self.sealed
