@@ -8,6 +8,7 @@ from toolspan.agents.agent import Agent
 from toolspan.agents.probe import named_in_constructor, required_parameters, sample_of
 from toolspan.agents.tables import Fixed, ToolTable
 from toolspan.context.threads import is_async
+from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder, holder_of, next_birth
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, ImportHook, Toolset, by_name
@@ -82,6 +83,7 @@ class AgentRegistry:
         self.flattener = Flattener(import_hook)
         self.agents: dict[str, AgentSpec] = {}
         self._by_class: dict[type, AgentSpec] = {}
+        self._spare_sources = spare
         self.spare = list(self.flattener.possible(spare))
         """Tools that no agent starts with, for `update_tools`."""
         for source in {id(each): each for each in sources}.values():
@@ -127,6 +129,24 @@ class AgentRegistry:
         """Every declared tool, once."""
         held = (tool for agent in self.agents.values() for tool in agent.tools)
         return iter(dict.fromkeys([*held, *self.spare]))
+
+    def varying_tools(self) -> set[Tool]:
+        """The tools that a constructor or a toolset defines anew, so that each copy may differ.
+
+        This runs each constructor once more, to see what it does not give a second time.
+        """
+        again = list(self.flattener.possible(self._spare_sources))
+        for spec in self.agents.values():
+            again += AgentSpec(spec.source, self.flattener).tools
+        origins = {tool.origin for tool in again}
+        # A function fixes its tool's definition, unless a schema or a description is given with it.
+        functions = {id(innermost(tool.function)) for tool in again}
+        return {
+            tool
+            for tool in (each.origin for each in self.tools())
+            if tool not in origins
+            and (tool._schema or tool._description or id(innermost(tool.function)) not in functions)
+        }
 
     def declaration_of(self, agent: Agent) -> AgentSpec | None:
         """What a handoff target was declared as, if it was."""

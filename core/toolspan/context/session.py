@@ -71,6 +71,10 @@ class LiveSession:
         asked = self.notes.get(_ENDING)
         return Ended(None if asked is True else asked) if asked else None
 
+    def forget_ending(self) -> None:
+        """The platform did not carry the ending out, so a tool may ask for one again."""
+        self.notes.pop(_ENDING, None)
+
     def can(self, feature: str) -> bool:
         return on_loop(self.loop, lambda: self.host.can(feature))
 
@@ -132,7 +136,7 @@ class LiveSession:
             try:
                 await waiting
             except Exception:
-                del self.notes[_ENDING]  # The caller still needs the agent.
+                self.forget_ending()  # The caller still needs the agent.
                 raise
 
         self.transferring = self.watch(asyncio.ensure_future(put_through()), self._playing)

@@ -151,6 +151,7 @@ class Conversation:
         if has_replied:
             self.session.reply_instructions.clear()
         while self.session.turn < turn:
+            self.session.forget_ending()  # The caller is still there, so its reply was lost.
             await self.begin_turn()
         self._progress.steps = steps
 
@@ -282,7 +283,8 @@ class Conversation:
         steers, is_over_limit = len(session.reply_instructions), self._is_over_limit()
         outcome: Outcome = await running
         if outcome.handoff is not None:
-            if earlier:  # An earlier call may hand off too, and would win.
+            # An earlier call of the batch may hand off too, and would win.
+            if earlier and self._host.capabilities.has("batches"):
                 await asyncio.wait(earlier)
             outcome = self._handoff.claim(outcome, bound)
         # A model that ignores a refusal can only be stopped by silence.

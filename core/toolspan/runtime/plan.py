@@ -76,6 +76,10 @@ class Plan(BoundApp):
         """Every tool that any agent may offer. Two different ones may share a name."""
         return list(self.app_spec.registry.tools())
 
+    def varying_tools(self) -> set[Tool]:
+        """The `origin` of each tool whose description or schema can differ by conversation."""
+        return self.app_spec.registry.varying_tools()
+
     def require_model(self) -> Model:
         """The app's model, for a backend that cannot do without."""
         if self.model is None:
