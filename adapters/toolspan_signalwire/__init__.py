@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from toolspan import Tool
 
 CAPABILITIES = Capabilities(
-    handoff="native",
+    handoff="emulated",  # The context changes, but it is toolspan that swaps prompt and tools.
     greeting="native",
     say="native",
     filler="native",
@@ -30,6 +30,6 @@ def toolspan_backends() -> list[Backend]:
 def toolspan_import_tools(source: object) -> list[Tool] | None:
     if getattr(source, "_livewire_tool", None) is not True:
         return None
-    from toolspan_signalwire.livewire import imported
+    from toolspan_signalwire.importing import imported
 
     return [imported(source)]

@@ -13,7 +13,7 @@ from toolspan.adapter.serving import AsgiApp, MemoryStore, open_store
 from toolspan_signalwire.agent import ToolspanAgent
 from toolspan_signalwire.driver import SignalWireDriver
 from toolspan_signalwire.export import exported
-from toolspan_signalwire.functions import aliases, shown
+from toolspan_signalwire.functions import Function, Functions, aliases
 from toolspan_signalwire.schema import lost_keywords
 from toolspan_signalwire.settings import SignalWireSettings
 
@@ -29,9 +29,10 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
     def build(self, plan: Plan) -> ToolspanAgent:
         settings = self.settings
         for name, declared in plan.agents.items():
-            for option in declared.sample.options.get("signalwire", {}).keys() - {"voice"}:
+            if unknown := declared.sample.options.get("signalwire", {}).keys() - {"voice"}:
                 raise DefinitionError(
-                    f"Agent {name!r} has the signalwire option {option!r}. The only one is 'voice'."
+                    f"Agent {name!r} has the signalwire option {min(unknown)!r}. The only one is "
+                    "'voice'."
                 )
         if plan.text_chat:  # No proxy stands between the stand-in and the app.
             direct = settings.model_copy(update={"public_url": "http://localhost"})
@@ -54,12 +55,19 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
         return exported(tools)
 
     def describe(self, tool: Tool) -> Schema:
-        return shown(tool, aliases([tool])[tool.origin])
+        return Function(aliases([tool])[tool.origin], [tool]).shown()
 
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
-        for tool, alias in aliases(plan.tools).items():
-            if alias != tool.name:
-                yield Finding(f"Tool {tool.name!r} is shown to the model as {alias!r}.")
+        varying = plan.varying_tools()
+        for function in Functions(plan, varying).all:
+            tool = function.tools[0]
+            if function.name != tool.name:
+                yield Finding(f"Tool {tool.name!r} is shown to the model as {function.name!r}.")
+            if tool in varying and tool.parameters.get("properties"):
+                yield Finding(
+                    f"Tool {tool.name!r} is defined anew in each conversation, so the model reads "
+                    "its choices and limits in the prompt."
+                )
             if lost := ", ".join(sorted(lost_keywords(tool.parameters))):
                 yield Finding(
                     f"Tool {tool.name!r}: SignalWire's schema has no {lost}. The model reads that "

@@ -1,194 +1,141 @@
-"""The `AgentBase` that `build` gives. Only this module touches that class's private names."""
+"""The `AgentBase` that `build` gives. Each of the SDK's settings takes effect, or is refused."""
 
-import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import partial
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
-from urllib.parse import quote, unquote
 
-from fastapi import FastAPI, Request, Response
-
-from toolspan import Outcome
+from toolspan import ConfigError
 from toolspan.adapter import Plan, Store
-from toolspan.adapter.helpers import new_id
-from toolspan_signalwire.asgi import Shortcut
-from toolspan_signalwire.delivery import Delivery, table
-from toolspan_signalwire.functions import HANGUP, STARTUP, Functions
-from toolspan_signalwire.host import plain_reply
-from toolspan_signalwire.line import Line
-from toolspan_signalwire.sdk import AgentBase, as_handler, is_signed, signing_options
-from toolspan_signalwire.seal import Sealer
+from toolspan.adapter.helpers import in_thread
+from toolspan_signalwire.delivery import HANGUP, STARTUP, Delivery
+from toolspan_signalwire.sdk import AgentBase
+from toolspan_signalwire.serving import WebhookAgent
 from toolspan_signalwire.settings import SignalWireSettings
-from toolspan_signalwire.switchboard import Switchboard
-from toolspan_signalwire.swml import begin_with, declare
 
 log = logging.getLogger("toolspan")
 
-_JSON = "application/json"
-_BAD_TOKEN = json.dumps(
-    plain_reply(Outcome("The tool did not run: its security token is missing, invalid or expired."))
-)
+_SETTER = re.compile("(add|clear|define|enable|register|remove|reset|set)_")
+_ALLOWED = """
+    add_answer_verb add_function_include add_hint add_hints add_internal_filler add_language
+    add_mcp_server add_pattern_hint add_per_call_config add_post_ai_verb add_post_answer_verb
+    add_pre_answer_verb add_pronunciation add_skill add_swaig_query_params clear_post_ai_verbs
+    clear_post_answer_verbs clear_pre_answer_verbs clear_swaig_query_params define_tool
+    define_tools enable_debug_events enable_debug_routes enable_sip_routing
+    register_routing_callback register_sip_username register_swaig_function register_verb_handler
+    remove_skill reset_document set_dynamic_config_callback set_function_includes set_global_data
+    set_internal_fillers set_language_params set_languages set_multilingual set_native_functions
+    set_param set_params set_post_prompt set_post_prompt_llm_params set_post_prompt_url
+    set_prompt_llm_params set_prompt_pom set_prompt_text set_pronunciations set_semantic_gates
+    set_web_hook_url
+"""
+_ADVICE = {
+    "context": "toolspan makes a context of each Agent, so write an Agent and hand off to it.",
+    "verb": "Each call's SWML is made anew, so use add_post_answer_verb or add_post_ai_verb.",
+    "section": "Each call's SWML is made anew, with only a main section.",
+    "mcp": 'It would keep no state. Serve the app with backend = "mcp".',
+}
+_NEEDED_PARAMS = ("swaig_post_conversation", "swaig_set_global_data")
+
+# The SDK builds and renders with some of the methods that do nothing when a user calls them.
+_is_internal = ContextVar("is_internal", default=False)
 
 
-class ToolspanAgent(AgentBase):
+class ToolspanAgent(WebhookAgent):
     """An app as SignalWire sees it. Configure and extend it as any other `AgentBase`."""
 
     def __init__(self, plan: Plan, settings: SignalWireSettings, store: Store) -> None:
-        self.plan, self.settings = plan, settings
-        secret = settings.secret.get_secret_value() if settings.secret else new_id() + new_id()
-        auth = settings.basic_auth
-        self._key = settings.signing_key.get_secret_value() if settings.signing_key else None
-        super().__init__(
-            plan.entry.name,
-            route=settings.route,
-            host=settings.host,
-            port=settings.port,
-            basic_auth=(auth[0], auth[1].get_secret_value()) if auth else ("signalwire", new_id()),
-            use_pom=False,
-            token_expiry_secs=settings.max_call_seconds,
-            **signing_options(self._key),
-        )
-        self._session_manager.secret_key = secret
-        self._public_url = str(settings.public_url or "").rstrip("/")
-        if self._public_url:
-            self._proxy_url_base, self._proxy_url_base_from_env = self._public_url, True
-        functions, sealer = Functions(plan), Sealer(secret)
-        voice = next((each.get("voice") for each in settings.languages), None)
-        new_line = partial(Line, plan, functions, sealer, voice)
-        self.switchboard = Switchboard(plan, settings, store, sealer, new_line)
-        self._handlers = {
-            name: as_handler(partial(self._handle, name))
-            for name in (*functions.tools, STARTUP, HANGUP)
-        }
-        declare(self, plan, settings, functions, self._handlers)
+        self._base_prompt = ""
+        self._hooks: dict[str, Callable[..., Any]] = {}
+        token = _is_internal.set(True)
+        try:
+            super().__init__(plan, settings, store)
+        finally:
+            _is_internal.reset(token)
+        self._original = self  # For a per-call callback, the SDK makes a copy.
 
-    def get_app(self) -> FastAPI:
-        """The SDK's app, with a shortcut for SignalWire's own requests, and a clean shutdown."""
-        if self._app is None:
-            app = super().get_app()
-            app.router.lifespan_context = self._lifespan
-            routes = {
-                self.route: self._handle_root_request,
-                f"{self.route}/swaig": self._handle_swaig_request,
-            }
-            ready = self.switchboard.is_ready
-            app.add_middleware(Shortcut, routes=routes, is_ready=ready, tls=self.ssl_enabled)
-        return super().get_app()
+    def set_prompt_text(self, text: str) -> AgentBase:
+        """Text for all agents. The SDK would drop the sections, and so the skills' prompts."""
+        self._base_prompt = text
+        return self
 
-    def serve(self, *args: Any, **kwargs: Any) -> None:
-        """Serve as the SDK does, but with the app of `get_app`."""
-        self.get_app()
-        super().serve(*args, **kwargs)
+    def get_prompt(self) -> str | list[dict[str, Any]]:
+        """What comes before the active agent's instructions."""
+        if sections := self.pom.to_dict() if self.pom else []:
+            return [{"body": self._base_prompt}, *sections] if self._base_prompt else sections
+        return self._base_prompt or "Follow the instructions of the current step."
 
-    def on_function_call(
-        self, name: str, args: dict[str, Any], raw_data: dict[str, Any] | None = None
+    def set_param(self, key: str, value: Any) -> Any:
+        return self.set_params({key: value})
+
+    def set_params(self, params: dict[str, Any]) -> Any:
+        for key in _NEEDED_PARAMS:
+            if params and not params.get(key, True):
+                raise ConfigError(f"{key} must stay on: toolspan needs it to run a tool only once.")
+        return super().set_params(params)
+
+    def define_tool(
+        self, name: str, description: str, parameters: Any, handler: Any, *args: Any, **options: Any
     ) -> Any:
-        """For `swaig-test` and serverless hosts. The SDK's argument check would set up logging."""
-        if handler := self._handlers.get(name):
-            return handler(args, raw_data)
-        return super().on_function_call(name, args, raw_data)
+        """Add a function of the SDK's kind. `on_call_start` and `on_call_end` come through here."""
+        if _is_internal.get() or name not in self.handlers:
+            return super().define_tool(name, description, parameters, handler, *args, **options)
+        is_free_hook = name in {STARTUP, HANGUP} - self._hooks.keys() and self is self._original
+        if not is_free_hook or args or options:
+            raise _taken(name)
+        self._hooks[name] = handler
+        self.needs_startup_hook |= name == STARTUP
+        return self
 
-    async def _handle(self, name: str, args: Any, body: dict[str, Any] | None) -> Any:
-        call_id = str((body or {}).get("call_id") or new_id())
-        return json.loads(await self.switchboard.answer(Delivery(call_id, name, body or {}, args)))
+    def register_swaig_function(self, function_dict: dict[str, Any]) -> Any:
+        if (name := function_dict.get("function")) in self.handlers:
+            raise _taken(name)
+        return super().register_swaig_function(function_dict)
 
-    @asynccontextmanager
-    async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
-        await self.plan.warm_up()
-        yield
+    async def answer_webhook(self, delivery: Delivery) -> str:
+        """The app's reply, joined with that of the SDK's start or end callbacks."""
+        answer = await super().answer_webhook(delivery)
+        if not (hook := self._hooks.get(delivery.function)):
+            return answer
         try:
-            await asyncio.wait_for(self.switchboard.drain(), self.settings.drain_timeout)
-        except TimeoutError:
-            log.error("Tools were still running at shutdown")
+            result: Any = await in_thread(hook, {}, delivery.body) or {}
+            ours = json.loads(answer)
+            theirs = result if isinstance(result, dict) else result.to_dict()
+            actions = [*ours.get("action", ()), *theirs.get("action", ())]
+            return json.dumps(ours | theirs | {"action": actions})
+        except Exception:
+            log.exception("The agent's own %s failed", delivery.function)
+            return answer
 
-    async def _handle_root_request(self, request: Request) -> Response:
-        """Render the SWML, and start the conversation first if the request names a call."""
-        body = await self._admit(request)
-        if isinstance(body, Response):
-            return body
-        if not isinstance(body.get("call", {}), dict):
-            return _error(400, "`call` must be an object")
-        rendered = await super()._handle_root_request(request)
-        query = request.query_params
-        call_id = body.get("call_id") or table(body, "call").get("call_id") or query.get("call_id")
-        if rendered.status_code != 200 or not (call_id and isinstance(call_id, str)):
-            return rendered
-        delivery = Delivery(call_id, STARTUP, body | {"user_id": query.get("user_id")})
-        document = json.loads(bytes(rendered.body))
-        begin_with(document, json.loads(await self.switchboard.answer(delivery)))
-        return Response(json.dumps(document), media_type=_JSON)
+    def reset_document(self) -> None:
+        _is_internal.set(True)  # Rendering begins here, and ends in `render_document`.
+        super().reset_document()
 
-    async def _handle_swaig_request(self, request: Request, response: Any = None) -> Any:
-        if request.method != "POST":
-            return await super()._handle_swaig_request(request, Response())
-        body = await self._admit(request)
-        if isinstance(body, Response):
-            return body
-        name = body.get("function")
-        if not isinstance(name, str):
-            return _error(400, "Missing function name")
-        call_id = self._vouched_call(name, body, _token(request))
-        if call_id and name in self._handlers:
-            answer = await self.switchboard.answer(Delivery(call_id, name, body))
-            return Response(answer, media_type=_JSON)
-        if not call_id and getattr(self._tool_registry.get_function(name), "secure", False):
-            log.warning("Function %s was refused: its token is not valid for the call", name)
-            return Response(_BAD_TOKEN, media_type=_JSON)
-        other = await super()._handle_swaig_request(request, Response())  # Added with the SDK.
-        return other if isinstance(other, Response) else Response(json.dumps(other), 200, {}, _JSON)
-
-    async def _admit(self, request: Request) -> dict[str, Any] | Response:
-        """The request's body, or its refusal."""
-        if not self._check_basic_auth(request):
-            return _error(401, "Unauthorized", {"WWW-Authenticate": "Basic"})
-        if request.method != "POST":
-            return {}
-        if not self._check_content_type(request):
-            return _error(415, "Content-Type must be application/json")
-        try:
-            raw = await self._read_body_with_limit(request)
-        except ValueError:
-            return _error(413, "Request body too large")
-        if self._key and not is_signed(self._key, self._url_of(request), request.headers, raw):
-            return _error(403, "Invalid signature")
-        try:
-            body = json.loads(raw or b"{}")
-        except (ValueError, RecursionError):
-            body = None
-        return body if isinstance(body, dict) else _error(400, "The body must be a JSON object")
-
-    def _vouched_call(self, name: str, body: dict[str, Any], token: str) -> str | None:
-        """The call that the token was made for. A chat's tokens name its conversation instead."""
-        for id in (body.get("call_id"), body.get("conversation_id")):
-            if id and self._session_manager.validate_tool_token(name, token, id):
-                return str(id)
-        return None
-
-    def _url_of(self, request: Request) -> str:
-        url = request.url
-        if not self._public_url:
-            return str(url)
-        return f"{self._public_url}{url.path}{'?' * bool(url.query)}{url.query}"
-
-    def _check_basic_auth(self, request: Request) -> bool:
-        is_open = self.settings.hosting_authenticates and not self.settings.basic_auth
-        return is_open or super()._check_basic_auth(request)
-
-    def _get_base_url(self, include_auth: bool = True) -> str:
-        """The SDK puts credentials in URLs unquoted, where a `/` or `#` would break them."""
-        url = super()._get_base_url(include_auth=False)
-        credentials = ":".join(quote(each, safe="") for each in self.get_basic_auth_credentials())
-        return url.replace("://", f"://{credentials}@", 1) if include_auth else url
+    def render_document(self) -> str:
+        _is_internal.set(False)
+        return super().render_document()
 
 
-def _token(request: Request) -> str:
-    """`request.query_params` would take longer than checking the token does."""
-    query: bytes = request.scope["query_string"]
-    return unquote(query.partition(b"__token=")[2].partition(b"&")[0].decode("latin-1"))
+def _taken(name: str) -> ConfigError:
+    """The SDK's own error says "already exists", which makes it skip a skill in silence."""
+    if name in (STARTUP, HANGUP):
+        return ConfigError(f"Set {name} once, on the built agent itself, and with no options.")
+    return ConfigError(f"The app has a function named {name!r}. Give its tool another name=.")
 
 
-def _error(status: int, text: str, headers: dict[str, str] | None = None) -> Response:
-    return Response(json.dumps({"error": text}), status, headers, _JSON)
+def _refusing(name: str) -> Callable[..., Any]:
+    advice = next((text for word, text in _ADVICE.items() if word in name), "It is untested.")
+
+    def refuse(self: AgentBase, *args: Any, **kwargs: Any) -> Any:
+        if not _is_internal.get():
+            raise ConfigError(f"{name} does not work on an agent that toolspan built. {advice}")
+        return getattr(AgentBase, name)(self, *args, **kwargs)
+
+    return refuse
+
+
+for _name in set(dir(AgentBase)).difference(_ALLOWED.split()):
+    if _SETTER.match(_name):
+        setattr(ToolspanAgent, _name, _refusing(_name))

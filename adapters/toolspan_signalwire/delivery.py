@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolspan.adapter import Caller
-from toolspan_signalwire.functions import HANGUP, STARTUP
 
+STARTUP, HANGUP = "startup_hook", "hangup_hook"
 STATE_KEY, PROMPT_KEY = "toolspan_state", "toolspan_prompt"
 UNKNOWN_KEY = "toolspan_unknown"  # Changed by an answer that has no new state to give.
 ANSWER_SECONDS = 900.0  # SignalWire's four attempts take at most ten minutes.
@@ -21,6 +21,8 @@ class Delivery:
         turns: How many times the caller has spoken. With no log it is 0, so no turn begins.
         steps: The batches of calls that the model has finished since the caller spoke.
         asked: The id of each call like this one that the log shows unanswered, by its place there.
+        batch: Names the batch that the log shows unanswered, if there is one.
+        is_overdue: Its deadline has passed, so its reply will not be sent.
     """
 
     def __init__(
@@ -30,6 +32,7 @@ class Delivery:
         self.arguments = _arguments(body, parsed)
         self.carried = table(body, "global_data").get(STATE_KEY)
         self.turns = self.steps = 0
+        self.batch, self.is_overdue = "", False
         self.asked: dict[str, str] = {}
         if log := call_log(body):
             self._read(log)
@@ -47,6 +50,7 @@ class Delivery:
         answered = [each.get("tool_call_id") for each in log[at:] if each.get("role") == "tool"]
         is_open = len(answered) < len(calls)
         self.steps = len(batches) - is_open
+        self.batch = _digest(str(at), str(calls[0].get("id")))[:8] if is_open else ""
         for index, call in enumerate(calls if is_open else ()):
             asked, id = table(call, "function"), call.get("id")
             is_this = (asked.get("name"), asked.get("arguments")) == (self.function, self.arguments)

@@ -17,13 +17,12 @@ class SignalWireDriver:
 
     def __init__(self, agent: ToolspanAgent, caller: Caller, emit: Emit) -> None:
         self._agent, self._call_id = agent, caller.id
-        key = agent.settings.signing_key
         self._call = StandIn(
             httpx.AsyncClient(transport=httpx.ASGITransport(agent.get_app())),
             agent.plan.require_model(),
             caller,
             emit,
-            key.get_secret_value() if key else None,
+            getattr(agent, "signing_key", None),
         )
 
     async def dial(self) -> None:
@@ -41,5 +40,5 @@ class SignalWireDriver:
         try:
             await playing
         finally:
-            switchboard, data = self._agent.switchboard, self._call.global_data
-            self.conversation = (await switchboard.peek(self._call_id, data)).conversation
+            router, data = self._agent.router, self._call.global_data
+            self.conversation = (await router.peek(self._call_id, data)).conversation

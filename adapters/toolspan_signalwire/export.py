@@ -12,7 +12,7 @@ from toolspan import Tool
 from toolspan.adapter import FunctionCall, LiveSession, call_exported
 from toolspan.adapter.helpers import new_id
 from toolspan_signalwire.delivery import ANSWER_SECONDS, Delivery, table
-from toolspan_signalwire.functions import aliases, definition
+from toolspan_signalwire.functions import Function, aliases
 from toolspan_signalwire.host import CallHost, Reply, SwaigAction
 from toolspan_signalwire.sdk import as_handler
 from toolspan_signalwire.templates import literal
@@ -25,7 +25,7 @@ def exported(tools: Sequence[Tool]) -> list[dict[str, Any]]:
     names = aliases(tools)
     named = [(tool, names[tool.origin]) for tool in tools]
     return [
-        definition(tool, name) | {"handler": as_handler(_Handler(tool, name).answer)}
+        Function(name, [tool]).definition() | {"handler": as_handler(_Handler(tool, name).answer)}
         for tool, name in named
     ]
 

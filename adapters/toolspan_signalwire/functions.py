@@ -1,26 +1,30 @@
-"""Tools as SWAIG functions. These share one namespace, which is fixed when a call begins."""
+"""Tools as SWAIG functions. These share one namespace, which is fixed when a call begins.
 
-import logging
+A function declares only what holds for all its tools in every conversation. The prompt, which each
+reply renews, says the rest.
+"""
+
+import inspect
+import json
 import re
 import zlib
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from toolspan import DefinitionError, Tool
-from toolspan.adapter import Failed, Plan
+from toolspan.adapter import Plan
 from toolspan.adapter.schema import Schema, ToolList
-from toolspan_signalwire.schema import parameters
+from toolspan_signalwire.delivery import HANGUP, STARTUP
+from toolspan_signalwire.schema import parameters, without_limits, without_prose
 from toolspan_signalwire.templates import literal
 
-log = logging.getLogger("toolspan")
-
-STARTUP, HANGUP = "startup_hook", "hangup_hook"
 MAX_CONTEXTS = 50
 
 _RESERVED = {STARTUP, HANGUP, "post_prompt", "summarize_conversation", "check_for_input"}
 _RESERVED |= {"next_step", "change_context", "gather_submit"}
 _LEGAL = re.compile(r"[A-Za-z_]\w*")
+_SEE_PROMPT = "The instructions of the current step describe this function."
 
 
 def aliases(tools: Iterable[Tool]) -> dict[Tool, str]:
@@ -37,17 +41,55 @@ def aliases(tools: Iterable[Tool]) -> dict[Tool, str]:
     return {tool: named[tool] for tool in origins}
 
 
-def shown(tool: Tool, name: str) -> Schema:
-    """The name, description and parameters that the model is shown."""
-    schema, remark = parameters(tool.parameters)
-    description = "\n\n".join(filter(None, [literal(tool.description), remark]))
-    return {"name": name, "description": description, "parameters": schema}
+def _declarable(tool: Tool, varies: bool) -> tuple[str, Schema]:
+    """The description and schema that are true in every conversation, as a docstring is."""
+    if not varies:
+        return tool.description, tool.parameters
+    docstring = inspect.getdoc(tool) or ""
+    description = tool.description if tool.description in docstring else _SEE_PROMPT
+    return description, without_limits(without_prose(tool.parameters, but=docstring))
 
 
-def definition(tool: Tool, name: str) -> dict[str, Any]:
-    """The arguments of `define_tool`, but for the handler."""
-    fillers = {"fillers": {"default": [literal(tool.filler)]}} if tool.filler else {}
-    return shown(tool, name) | fillers
+class Function:
+    """One SWAIG function. It stands for tools of one name, schema and filler."""
+
+    def __init__(self, name: str, tools: list[Tool], varying: Collection[Tool] = ()) -> None:
+        self.name, self.tools = name, tools
+        texts, schemas = zip(*(_declarable(tool, tool in varying) for tool in tools), strict=True)
+        self._description = texts[0] if len(set(texts)) == 1 else _SEE_PROMPT
+        self._schema = without_prose(schemas[0])
+        is_agreed = all(each == schemas[0] for each in schemas)
+        self._parameters = parameters(schemas[0] if is_agreed else self._schema)
+        self._notes = {tool: self._note(tool) for tool in tools}
+
+    def shown(self) -> Schema:
+        """The name, description and parameters that the model is shown."""
+        schema, remark = self._parameters
+        description = "\n\n".join(filter(None, [literal(self._description), remark]))
+        return {"name": self.name, "description": description, "parameters": schema}
+
+    def definition(self) -> dict[str, Any]:
+        """The arguments of `define_tool`, but for the handler."""
+        filler = self.tools[0].filler
+        return self.shown() | ({"fillers": {"default": [literal(filler)]}} if filler else {})
+
+    def fits(self, tool: Tool) -> bool:
+        """Whether all that this declares of its parameters is true of the tool."""
+        schema = without_prose(tool.parameters)
+        return self._schema in (schema, without_limits(schema))
+
+    def note(self, tool: Tool) -> str:
+        """What the prompt must add while this function stands for the tool."""
+        return self._notes[tool.origin] if tool.origin in self._notes else self._note(tool)
+
+    def _note(self, tool: Tool) -> str:
+        lines = [f"It is the tool that is called {tool.name}."] if tool.name != self.name else []
+        if tool.description != self._description:
+            lines.append(tool.description)
+        if parameters(tool.parameters) != self._parameters:
+            schema = json.dumps(tool.parameters, ensure_ascii=False)
+            lines.append(f"Its arguments must fit this schema: {schema}")
+        return "\n".join([f"About the function {self.name}:", *lines]) if any(lines) else ""
 
 
 class Offer(NamedTuple):
@@ -55,65 +97,73 @@ class Offer(NamedTuple):
 
     names: frozenset[str]
     digest: int
+    notes: list[str]
+    """For the prompt."""
+    faults: list[DefinitionError]
+    """One for each tool that has no function."""
 
 
 class Functions:
     """An app's functions and contexts."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._emit = plan.emit
-        self.names = aliases(plan.tools)
-        self.tools = {name: tool for tool, name in self.names.items()}
-        counts = Counter(tool.name for tool in self.names)
-        self.contested = {name for name, count in counts.items() if count > 1}
-        """Names that several tools have."""
+    def __init__(self, plan: Plan, varying: Collection[Tool], *, shares: bool = True) -> None:
+        self._plan, self._varying = plan, varying
+        names = aliases(plan.tools)
+        self.tool_names = {name: tool.name for tool, name in names.items()}
+        """By every function's name that a call may have, even one that 0.1.0 began."""
+        groups: dict[object, list[Tool]] = {}
+        for tool in names:
+            schema = without_prose(_declarable(tool, tool in varying)[1])
+            alike = (tool.name, tool.filler, json.dumps(schema, sort_keys=True))
+            groups.setdefault(alike if shares else tool, []).append(tool)
+        self.all = [Function(names[tools[0]], tools, varying) for tools in groups.values()]
+        self._by_tool = {tool: function for function in self.all for tool in function.tools}
         self.contexts = {
             # Contexts differ only by name, so the agents past the limit can share one.
             agent: f"agent_{min(index, MAX_CONTEXTS - 1)}" if index else "default"
             for index, agent in enumerate(plan.agents)
         }
-        self._by_name = {tool.name: name for tool, name in reversed(self.names.items())}
-        self._by_agent = {
-            (agent, tool.name): self.names[tool.origin]
-            for agent, declared in plan.agents.items()
-            for tool in declared.tools
-        }
         self._latest: dict[str, tuple[ToolList, Offer]] = {}
         self.first_offer = self.offer(plan.entry.name, plan.entry.table.tools)
         """What is active until the conversation has started."""
 
-    def name(self, agent: str, tool: Tool) -> str | None:
-        """A tool's function. One that a constructor makes anew is known only by its name."""
-        return (
-            self.names.get(tool.origin)
-            or self._by_agent.get((agent, tool.name))
-            or self._by_name.get(tool.name)
-        )
+    @cached_property
+    def unshared(self) -> "Functions":
+        """The functions of a call that 0.1.0 began."""
+        return Functions(self._plan, self._varying, shares=False)
+
+    def find(self, agent: str, tool: Tool) -> Function | None:
+        """A tool's function. One that is made anew takes a namesake's, first of its own agent."""
+        if function := self._by_tool.get(tool.origin):
+            return function
+        declared = [*self._plan.agents[agent].tools, *self._by_tool]
+        namesakes = (self._by_tool[each.origin] for each in declared if each.name == tool.name)
+        return next((each for each in namesakes if each.fits(tool)), None)
 
     def offer(self, agent: str, tools: ToolList) -> Offer:
         """The functions of these tools."""
         if (latest := self._latest.get(agent)) and latest[0] is tools:
             return latest[1]
-        names = []
-        for tool in tools:
-            if name := self.name(agent, tool):
-                names.append(name)
-            else:
-                self._report(
-                    DefinitionError(
-                        f"Tool {tool.name!r} was not known when the call began, so SignalWire "
-                        "cannot offer it. List it in App(tools=[...])."
-                    )
-                )
-        offer = Offer(frozenset(names), zlib.crc32(" ".join(names).encode()))
+        found = {tool: self.find(agent, tool) for tool in tools}
+        notes = {each.name: each.note(tool) for tool, each in found.items() if each}
+        faults = [self._fault(tool) for tool, function in found.items() if not function]
+        digest = zlib.crc32(" ".join(notes).encode())
+        offer = Offer(frozenset(notes), digest, list(filter(None, notes.values())), faults)
         self._latest[agent] = (tools, offer)
         return offer
 
-    def _report(self, error: Exception) -> None:
-        log.error("%s", error)
-        if self._emit:
-            self._emit(Failed(error))
+    def _fault(self, tool: Tool) -> DefinitionError:
+        if tool.name in self.tool_names.values():
+            return DefinitionError(
+                f"Tool {tool.name!r} has other parameters than when the call began, so SignalWire "
+                "cannot offer it. List a tool of that name in App(tools=[...]), with these "
+                "parameters and types and with no limits on their values."
+            )
+        return DefinitionError(
+            f"Tool {tool.name!r} was not known when the call began, so SignalWire cannot offer "
+            "it. List it in App(tools=[...])."
+        )
 
     def toggles(self, offer: Offer) -> list[dict[str, Any]]:
         """Every function is listed, so that an earlier reply that was lost does not matter."""
-        return [{"function": name, "active": name in offer.names} for name in self.tools]
+        return [{"function": each.name, "active": each.name in offer.names} for each in self.all]

@@ -5,7 +5,7 @@ from typing import Any
 
 from toolspan import Outcome
 from toolspan.adapter import Host, Message
-from toolspan.adapter.actions import Action, End, Say, Transfer
+from toolspan.adapter.actions import Action, End, HandOff, Say, Transfer
 from toolspan.adapter.model import as_history
 from toolspan_signalwire import CAPABILITIES
 from toolspan_signalwire.delivery import call_log
@@ -23,6 +23,8 @@ class CallHost(Host):
     def __init__(self, body: Mapping[str, Any]) -> None:
         self.body = body
         """The latest request."""
+        self.has_handed_off = False
+        """Whether an agent has taken over since the last reply."""
         self._speech: list[SwaigAction] = []
         self._ending: SwaigAction | None = None
 
@@ -38,6 +40,8 @@ class CallHost(Host):
         match action:
             case Say(text, is_filler=False):  # The platform speaks a filler by itself.
                 self._speech.append({"say": literal(text)})
+            case HandOff():
+                self.has_handed_off = True
             case End() if not self._ending:
                 self._ending = {"hangup": True}
             case Transfer(number):

@@ -1,9 +1,9 @@
 """Parameters in the subset of JSON Schema that SignalWire's own validator accepts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from toolspan.adapter.schema import Schema, keep_only, map_children, unroll
+from toolspan.adapter.schema import Schema, keep_only, map_children, subschemas, unroll
 from toolspan_signalwire.templates import literal
 
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
@@ -26,6 +26,9 @@ _KEYWORDS = {
 }
 _FORMATS = {"time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid"}
 _HARMLESS = {"additionalProperties", "anyOf", "oneOf", "const", "default", "$defs", "description"}
+_STRUCTURE = {"type", "properties", "required", "items", "prefixItems", "anyOf", "oneOf"}
+_STRUCTURE |= {"additionalProperties", "description"}
+_PROSE = {"title", "description"}
 _SCALARS: list[Schema] = [{"type": kind} for kind in ("string", "number", "boolean", "object")]
 _ANYTHING: list[Schema] = [*_SCALARS, {"type": "array", "items": {"anyOf": _SCALARS}}]
 
@@ -36,20 +39,29 @@ def parameters(canonical: Schema) -> tuple[Schema, str]:
     return root, root.pop("description", "")
 
 
+def without_limits(canonical: Schema) -> Schema:
+    """The parameters' names and types, with no choices, bounds or defaults."""
+    return _pruned(unroll(canonical), lambda key, _: key in _STRUCTURE)
+
+
+def without_prose(canonical: Schema, but: str = "") -> Schema:
+    """The schema with no titles or descriptions, except those that the text `but` holds."""
+    return _pruned(unroll(canonical), lambda key, value: key not in _PROSE or value in but)
+
+
+def _pruned(schema: Schema, keeps: Callable[[str, Any], bool]) -> Schema:
+    items = map_children(schema, lambda child: _pruned(child, keeps)).items()
+    kept = {key: value for key, value in items if keeps(key, value)}
+    return kept | {key: _distinct(kept[key]) for key in kept.keys() & {"anyOf", "oneOf"}}
+
+
 def lost_keywords(canonical: Schema) -> set[str]:
     """The constraints that the model is told of only in prose."""
     return _keywords(canonical) - _keywords(parameters(canonical)[0]) - _HARMLESS
 
 
 def _keywords(schema: Schema) -> set[str]:
-    found = set(schema)
-
-    def visit(child: Schema) -> Schema:
-        found.update(_keywords(child))
-        return child
-
-    map_children(schema, visit)
-    return found
+    return {key for each in subschemas(schema) for key in each}
 
 
 def _property(schema: Any) -> Schema:

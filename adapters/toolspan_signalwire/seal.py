@@ -1,4 +1,4 @@
-"""The state as it travels in `global_data`: encrypted, and bound to its call."""
+"""The state as it is kept in `global_data`: encrypted, and bound to its call."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ _NONCE_BYTES = 12
 _COMPRESS_FROM_BYTES = 4096  # Below this, zlib takes longer to start than the bytes to send.
 
 
-class Snapshot(NamedTuple):
+class StoredCall(NamedTuple):
     """Core's state, and what must be known before that is opened."""
 
     revision: int
@@ -35,14 +35,14 @@ class Sealer:
     def __init__(self, secret: str) -> None:
         self._cipher = AESGCM(hashlib.sha256(f"toolspan state:{secret}".encode()).digest())
 
-    def seal(self, call_id: str, snapshot: Snapshot) -> str:
-        plain = b"\n".join([to_json(snapshot[:-1]), snapshot.state.encode()])
+    def seal(self, call_id: str, stored: StoredCall) -> str:
+        plain = b"\n".join([to_json(stored[:-1]), stored.state.encode()])
         if len(plain) >= _COMPRESS_FROM_BYTES:
             plain = zlib.compress(plain, 1)
         nonce = os.urandom(_NONCE_BYTES)
         return _as_text(nonce + self._cipher.encrypt(nonce, plain, call_id.encode()))
 
-    def open(self, call_id: str, text: object) -> Snapshot:
+    def open(self, call_id: str, text: object) -> StoredCall:
         """What was sealed. Raises `StateError`."""
         try:
             sealed = a2b_base64(str(text).removeprefix(_PREFIX))
@@ -57,7 +57,7 @@ class Sealer:
             ) from None
         plain = plain if plain.startswith(b"[") else zlib.decompress(plain)
         head, _, state = plain.partition(b"\n")
-        return Snapshot._make([*from_json(head), state.decode()])
+        return StoredCall._make([*from_json(head), state.decode()])
 
 
 def _as_text(sealed: bytes) -> str:

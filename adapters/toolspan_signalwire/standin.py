@@ -42,6 +42,7 @@ class StandIn:
         self._said: list[str] = []
         self._context = "default"
         self._ended: Ended | None = None
+        self._functions: dict[str, dict[str, Any]] = {}
         self.global_data: dict[str, Any] = {}
 
     async def dial(self, url: str) -> None:
@@ -53,14 +54,16 @@ class StandIn:
         }
         query = {"user_id": caller.user_id} if caller.user_id else {}
         swml = await self._post(str(httpx.URL(url).copy_merge_params(query)), body)
-        self._ai = ai = next(verb["ai"] for verb in swml["sections"]["main"] if "ai" in verb)
-        self._functions = {each["function"]: each for each in ai["SWAIG"]["functions"]}
-        self.global_data = ai.get("global_data", {})
-        if greeting := ai["params"].get("static_greeting"):
+        ai = next(verb["ai"] for verb in swml["sections"]["main"] if "ai" in verb)
+        swaig, self._params = ai.get("SWAIG", {}), ai.get("params", {})
+        functions = [swaig["defaults"] | each for each in swaig.get("functions", ())]
+        self._functions = {each["function"]: each for each in functions}
+        self._prompt, self.global_data = ai["prompt"], ai.get("global_data", {})
+        if greeting := self._params.get("static_greeting"):
             self._said.append(greeting)
         await self._hook("startup_hook")
         self._flush()
-        await self._take_turn(asks=not ai["params"].get("wait_for_user"))
+        await self._take_turn(asks=not self._params.get("wait_for_user"))
 
     async def send(self, text: str) -> None:
         """Play the caller's line, and the agent's turn."""
@@ -70,7 +73,7 @@ class StandIn:
     async def hang_up(self) -> None:
         """End the call from the caller's side, unless the agent already has."""
         try:
-            if not self._ended and self.global_data:
+            if not self._ended:
                 await self._hook("hangup_hook")
         finally:
             await self._client.aclose()
@@ -105,12 +108,10 @@ class StandIn:
         }
 
     async def _ask(self, offered: dict[str, dict[str, Any]]) -> list[FunctionCall]:
-        prompt = self._ai["prompt"]
-        step = prompt["contexts"][self._context]["steps"][0]
-        system = {
-            "role": "system",
-            "content": self._expanded(f"{prompt['text']}\n\n{step['text']}"),
-        }
+        parts = [self._prompt.get("text"), *map(_section_text, self._prompt.get("pom", ()))]
+        if contexts := self._prompt.get("contexts"):
+            parts.append(contexts[self._context]["steps"][0]["text"])
+        system = {"role": "system", "content": self._expanded("\n\n".join(filter(None, parts)))}
         tools = [
             {"type": "function", "function": {"name": name} | _shown(function)}
             for name, function in offered.items()
@@ -148,7 +149,7 @@ class StandIn:
             reply = await self._post(*self._request(call.name, str(call.arguments)))
             actions = [(call.name, action) for action in reply.get("action", ())]
             (deferred.extend if reply.get("post_process") else self._apply)(actions)
-            return reply["response"]
+            return reply.get("response", "")
 
         responses = await asyncio.gather(*map(run, calls))
         for call, response in zip(calls, responses, strict=True):
@@ -160,6 +161,8 @@ class StandIn:
         if name in self._functions:
             reply = await self._post(*self._request(name, "{}"))
             self._apply([(name, action) for action in reply.get("action", ())])
+            if isinstance(text := reply.get("response"), str):
+                self._log.append({"role": "system", "content": self._expanded(text)})
 
     def _request(self, name: str, raw: str) -> tuple[str, dict[str, Any]]:
         argument: dict[str, Any] = {"raw": raw, "parsed": []}
@@ -173,7 +176,7 @@ class StandIn:
             "conversation_type": "voice",
             "global_data": dict(self.global_data),
         }
-        if self._ai["params"].get("swaig_post_conversation"):
+        if self._params.get("swaig_post_conversation"):
             body["call_log"] = list(self._log)
         return self._functions[name]["web_hook_url"], body
 
@@ -233,6 +236,11 @@ class StandIn:
             )
 
         return _TEMPLATE.sub(value, _TEMPLATE.sub(value, text))
+
+
+def _section_text(section: dict[str, Any]) -> str:
+    lines = [section.get("title"), section.get("body"), *section.get("bullets", ())]
+    return "\n".join(filter(None, [*lines, *map(_section_text, section.get("subsections", ()))]))
 
 
 def _shown(function: dict[str, Any]) -> dict[str, Any]:

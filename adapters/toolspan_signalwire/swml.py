@@ -3,8 +3,8 @@
 from typing import Any
 
 from toolspan.adapter import Plan
-from toolspan_signalwire.delivery import PROMPT_KEY
-from toolspan_signalwire.functions import HANGUP, STARTUP, Functions, definition
+from toolspan_signalwire.delivery import HANGUP, PROMPT_KEY, STARTUP
+from toolspan_signalwire.functions import Functions
 from toolspan_signalwire.host import Reply
 from toolspan_signalwire.sdk import AgentBase, Handler
 from toolspan_signalwire.settings import SignalWireSettings
@@ -21,8 +21,7 @@ def declare(
     functions: Functions,
     handlers: dict[str, Handler],
 ) -> None:
-    """Give the agent its prompt, contexts and functions."""
-    agent.set_prompt_text("Follow the instructions of the current step.")
+    """Give the agent its contexts and functions."""
     contexts: Any = agent.define_contexts()
     for name in dict.fromkeys(functions.contexts.values()):
         # Instructions can follow state, so each reply brings them.
@@ -31,19 +30,19 @@ def declare(
         agent.set_global_data({PROMPT_KEY: literal(instructions)})
     agent.set_params(settings.params | {"swaig_post_conversation": True})
     agent.set_languages(settings.languages)
-    for name, tool in functions.tools.items():
+    for function in functions.all:
         agent.define_tool(
-            **definition(tool, name),
-            handler=handlers[name],
+            **function.definition(),
+            handler=handlers[function.name],
             meta_data_token=_SCOPE,
-            active=name in functions.first_offer.names,
+            active=function.name in functions.first_offer.names,
         )
     for hook, moment in ((STARTUP, "begins"), (HANGUP, "ends")):
         description = f"The platform calls this when the call {moment}."
         agent.define_tool(hook, description, {}, handlers[hook], meta_data_token=_SCOPE)
 
 
-def begin_with(document: dict[str, Any], opening: Reply) -> None:
+def begin_with(document: dict[str, Any], opening: Reply, keeps_hook: bool) -> None:
     """Write the startup hook's reply into the document, so that the platform need not ask for it.
 
     If the document cannot hold all of it, the hook stays, and is given the same reply again.
@@ -59,7 +58,8 @@ def begin_with(document: dict[str, Any], opening: Reply) -> None:
         for function in functions if active else ():
             if function["function"] in active:
                 function["active"] = active[function["function"]]
-    if all(action.keys() <= _OPENING_ACTIONS for action in actions):
+    if not keeps_hook and all(action.keys() <= _OPENING_ACTIONS for action in actions):
         functions[:] = [each for each in functions if each["function"] != STARTUP]
         if said := [action["say"] for action in actions if "say" in action]:
-            ai["params"]["static_greeting"] = " ".join(said)
+            greeting = [ai["params"].get("static_greeting"), *said]
+            ai["params"]["static_greeting"] = " ".join(filter(None, greeting))

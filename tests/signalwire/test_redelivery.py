@@ -231,7 +231,7 @@ async def test_a_write_after_the_timeout_is_stored_and_shutdown_waits(till, buil
     assert "unknown" in await call.use("charge", amount=5)
     assert await call.use("total") == "0"
     asyncio.get_running_loop().call_later(0.05, till.may_finish.set)
-    await agent.switchboard.drain()
+    await agent.router.drain()
     assert till.may_finish.is_set()
     reply = await call.deliver(call.request("total"), client(build(tools, store=store)))
     assert reply["response"] == "5"
@@ -293,3 +293,42 @@ async def test_toggles_that_were_lost_are_sent_again(till, build, dial):
     assert {"function": "refund", "active": True} in reply["action"][1]["toggle_functions"]
     call.apply(reply)
     assert len((await call.deliver(call.request("total")))["action"]) == 1
+
+
+def leave(ctx: RunContext) -> None:
+    ctx.session.end()
+
+
+async def test_an_ending_is_sent_once(build, dial):
+    call = await dial(build([leave, total]))
+    first = await call.deliver(call.request("leave"))
+    call.apply(first)
+    later = [await call.deliver(call.request(name)) for name in ("total", "leave")]
+    assert [{"hangup": True} in each["action"] for each in (first, *later)] == [True, False, False]
+
+
+async def test_an_ending_that_was_lost_can_be_asked_for_again(build, dial):
+    call, line = await dial(build([leave])), {"role": "user", "content": "Goodbye."}
+    await call.deliver(call.request("leave", [line]))
+    asked = {
+        "role": "assistant",
+        "tool_calls": [{"function": {"name": "leave", "arguments": "{}"}}],
+    }
+    reply = await call.deliver(call.request("leave", [line, line, asked]))
+    assert {"hangup": True} in reply["action"]
+
+
+async def test_a_hung_tool_holds_back_neither_a_handoff_nor_a_hang_up(till, build, dial):
+    last = Agent(name="last", tools=[leave])
+    onward = function_tool(lambda: last, name="onward")
+    agent = build(App(Agent(tools=[till.charge, onward]), agents=[last]))
+    call = await dial(agent)
+    till.may_finish.clear()
+    agent.settings.__dict__["deadline"] = 0.05
+    assert "unknown" in await call.use("charge", amount=5)
+    await till.started.wait()
+    agent.settings.__dict__["deadline"] = 30
+    assert await call.use("onward") == "Transferred to last."
+    assert {"hangup": True} in (await call.deliver(call.request("leave")))["action"]
+    till.may_finish.set()
+    await agent.router.drain()

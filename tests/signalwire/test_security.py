@@ -95,9 +95,10 @@ async def test_state_that_a_deploy_cannot_open_is_left_alone(build, dial, client
     assert "'old' is no longer declared" in caplog.text
 
 
-async def test_state_sealed_by_the_first_release_opens(build, dial, client):
+@pytest.mark.parametrize("sample", ["sealed_v1.txt", "sealed_v2.txt"])
+async def test_state_that_a_release_sealed_opens(build, dial, client, sample):
     call = await dial(build([keep]))
-    call.data[STATE] = Path(__file__).with_name("sealed_v1.txt").read_text().strip()
+    call.data[STATE] = Path(__file__).with_name(sample).read_text().strip()
     reply = await call.deliver(call.request("keep", word="b"), client(build([keep])))
     assert reply["response"] == '["a","b"]'
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import inspect
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -145,20 +146,20 @@ async def test_names_that_signalwire_refuses_get_aliases(build, dial):
 
 async def test_a_handoff_changes_context_tools_and_voice(build, dial):
     voice = {"signalwire": {"voice": "rime.marsh"}}
-    billing = Agent("Bill.", name="billing", tools=[named("confirm", "billed")], options=voice)
-    front = Agent(tools=[named("confirm", "booked"), named("onward", billing)])
+    billing = Agent("Bill.", name="billing", tools=[named("pay", "billed")], options=voice)
+    front = Agent(tools=[named("book", "booked"), named("onward", billing)])
     call = await dial(build(App(front, agents=[billing])))
-    assert "not available" in await call.use("confirm_2")
+    assert "not available" in await call.use("pay")
     reply = await call.deliver(call.request("onward"))
-    active = {"confirm": False, "onward": False, "confirm_2": True}
+    active = {"book": False, "onward": False, "pay": True}
     assert reply["action"][1:] == [
         {"change_context": "agent_1"},
         {"toggle_functions": [{"function": name, "active": on} for name, on in active.items()]},
         {"change_voice": "rime.marsh"},
     ]
     call.apply(reply)
-    assert "not available" in await call.use("confirm")
-    assert (await call.use("confirm_2"), call.data["toolspan_prompt"]) == ("billed", "Bill.")
+    assert "not available" in await call.use("book")
+    assert (await call.use("pay"), call.data["toolspan_prompt"]) == ("billed", "Bill.")
 
 
 async def test_a_slower_call_does_not_cut_a_farewell_short(scripted_model):
@@ -187,7 +188,7 @@ async def test_a_slower_call_does_not_cut_a_farewell_short(scripted_model):
     assert prompts == ["Route.", "Route.", "Bill."]
 
 
-async def test_a_cue_is_withdrawn_with_the_next_reply(build, dial):
+async def test_a_one_off_instruction_is_withdrawn_with_the_next_reply(build, dial):
     class Host(Agent):
         def on_enter(self):
             self.session.generate_reply(instructions="Greet.")
@@ -233,13 +234,30 @@ def test_check_reports_aliases_constraints_and_production_settings():
     assert [each.split()[1] for each in errors] == ["basic_auth", "secret", "public_url"]
 
 
-def test_the_private_names_that_we_use_are_still_there(sdk):
-    agent = sdk.AgentBase("plain")
-    names = """_app _check_basic_auth _check_content_type _get_base_url _handle_root_request
-        _handle_swaig_request _proxy_url_base _proxy_url_base_from_env _read_body_with_limit
-        _session_manager _tool_registry"""
-    assert set(names.split()) <= set(dir(agent))
-    assert agent._session_manager.secret_key
+@pytest.mark.parametrize(
+    ("name", "takes"),
+    [
+        ("_check_basic_auth", ["request"]),
+        ("_check_content_type", ["request"]),
+        ("_get_base_url", ["include_auth"]),
+        ("_handle_root_request", ["request"]),
+        ("_handle_swaig_request", ["request", "response"]),
+        ("_read_body_with_limit", ["request"]),
+    ],
+)
+def test_the_private_methods_that_we_use_are_still_there(sdk, name, takes):
+    assert list(inspect.signature(getattr(sdk.AgentBase("plain"), name)).parameters) == takes
+
+
+def test_the_private_attributes_that_we_use_are_still_there(sdk):
+    agent = sdk.AgentBase("plain").add_language("English", "en-US", "rime.spore:mist")
+    assert agent._languages[0].items() >= {"engine": "rime", "model": "mist"}.items()
+    assert agent._proxy_url_base_from_env is False
+    tokens = agent._session_manager
+    token = tokens.create_tool_token("undeclared", "call-1")
+    assert tokens.validate_tool_token("undeclared", token, "call-1")
+    tokens.secret_key = "another"
+    assert not tokens.validate_tool_token("undeclared", token, "call-1")
 
 
 async def test_a_tool_that_was_never_declared_fails_the_first_chat(scripted_model):

@@ -1,7 +1,7 @@
 """Answers each request once and in time, and loses no write, however many replicas there are.
 
 A process holds a call's lock in the store while it has requests of that call, and they share one
-`Line`. A request is marked in the store before it runs, and the mark then becomes its answer.
+`CallRuntime`. A request is marked in the store before it runs, and the mark becomes its answer.
 """
 
 import asyncio
@@ -15,11 +15,17 @@ from typing import Any
 from toolspan import Outcome, StateError
 from toolspan.adapter import Failed, Plan, Store, StoreError
 from toolspan.adapter.helpers import log_call
-from toolspan_signalwire.delivery import ANSWER_SECONDS, UNKNOWN_KEY, Delivery, hook_key
-from toolspan_signalwire.functions import HANGUP, STARTUP
+from toolspan_signalwire.delivery import (
+    ANSWER_SECONDS,
+    HANGUP,
+    STARTUP,
+    UNKNOWN_KEY,
+    Delivery,
+    hook_key,
+)
 from toolspan_signalwire.host import plain_reply
-from toolspan_signalwire.line import Line
-from toolspan_signalwire.seal import Sealer, Snapshot
+from toolspan_signalwire.runtime import CallRuntime
+from toolspan_signalwire.seal import Sealer, StoredCall
 from toolspan_signalwire.settings import SignalWireSettings
 
 log = logging.getLogger("toolspan")
@@ -51,20 +57,20 @@ def _give(reply: asyncio.Future[str], answer: str) -> None:
         reply.set_result(answer)
 
 
-class _Hold:
-    """This process's hold on one call."""
+class _LockedCall:
+    """A call whose lock this process holds, or is waiting for."""
 
     def __init__(self) -> None:
         self.requests = 0
         self.mutex = asyncio.Lock()
         self.lock: AbstractAsyncContextManager[None] | None = None
-        self.line: Line | None = None
+        self.runtime: CallRuntime | None = None
         self.has_ended = False
         self.answered: list[str] = []
         self.running: dict[str, asyncio.Task[str]] = {}
 
 
-class Switchboard:
+class WebhookRouter:
     """All the calls of one built agent."""
 
     def __init__(
@@ -73,12 +79,12 @@ class Switchboard:
         settings: SignalWireSettings,
         store: Store,
         sealer: Sealer,
-        new_line: Callable[[], Line],
+        new_runtime: Callable[[], CallRuntime],
     ) -> None:
         self._plan, self._settings, self._store = plan, settings, store
-        self._sealer, self._new_line = sealer, new_line
+        self._sealer, self._new_runtime = sealer, new_runtime
         self._prefix = f"signalwire:{plan.entry.name}:"
-        self._holds: dict[tuple[object, str], _Hold] = {}
+        self._calls: dict[tuple[object, str], _LockedCall] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def answer(self, delivery: Delivery) -> str:
@@ -93,6 +99,7 @@ class Switchboard:
             timer.cancel()
         if answer != UNKNOWN:
             return answer
+        delivery.is_overdue = True
         # Without a change, the model's next such call would pass for a redelivery.
         change = {"set_global_data": {UNKNOWN_KEY: next(iter(delivery.identities()))}}
         return json.dumps(json.loads(answer) | {"action": [change]})
@@ -114,88 +121,88 @@ class Switchboard:
 
     async def _answer(self, delivery: Delivery, reply: asyncio.Future[str]) -> str:
         place, answer = (reply.get_loop(), delivery.call_id), UNKNOWN
-        hold = self._holds.get(place) or self._holds.setdefault(place, _Hold())
-        hold.requests += 1
+        call = self._calls.get(place) or self._calls.setdefault(place, _LockedCall())
+        call.requests += 1
         try:
-            answer = await self._once(hold, delivery)
+            answer = await self._once(call, delivery)
         except Exception as error:
             answer = await self._failed(delivery, error)
         finally:
-            await self._leave(hold, delivery)
+            await self._leave(call, delivery)
             _give(reply, answer)
         return answer
 
-    async def _once(self, hold: _Hold, delivery: Delivery) -> str:
+    async def _once(self, call: _LockedCall, delivery: Delivery) -> str:
         began, identities = time.perf_counter(), delivery.identities()
         carried = None
         if delivery.carried is not None:
             carried = self._sealer.open(delivery.call_id, delivery.carried)
-        async with hold.mutex:
-            if not (line := await self._line(hold, delivery, carried, began)):
+        async with call.mutex:
+            if not (runtime := await self._runtime(call, delivery, carried, began)):
                 return OVER
             for key in identities:
                 earlier = (
-                    UNKNOWN if key in hold.running else await self._store.get(self._prefix + key)
+                    UNKNOWN if key in call.running else await self._store.get(self._prefix + key)
                 )
                 if earlier is None:
                     await self._store.set(self._prefix + key, UNKNOWN, ANSWER_SECONDS)
-                    hold.running[key] = asyncio.current_task()  # type: ignore[assignment]
-                    await line.catch_up(delivery, carried)
+                    call.running[key] = asyncio.current_task()  # type: ignore[assignment]
+                    await runtime.catch_up(delivery, carried)
                     break
         if earlier is None:
-            answer = json.dumps(await line.run(delivery, carried, key, identities[key]))
-            late = set(line.conversation.session.overrunning)
-            await self._save(hold, line, delivery, key, answer)
+            answer = json.dumps(await runtime.run(delivery, carried, key, identities[key]))
+            late = set(runtime.conversation.session.overrunning)
+            await self._save(call, runtime, delivery, key, answer)
             if late:
-                hold.requests += 1
-                saving = self._save_late(late, hold, line, delivery, key, answer)
+                call.requests += 1
+                saving = self._save_late(late, call, runtime, delivery, key, answer)
                 self._tasks.add(asyncio.create_task(saving))
             return answer
-        answer = await asyncio.shield(hold.running[key]) if key in hold.running else earlier
+        answer = await asyncio.shield(call.running[key]) if key in call.running else earlier
         outcome, seconds = Outcome("", answer == UNKNOWN), time.perf_counter() - began
-        agent = line.conversation.agent
+        agent = runtime.conversation.agent
         log_call(delivery.call_id, agent, delivery.function, outcome, seconds, redelivery=True)
         return answer
 
-    async def _line(
-        self, hold: _Hold, delivery: Delivery, carried: Snapshot | None, began: float
-    ) -> Line | None:
-        """The call's line, opened from the newer of its two states. An ended call has none."""
-        if hold.line:
-            return None if hold.has_ended else hold.line
+    async def _runtime(
+        self, call: _LockedCall, delivery: Delivery, carried: StoredCall | None, began: float
+    ) -> CallRuntime | None:
+        """The call's runtime, opened from the newer of its two states. An ended call has none."""
+        if call.runtime:
+            return None if call.has_ended else call.runtime
         name = self._record_name(delivery)
-        if hold.lock is None:
+        if call.lock is None:
             wait = self._settings.deadline * _LOCK_SHARE - (time.perf_counter() - began)
             lock = self._store.lock(name, max(wait, 0.0))
             await lock.__aenter__()  # The last request to leave releases it.
-            hold.lock = lock
+            call.lock = lock
         record, newest = await self._store.get(name), carried
         if record == _ENDED and delivery.function != STARTUP:  # A call can come back to the app.
             return None
         if record and record != _ENDED:
-            sealed, *hold.answered = record.split(" ")
+            sealed, *call.answered = record.split(" ")
             if sealed != delivery.carried:
                 stored = self._sealer.open(delivery.call_id, sealed)
                 newest = carried if carried and carried.revision > stored.revision else stored
-        line = self._new_line()
-        await line.open(delivery, newest)
-        hold.line = line
-        return line
+        runtime = self._new_runtime()
+        await runtime.open(delivery, newest)
+        call.runtime = runtime
+        return runtime
 
     async def _save(
-        self, hold: _Hold, line: Line, delivery: Delivery, key: str, answer: str
+        self, call: _LockedCall, runtime: CallRuntime, delivery: Delivery, key: str, answer: str
     ) -> None:
         store, name = self._store, self._record_name(delivery)
         try:
-            async with hold.mutex:
-                hold.answered = [*hold.answered[1 - _TRACKED_ANSWERS :], key]
-                if delivery.function == HANGUP or hold.has_ended:
-                    hold.has_ended = True
+            async with call.mutex:
+                call.answered = [*call.answered[1 - _TRACKED_ANSWERS :], key]
+                if delivery.function == HANGUP or call.has_ended:
+                    call.has_ended = True
                     await store.set(name, _ENDED, ANSWER_SECONDS)
-                    keys = [hook_key(delivery.call_id, STARTUP), *hold.answered]
+                    keys = [hook_key(delivery.call_id, STARTUP), *call.answered]
                     await store.delete(*(self._prefix + each for each in keys))
                 else:
-                    record = " ".join([line.sealed, *hold.answered])
+                    record = " ".join([runtime.sealed, *call.answered])
                     await store.set(name, record, self._settings.max_call_seconds)
                     await store.set(self._prefix + key, answer, ANSWER_SECONDS)
         except StoreError as error:  # The tool has run, and its reply carries the state too.
@@ -204,27 +211,27 @@ class Switchboard:
     async def _save_late(
         self,
         late: set[asyncio.Future[Any]],
-        hold: _Hold,
-        line: Line,
+        call: _LockedCall,
+        runtime: CallRuntime,
         delivery: Delivery,
         *sent: str,
     ) -> None:
-        """Keep the line open for tools that are past their timeout, and store what they change."""
+        """Keep the call open for tools that are past their timeout, and store what they change."""
         try:
             await asyncio.wait(late)
-            line.seal(line.conversation.dump())
-            await self._save(hold, line, delivery, *sent)
+            runtime.seal(runtime.conversation.dump())
+            await self._save(call, runtime, delivery, *sent)
         finally:
-            await self._leave(hold, delivery)
+            await self._leave(call, delivery)
 
-    async def _leave(self, hold: _Hold, delivery: Delivery) -> None:
+    async def _leave(self, call: _LockedCall, delivery: Delivery) -> None:
         """The last act of each task. The last task to leave releases the call."""
-        hold.requests -= 1
+        call.requests -= 1
         try:
-            if not hold.requests:
-                del self._holds[asyncio.get_running_loop(), delivery.call_id]
-                if hold.lock:
-                    await hold.lock.__aexit__(None, None, None)
+            if not call.requests:
+                del self._calls[asyncio.get_running_loop(), delivery.call_id]
+                if call.lock:
+                    await call.lock.__aexit__(None, None, None)
         except StoreError as error:
             log.error("A call's lock is left to expire. %s", error)
         finally:
@@ -247,11 +254,11 @@ class Switchboard:
     def _record_name(self, delivery: Delivery) -> str:
         return f"{self._prefix}call:{delivery.call_id}"
 
-    async def peek(self, call_id: str, global_data: dict[str, Any]) -> Line:
+    async def peek(self, call_id: str, global_data: dict[str, Any]) -> CallRuntime:
         """The call as it stands, for a look. Nothing is locked, run or stored."""
         delivery = Delivery(call_id, STARTUP, {"global_data": global_data})
         record = await self._store.get(self._record_name(delivery)) or _ENDED
         sealed = delivery.carried if record == _ENDED else record.partition(" ")[0]
-        line = self._new_line()
-        await line.open(delivery, self._sealer.open(call_id, sealed) if sealed else None)
-        return line
+        runtime = self._new_runtime()
+        await runtime.open(delivery, self._sealer.open(call_id, sealed) if sealed else None)
+        return runtime
