@@ -64,7 +64,7 @@ class Delivery:
         the carried state tells a second call from a redelivery, since every answer changes it.
         """
         if self.function in (STARTUP, HANGUP):
-            return {hook_key(self.call_id, self.function): self.function}
+            return {self.hook_key(self.function): self.function}
         same = (self.call_id, self.function, self.arguments)
         if self.asked:
             return {_digest(*same, place, id): id for place, id in self.asked.items()}
@@ -72,17 +72,16 @@ class Delivery:
         key = _digest(*same, nonce, str(table(self.body, "global_data").get(UNKNOWN_KEY)))
         return {key: key}
 
+    def hook_key(self, hook: str) -> str:
+        """A hook fires once in a call, so its name identifies it."""
+        return _digest(self.call_id, hook)
+
     def caller(self) -> Caller:
         """Who is calling, as the request that begins the conversation has it."""
         variables = table(table(self.body, "vars"), "userVariables")
         number = table(self.body, "call").get("from") or self.body.get("caller_id_num")
         user_id = self.body.get("user_id") or variables.get("user_id")
         return Caller(self.call_id, user_id and str(user_id), number and str(number), variables)
-
-
-def hook_key(call_id: str, hook: str) -> str:
-    """A hook fires once in a call, so its name identifies it."""
-    return _digest(call_id, hook)
 
 
 def call_log(body: Mapping[str, Any]) -> list[dict[str, Any]]:

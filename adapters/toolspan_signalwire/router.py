@@ -15,14 +15,7 @@ from typing import Any
 from toolspan import Outcome, StateError
 from toolspan.adapter import Failed, Plan, Store, StoreError
 from toolspan.adapter.helpers import log_call
-from toolspan_signalwire.delivery import (
-    ANSWER_SECONDS,
-    HANGUP,
-    STARTUP,
-    UNKNOWN_KEY,
-    Delivery,
-    hook_key,
-)
+from toolspan_signalwire.delivery import ANSWER_SECONDS, HANGUP, STARTUP, UNKNOWN_KEY, Delivery
 from toolspan_signalwire.host import plain_reply
 from toolspan_signalwire.runtime import CallRuntime
 from toolspan_signalwire.seal import Sealer, StoredCall
@@ -199,7 +192,7 @@ class WebhookRouter:
                 if delivery.function == HANGUP or call.has_ended:
                     call.has_ended = True
                     await store.set(name, _ENDED, ANSWER_SECONDS)
-                    keys = [hook_key(delivery.call_id, STARTUP), *call.answered]
+                    keys = [delivery.hook_key(STARTUP), *call.answered]
                     await store.delete(*(self._prefix + each for each in keys))
                 else:
                     record = " ".join([runtime.sealed, *call.answered])

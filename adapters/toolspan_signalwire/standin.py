@@ -244,4 +244,4 @@ def _section_text(section: dict[str, Any]) -> str:
 
 
 def _shown(function: dict[str, Any]) -> dict[str, Any]:
-    return {key: function[key] for key in ("description", "parameters")}
+    return {key: function[key] for key in ("description", "parameters") if key in function}
