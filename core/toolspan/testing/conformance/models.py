@@ -156,7 +156,8 @@ class Models(Rules):
             assert (await chat.send("Again.")).text == "Hi."
             assert not chat.userdata
         assert calls_in(rig.model.last)[0]["function"]["arguments"] == "{}"
-        assert "Did you mean 'weather'?" in rig.model.last.results[1]
+        if rig.has("step_control"):  # Otherwise the platform refuses the call by itself.
+            assert "Did you mean 'weather'?" in rig.model.last.results[1]
 
     @needs("turns")
     async def test_history_stays_true(self, rig: Rig) -> None:
