@@ -74,7 +74,7 @@ class AppAgent(Agent):
         """Hang up, which runs `on_exit` and `on_end`. Agno itself never ends a session."""
         async with self.runtime.lock(session_id):
             record, turn = await self._stored(session_id, {})
-            if record.session and not turn.conversation.progress.closed:
+            if record.session and not turn.conversation.is_closed:
                 await turn.conversation.close()
                 await record.write(turn.dump())
 

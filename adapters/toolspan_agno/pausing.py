@@ -13,8 +13,6 @@ from toolspan.adapter import Conversation, FunctionCall
 
 Resolver = Callable[[RunContext[Any], ToolCall], Any]
 
-_SHOWN = "paused"  # In the notes: the digest of what each pause showed, by its call's id.
-
 
 def input_fields(names: Iterable[str]) -> list[UserInputField] | None:
     """The fields to ask the user for. Core converts the text to each parameter's type."""
@@ -27,7 +25,6 @@ async def pause_for(
     """The pause that a call needs. Nobody is asked about one that would be refused anyway."""
     if (asked := await conversation.question(call, **context)) is None:
         return None
-    conversation.session.notes.setdefault(_SHOWN, {})[call.id] = asked.digest
     return ToolExecution(
         call.id,
         call.name,
@@ -69,13 +66,7 @@ def _resolver(
     else:
         answer = reply.result
 
-    async def resolve(ctx: Any, call: ToolCall) -> Any:
-        shown = ctx.session.notes.get(_SHOWN, {}).pop(call.id, None)
-        if shown != call.digest and not pause.external_execution_required:  # That one has run.
-            raise ToolError("The tool did not run: its arguments have changed since the approval.")
-        return answer
-
-    return None if answer is None else resolve
+    return None if answer is None else lambda ctx, call: answer
 
 
 def refusal(note: str | None = None) -> Resolver:

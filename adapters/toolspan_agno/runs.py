@@ -129,7 +129,7 @@ class Run:
 
     async def _open(self) -> Runner:
         await self._runtime.open(self.turn, self._record, self._options)
-        if self.turn.conversation.progress.closed:
+        if self.turn.conversation.is_closed:
             raise UnsupportedError("The conversation has ended. Start another session.")
         return Runner.standing_in(self._agent, self.turn, self._record)
 

@@ -28,6 +28,7 @@ from toolspan.adapter import (
     model_error,
     openai_tool,
 )
+from toolspan.adapter.actions import Action, GenerateReply, Say
 from toolspan.adapter.schema import ToolList
 from toolspan_agno import CAPABILITIES
 from toolspan_agno.messages import (
@@ -97,7 +98,7 @@ class Turn(Host):
             self._tail = len(self.messages)
             await conversation.start()
             await conversation.session.until_played()
-            if conversation.session.notes.get("ending"):  # As for a caller who is turned away.
+            if conversation.session.ending:  # As for a caller who is turned away.
                 return
             await conversation.begin_turn()
             self._tail = 0
@@ -114,7 +115,7 @@ class Turn(Host):
     async def finish(self) -> str:
         """Complete what the run left open, however it ended, and give the state."""
         await self.conversation.commit_handoff()
-        if self.conversation.session.notes.get("ending") and not unanswered(self.messages):
+        if self.conversation.session.ending and not unanswered(self.messages):
             await self.conversation.close()
             self._emit(Ended())
         return self.dump()
@@ -204,7 +205,7 @@ class Turn(Host):
             calls = [
                 call
                 for call, pause in zip(calls, asked, strict=True)
-                if call.id in self.conversation.decided or not (pause or all_wait)
+                if self.conversation.is_decided(call) or not (pause or all_wait)
             ]
         running = []
         for call in calls:
@@ -258,5 +259,10 @@ class Turn(Host):
     def _note(self, message: AgnoMessage) -> None:
         self.messages.insert(len(self.messages) - self._tail, message)
 
-    def end(self) -> None:
-        self.conversation.session.notes["ending"] = True  # Stored, as the turn may pause first.
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        match action:
+            case Say(text):
+                self.say(text)
+            case GenerateReply(instructions):
+                return self.generate_reply(instructions)
+        return None
