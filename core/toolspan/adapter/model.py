@@ -11,12 +11,14 @@ from toolspan.model.messages import (
 )
 from toolspan.model.reply import read_reply
 from toolspan.runtime.conversation import CATCH_UP_SECONDS
-from toolspan.runtime.history import STILL_RUNNING
+from toolspan.runtime.history import STILL_RUNNING, WAITING, History
 
 __all__ = [
     "CATCH_UP_SECONDS",
     "STILL_RUNNING",
+    "WAITING",
     "ChatMessage",
+    "History",
     "ModelClient",
     "as_history",
     "assistant_message",

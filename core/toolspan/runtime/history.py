@@ -1,13 +1,14 @@
 """What has been said and called, in an order that every model provider accepts."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from toolspan.context.context import new_id
 from toolspan.model.messages import ChatMessage, assistant_message, tool_message, user_message
 from toolspan.types.calls import FunctionCall, Media, Outcome
 
 STILL_RUNNING = "The tool is still running. Its result will follow, so do not call it again."
+WAITING = "The tool has not run: it was waiting for approval."
 
 
 class History:
@@ -66,6 +67,22 @@ class History:
         if self._media:
             self.add_user("The tools returned this.", self._media)
             self._media = []
+
+    def reopen_batch(self, waiting: Collection[str]) -> None:
+        """Take back the batch in which these calls wait, so that they can run and join it."""
+        for start in reversed(range(len(self.messages))):
+            asked = self.messages[start].get("tool_calls") or ()
+            if any(each["id"] in waiting for each in asked):
+                end = start + 1 + len(asked)
+                results = self.messages[start + 1 : end]
+                del self.messages[start:end]
+                self._results = [each for each in results if each["tool_call_id"] not in waiting]
+                self._calls = [
+                    FunctionCall(each["id"], **each["function"])
+                    for each in asked
+                    if each["id"] not in waiting
+                ]
+                return
 
     def keep_only_heard(self, heard: str) -> None:
         """Cut what the agent said since the caller last spoke down to as many words as played."""

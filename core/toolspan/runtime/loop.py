@@ -2,20 +2,23 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
+from toolspan.calls.approval import Resolver
 from toolspan.context.host import Host, Speech
 from toolspan.model.client import ModelClient, openai_tool
 from toolspan.model.messages import ChatMessage
 from toolspan.runtime.conversation import Conversation
+from toolspan.runtime.history import WAITING
+from toolspan.runtime.pausing import answering
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.view import Settled, View
 from toolspan.settings import ModelSettings
-from toolspan.types.actions import Action, End, GenerateReply, Say, Transfer
-from toolspan.types.calls import FunctionCall, Media, Outcome
+from toolspan.types.actions import Action, End, GenerateReply, HandOff, Say, Transfer
+from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
 from toolspan.types.context import Caller
 from toolspan.types.errors import UnsupportedError
 from toolspan.types.events import Ended
@@ -25,7 +28,8 @@ class ToolLoop(Host, ABC):
     """One conversation on a platform with no loop of its own.
 
     Set `capabilities` and write `speak` and `hang_up`. Override `stream` to use the platform's
-    model client, and `execute` to go through its tool registry.
+    model client, and `execute` to go through its tool registry. One that declares `pause` also
+    writes `ask_user`, and calls `resume` with the answers.
     """
 
     conversation: Conversation
@@ -37,6 +41,11 @@ class ToolLoop(Host, ABC):
         """The turn in progress."""
         self.turns: set[asyncio.Future[None]] = set()
         """What `start_turn` began, until it is over."""
+        self.waiting: list[FunctionCall] = []
+        """The calls that `resume` will take up. A platform that stores a pause restores them."""
+        self._is_paused = False
+        self._resolver: Resolver | None = None
+        self._refusals: Mapping[str, Outcome] = {}
         self._one_turn = asyncio.Lock()
         self._batches: set[asyncio.Future[None]] = set()
         self._ending: asyncio.Task[None] | None = None
@@ -45,6 +54,11 @@ class ToolLoop(Host, ABC):
     def messages(self) -> list[ChatMessage]:
         """The history, without the system prompt."""
         return self.conversation.history.messages
+
+    @property
+    def native_context(self) -> Any:
+        """What tools get as `ctx.native`."""
+        return self
 
     @abstractmethod
     def speak(self, text: str, final: bool) -> None:
@@ -64,11 +78,26 @@ class ToolLoop(Host, ABC):
         tools = view.tools.translated(openai_tool, self.settings.tool_schema)
         return self._client.stream(view.model or self.plan.require_model(), messages, tools)
 
+    def screen(self, calls: Sequence[FunctionCall]) -> Mapping[str, Outcome]:
+        """See a reply's calls before any runs. Gives, by id, those that the platform refuses."""
+        return {}
+
     def execute(
         self, call: FunctionCall, speech: Speech, media: Sequence[Media]
     ) -> Awaitable[Outcome]:
         """Run one call."""
-        return self.conversation.call(call, native=self, speech=speech, media=media)
+        return self.conversation.call(
+            call,
+            native=self.native_context,
+            speech=speech,
+            media=media,
+            resolver=self._resolver,
+            refusal=self._refusals.get(call.id),
+        )
+
+    def ask_user(self, question: ToolCall) -> None:
+        """Show a call that needs an answer. The turn ends there, until `resume`."""
+        raise NotImplementedError(f"{type(self).__name__} declares pause, so it needs ask_user.")
 
     def new_speech(self) -> Speech:
         """The next turn. A platform with audio gives one that knows when it has played."""
@@ -88,9 +117,9 @@ class ToolLoop(Host, ABC):
         finally:
             await self.close()
 
-    async def open(self, caller: Caller) -> None:
-        """Open the conversation. No user code runs yet but constructors."""
-        self.conversation = await self.plan.open(caller, self)
+    async def open(self, caller: Caller, state: str | None = None) -> None:
+        """Open a new conversation, or a stored one. No user code runs yet but constructors."""
+        self.conversation = await self.plan.open(caller, self, state)
 
     async def greet(self) -> None:
         """Start the conversation, and speak first if `on_enter` asks for that."""
@@ -109,6 +138,16 @@ class ToolLoop(Host, ABC):
     async def answer(self) -> None:
         """The second half of `send`. By itself it does not count as the caller speaking."""
         await self._take_turn(None, (), asked=True)
+
+    async def resume(self, answers: Mapping[str, Any], media: Sequence[Media] = ()) -> None:
+        """Go on with the paused turn. `answers` has what a resolver would give, by call id.
+
+        A call with no answer is refused, and so is one whose answer is a `ToolError`.
+        """
+        async with self._turn() as speech:
+            if not self.waiting:
+                raise UnsupportedError("No call is waiting for an answer.")
+            await self._respond(speech, media, answering(answers))
 
     def start_turn(self, turn: Callable[[], Awaitable[None]]) -> asyncio.Future[None]:
         """Take a turn on a live line, where nobody awaits it: if it fails, log and apologise."""
@@ -140,25 +179,38 @@ class ToolLoop(Host, ABC):
 
     async def _take_turn(self, text: str | None, media: Sequence[Media], asked: bool) -> None:
         conversation = self.conversation
+        async with self._turn() as speech:
+            opening = await conversation.start()
+            if opening is not Settled.HANG_UP and (asked or opening.reply):
+                if text is None:
+                    await conversation.catch_up()
+                else:
+                    await conversation.begin_turn(text, media)
+                await self._respond(speech, media)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[Speech]:
         async with self._one_turn:
-            if conversation.is_closed:
+            if self.conversation.is_closed:
                 raise UnsupportedError("The conversation has ended.")
-            speech = self.speech = self.new_speech()
+            if self.capabilities.has("pause") and self.conversation.session.ending:
+                self._end_soon()  # A pause has put it off, perhaps in another process.
+            self.speech, self._is_paused = self.new_speech(), False
             try:
-                opening = await conversation.start()
-                if opening is not Settled.HANG_UP and (asked or opening.reply):
-                    if text is None:
-                        await conversation.catch_up()
-                    else:
-                        await conversation.begin_turn(text, media)
-                    await self._respond(speech, media)
+                yield self.speech
             finally:
                 self.speech = None
+        await self.until_ended()
+
+    async def until_ended(self) -> None:
+        """Wait for the hang-up, if one is due. A turn that fails does not wait for it."""
         if self._ending:
             await asyncio.shield(self._ending)
 
-    async def _respond(self, speech: Speech, media: Sequence[Media]) -> None:
-        steps = speech.task = asyncio.create_task(self._steps(speech, media))
+    async def _respond(
+        self, speech: Speech, media: Sequence[Media], resolver: Resolver | None = None
+    ) -> None:
+        steps = speech.task = asyncio.create_task(self._steps(speech, media, resolver))
         try:
             await asyncio.wait([steps])
         finally:
@@ -172,20 +224,55 @@ class ToolLoop(Host, ABC):
         if not steps.cancelled():
             steps.result()
 
-    async def _steps(self, speech: Speech, media: Sequence[Media]) -> None:
+    async def _steps(
+        self, speech: Speech, media: Sequence[Media], resolver: Resolver | None
+    ) -> None:
         conversation, session = self.conversation, self.conversation.session
         await session.until_played()
         while not speech.interrupted:
-            if calls := conversation.with_own_ids(await self._ask(conversation.view())):
-                running = [self.execute(call, speech, media) for call in calls]
-                # Shielded, since an interruption cancels no tool, even one that has yet to start.
-                await asyncio.shield(session.watch(asyncio.gather(*running), self._batches))
-                await session.until_played()
+            self._resolver, self._refusals = resolver, {}
+            if resolver:
+                calls, self.waiting, resolver = self.waiting, [], None
+                conversation.history.reopen_batch({call.id for call in calls})
+                await self._run_batch(calls, speech, media)
+            elif calls := conversation.with_own_ids(await self._ask(conversation.view())):
+                self._refusals = self.screen(calls)
+                await self._run_or_pause(calls, speech, media)
             settled = await conversation.settle()
+            self._is_paused = settled is Settled.PAUSED
             await session.until_played()
             if not settled.reply:
                 break
         await speech.until_played()
+
+    async def _run_batch(
+        self, calls: list[FunctionCall], speech: Speech, media: Sequence[Media]
+    ) -> None:
+        session = self.conversation.session
+        running = [self.execute(call, speech, media) for call in calls]
+        # Shielded, since an interruption cancels no tool, even one that has yet to start.
+        await asyncio.shield(session.watch(asyncio.gather(*running), self._batches))
+        await session.until_played()
+
+    async def _run_or_pause(
+        self, calls: list[FunctionCall], speech: Speech, media: Sequence[Media]
+    ) -> None:
+        conversation, history = self.conversation, self.conversation.history
+        allowed = [call for call in calls if call.id not in self._refusals]
+        questions: dict[str, ToolCall] = {}
+        if self.capabilities.has("pause") and not self.plan.app_spec.resolver:
+            for call in allowed:
+                asked = await conversation.question(call, native=self.native_context, media=media)
+                questions |= {call.id: asked} if asked else {}
+        waiting = [call for call in allowed if call.id in questions]
+        if waiting and len(self.plan.agents) > 1:  # A handoff would take the paused tool away.
+            waiting = [call for call in allowed if not conversation.is_decided(call)]
+        await self._run_batch([call for call in calls if call not in waiting], speech, media)
+        self.waiting = waiting or self.waiting
+        for call in waiting:
+            history.set_result(history.add_call(call), Outcome(WAITING))
+        for question in questions.values():
+            self.ask_user(question)
 
     async def _ask(self, view: View) -> list[FunctionCall]:
         system = [{"role": "system", "content": view.instructions}] if view.instructions else []
@@ -211,11 +298,19 @@ class ToolLoop(Host, ABC):
                 self.speak(text, True)
             case GenerateReply(instructions):
                 return self._ask(self.conversation.view().for_hold_message(instructions))
+            case HandOff():
+                self.waiting = []  # They were offered by the agent that has left.
             case End() | Transfer():
-                self._ending = self._ending or asyncio.create_task(self._end_after_turn())
+                self._end_soon()
         return None
+
+    def _end_soon(self) -> None:
+        self._ending = self._ending or asyncio.create_task(self._end_after_turn())
 
     async def _end_after_turn(self) -> None:
         async with self._one_turn:
+            if self._is_paused:
+                self._ending = None
+                return
             await self.hang_up(self.conversation.session.ending or Ended())
             await self.conversation.close()

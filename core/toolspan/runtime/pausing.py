@@ -1,5 +1,6 @@
 """Calls that wait for a user's answer between requests. What was shown is what then runs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from toolspan.calls.approval import Resolver
@@ -9,12 +10,24 @@ from toolspan.context.session import LiveSession
 from toolspan.context.threads import call_hook
 from toolspan.objects.contents import holds_live
 from toolspan.objects.copying import Copier
-from toolspan.tools.results import failure_of
+from toolspan.tools.results import UNAPPROVED, failure_of
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import Outcome, ToolCall
 from toolspan.types.errors import ToolError
 
 _PAUSED = "paused"
+
+
+def answering(answers: Mapping[str, Any]) -> Resolver:
+    """A resolver with its answers ready, by call id. A `ToolError` or no answer is a refusal."""
+
+    async def resolve(ctx: Any, call: ToolCall) -> Any:
+        answer = answers.get(call.id, ToolError(UNAPPROVED))
+        if isinstance(answer, ToolError):
+            raise answer
+        return answer
+
+    return resolve
 
 
 class Pauses:
