@@ -19,8 +19,9 @@ CAPABILITIES = Capabilities(
     filler="emulated",
     end="emulated",
     agent_model="emulated",
-    pause="native",
+    pause="emulated",
     media="native",
+    turns="emulated",
 )
 
 

@@ -13,10 +13,10 @@ from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, serve_asgi
 from toolspan_agno.agent import AppAgent
 from toolspan_agno.database import open_database
 from toolspan_agno.driver import AgnoDriver
-from toolspan_agno.exporting import ExportedToolkit
+from toolspan_agno.export import ExportedToolkit
 from toolspan_agno.locks import session_lock
 from toolspan_agno.models import endpoint
-from toolspan_agno.runs import Runtime
+from toolspan_agno.runtime import Runtime
 from toolspan_agno.settings import AgnoSettings
 
 
@@ -37,10 +37,13 @@ class AgnoAdapter(Adapter[AgnoSettings]):
             model=settings.model or endpoint(plan.require_model(), settings.model_timeout),
             db=db,
             tools=[toolkit],
-            build_context=False,
             resolve_in_context=False,  # It would expand `{key}` in what the caller says.
+            checkpoint="runs",  # Left unset, this and the next would come from AgentOS or a team.
+            offload_tool_results=False,
             telemetry=False,
         )
+        # Left unset, they give the model the whole history.
+        vars(agent).update(add_history_to_context=None, num_history_runs=None)
         agent.runtime = Runtime(plan, settings, session_lock(settings, db, plan.text_chat), toolkit)
         return agent
 

@@ -10,19 +10,12 @@ from agno.exceptions import InputCheckError
 from agno.run.agent import RunOutput
 from agno.run.requirement import RunRequirement
 
-from toolspan import ConfigError
 from toolspan.adapter import Conversation
 from toolspan.adapter.helpers import run_sync
+from toolspan_agno.allowed import check_attributes, check_options
+from toolspan_agno.host import AgnoLoop
 from toolspan_agno.record import Record
-from toolspan_agno.runs import Run, Runtime
-from toolspan_agno.turn import Turn
-
-# Each would be ignored, or would repeat or rewind what a conversation has already done.
-_REFUSED_ATTRIBUTES = (
-    *("tool_hooks", "knowledge", "skills", "fallback_config", "retries", "compaction"),
-    *("add_history_to_context", "cache_session", "team_id", "workflow_id"),
-)
-_REFUSED_OPTIONS = ("background", "fork", "regenerate", "additional_instructions")
+from toolspan_agno.runtime import RunRequest, Runtime
 
 
 class AppAgent(Agent):
@@ -34,12 +27,14 @@ class AppAgent(Agent):
         """AgentOS makes a copy for each request."""
         twin: Any = super().deep_copy(update=update)
         twin.runtime = self.runtime
+        for name in {"add_history_to_context", "num_history_runs"} - set(update or ()):
+            setattr(twin, name, getattr(self, name))  # Agno gives each a default in place of None.
         return twin  # type: ignore[no-any-return]
 
     def arun(self, input: Any, **options: Any) -> Any:
         # Agno would put every run that names no session into one.
         options["session_id"] = options.get("session_id") or self.session_id or str(uuid4())
-        return self._start(options | {"input": input, "add_history_to_context": False}, None)
+        return self._start(options | {"input": input}, None)
 
     def acontinue_run(self, run_response: RunOutput | None = None, **options: Any) -> Any:
         given = list(options.pop("requirements", None) or ())
@@ -73,53 +68,47 @@ class AppAgent(Agent):
     async def aend_conversation(self, session_id: str) -> None:
         """Hang up, which runs `on_exit` and `on_end`. Agno itself never ends a session."""
         async with self.runtime.lock(session_id):
-            record, turn = await self._stored(session_id, {})
-            if record.session and not turn.conversation.is_closed:
-                await turn.conversation.close()
-                await record.write(turn.dump())
+            record, loop = await self._stored(session_id, {})
+            if record.session and not loop.conversation.is_closed:
+                await loop.conversation.close()
+                await record.write(loop.dump())
 
-    async def _stored(self, session_id: str, options: dict[str, Any]) -> tuple[Record, Turn]:
+    async def _stored(self, session_id: str, options: dict[str, Any]) -> tuple[Record, AgnoLoop]:
         assert self.db is not None
         record = await Record.read(self.db, session_id)
-        turn = Turn(self.runtime.plan, self.runtime.settings, self)
+        loop = AgnoLoop(self.runtime.plan, self.runtime.settings, self)
         owner = {"user_id": record.session.user_id} if record.session else {}
-        await self.runtime.open(turn, record, options | owner | {"session_id": session_id})
-        return record, turn
+        await self.runtime.open(loop, record, options | owner | {"session_id": session_id})
+        return record, loop
 
     def _start(self, options: dict[str, Any], given: list[RunRequirement] | None) -> Any:
-        for name in filter(options.get, _REFUSED_OPTIONS):
-            raise InputCheckError(f"A toolspan app does not take {name}. Leave it out.")
-        extra = ["tools"] if self.tools != [self.runtime.toolkit] else []
-        for name in (*extra, *filter(vars(self).get, _REFUSED_ATTRIBUTES)):
-            raise ConfigError(
-                f"A built app cannot have its {name} set. Change the App, or use export_tools in "
-                "an Agno agent of your own."
-            )
+        check_options(options)
+        check_attributes(self, [self.runtime.toolkit])
         stream = options.get("stream")
         options["stream"] = bool(self.stream if stream is None else stream)
         options["user_id"] = options.get("user_id") or self.user_id
-        run = Run(self.runtime, self, options, given)
-        return _streamed(run) if options["stream"] else _whole(run)
+        request = RunRequest(self.runtime, self, options, given)
+        return _streamed(request) if options["stream"] else _whole(request)
 
 
-async def _whole(run: Run) -> RunOutput:
+async def _whole(request: RunRequest) -> RunOutput:
     sent: list[RunOutput] = []
     try:
-        await asyncio.shield(run.start(sent.append))
+        await asyncio.shield(request.start(sent.append))
     finally:
-        run.turn.abandoned = True
+        request.loop.abandoned = True
     return sent[0]
 
 
-async def _streamed(run: Run) -> AsyncGenerator[Any, None]:
+async def _streamed(request: RunRequest) -> AsyncGenerator[Any, None]:
     events: asyncio.Queue[Any] = asyncio.Queue()
-    task = run.start(events.put_nowait)
+    task = request.start(events.put_nowait)
     task.add_done_callback(events.put_nowait)
     try:
         while (event := await events.get()) is not task:
             yield event
     finally:
-        run.turn.abandoned = True
+        request.loop.abandoned = True
     task.result()
 
 

@@ -39,8 +39,10 @@ class AgnoDriver:
         if self._pause is None:
             raise UnsupportedError("No call is waiting for an answer.")
         waiting = {_request(each).id: each for each in self._pause.requirements or ()}
-        for unknown in answers.keys() - waiting.keys():
-            raise UnsupportedError(f"No call with the id {unknown!r} is waiting for an answer.")
+        if unknown := answers.keys() - waiting.keys():
+            raise UnsupportedError(
+                f"No call with the id {min(unknown)!r} is waiting for an answer."
+            )
         for id, requirement in waiting.items():
             _answer(requirement, answers, id)
         run: Any = {"run_id": self._pause.run_id, "requirements": list(waiting.values())}

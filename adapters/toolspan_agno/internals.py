@@ -33,6 +33,11 @@ class CheaplyCopied(Function):
         return self._run_context, self._agent or self._team
 
 
+def bind(function: Function, agent: Any, context: Any) -> None:
+    """Give a function what Agno passes to hooks as `agent`, `team` and `run_context`."""
+    function._agent, function._team, function._run_context = agent, agent._team, context
+
+
 class ModelWithoutProvider(Model):
     """A model that only ever answers through `aresponse` and `aresponse_stream`."""
 

@@ -2,22 +2,18 @@
 
 import json
 import mimetypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from agno.media import Audio, File, Image, Video
 from agno.models.message import Message as AgnoMessage
-from agno.run.agent import RunOutput
-from agno.run.base import RunStatus
-from pydantic_core import from_json
+from agno.run.agent import RunInput
+from pydantic_core import from_json, to_jsonable_python
 
 from toolspan import Media
 from toolspan.adapter import FunctionCall, Message
 from toolspan.adapter.helpers import new_id
-
-WAITING = "The tool has not run: it was waiting for approval."
-UNKNOWN = "The run was cut short, so the outcome is unknown. Do not repeat it without checking."
 
 _KINDS = {"images": "image", "videos": "video", "audio": "audio", "files": "application"}
 
@@ -25,8 +21,9 @@ _KINDS = {"images": "image", "videos": "video", "audio": "audio", "files": "appl
 def calls_in(message: AgnoMessage) -> list[FunctionCall]:
     """A message's calls, with the argument text as the model wrote it."""
     return [
-        FunctionCall(each["id"], each["function"]["name"], each["function"].get("arguments") or "")
+        FunctionCall(each.get("id") or "", function["name"], function.get("arguments") or "")
         for each in message.tool_calls or ()
+        for function in [each["function"]]
     ]
 
 
@@ -40,23 +37,9 @@ def arguments_of(call: FunctionCall) -> dict[str, Any]:
     return arguments if isinstance(arguments, dict) else {}
 
 
-def give_own_ids(message: AgnoMessage) -> None:
-    """Some servers repeat a call's id or leave it out, but an approval goes by it."""
-    seen = {None, ""}
-    for call in message.tool_calls or ():
-        if call.get("id") in seen:
-            call["id"] = f"call_{new_id()[:24]}"
-        seen.add(call["id"])
-
-
-def unanswered(messages: Sequence[AgnoMessage]) -> list[FunctionCall]:
-    """The calls of the last batch that have no result."""
-    answered = set()
-    for message in reversed(messages):
-        if message.role != "tool":
-            return [call for call in calls_in(message) if call.id not in answered]
-        answered.add(message.tool_call_id)
-    return []
+def as_json(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Validated arguments as plain data, which is what Agno's pauses and hooks are given."""
+    return dict(to_jsonable_python(arguments, serialize_unknown=True, bytes_mode="base64"))
 
 
 def result_message(call: FunctionCall, text: str, is_error: bool = False) -> AgnoMessage:
@@ -69,19 +52,8 @@ def result_message(call: FunctionCall, text: str, is_error: bool = False) -> Agn
     )
 
 
-def history_of(runs: Iterable[RunOutput]) -> list[AgnoMessage]:
-    """Every run's messages. Agno's own history leaves out a failed run, and the calls in it."""
-    history: list[AgnoMessage] = []
-    for run in runs:
-        if messages := run.messages:
-            own = [m for m in messages if m.role != "system" and not m.from_history]
-            if run.status == RunStatus.error:  # Media that the model refused would fail every run.
-                own = [m.model_copy(update=dict.fromkeys(_KINDS)) for m in own]
-            history += own
-            if run.status != RunStatus.completed:
-                text = WAITING if run.status == RunStatus.paused else UNKNOWN
-                history += [result_message(call, text) for call in unanswered(messages)]
-    return history
+def without_media(message: AgnoMessage) -> AgnoMessage:
+    return message.model_copy(update=dict.fromkeys(_KINDS))
 
 
 def as_history(messages: Iterable[AgnoMessage]) -> list[Message]:
@@ -93,13 +65,15 @@ def as_history(messages: Iterable[AgnoMessage]) -> list[Message]:
     ]
 
 
-def attached(messages: Iterable[AgnoMessage]) -> list[Media]:
-    """What the caller attached to the run that has these messages."""
+def attached(messages: Iterable[AgnoMessage], given: RunInput | None = None) -> list[Media]:
+    """What the caller attached to a run. Media that is kept from the model is only in `given`."""
     sent = next((m for m in messages if m.role == "user" and not m.from_history), None)
     return [
         from_agno(each, kind)
         for name, kind in _KINDS.items()
-        for each in getattr(sent, name, None) or ()
+        for each in getattr(given, name.replace("audio", "audios"), None)
+        or getattr(sent, name, None)
+        or ()
     ]
 
 

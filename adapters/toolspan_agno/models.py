@@ -9,7 +9,7 @@ from agno.models.openai.like import OpenAILike
 from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
 from toolspan import Model
-from toolspan.adapter import client_options
+from toolspan.adapter import View, client_options
 from toolspan.adapter.model import http_options
 
 _by_loop: dict[asyncio.AbstractEventLoop, dict[object, Any]] = {}
@@ -62,3 +62,12 @@ def on_this_loop(model: AgnoModel) -> AgnoModel:
         shared[id(model)] = (copy.copy(model), model)  # Kept, so that its id is not reused.
     own: AgnoModel = shared[id(model)][0]
     return own
+
+
+def model_for(view: View, default: Model | None, built: Any, timeout: float) -> AgnoModel:
+    """The active agent's model. `built` is the built agent's, which stands for the app's."""
+    if own := view.options.get("model"):
+        return on_this_loop(own)
+    if view.model is None or view.model is default:
+        return on_this_loop(built)
+    return endpoint(view.model, timeout)

@@ -4,9 +4,11 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
+from agno.agent import Agent
 from agno.db.base import AsyncBaseDb, SessionType
 from agno.db.in_memory import InMemoryDb
 from agno.run.agent import RunOutput
@@ -49,10 +51,19 @@ class Record:
     """One session, read before a run and written after it.
 
     The run is given this as its database, because Agno only logs a write that fails.
+
+    A team or workflow stores its own session under the same id, and its own copy of each run. So
+    a member's rows have a `suffix` on their ids, which nothing outside this class sees.
     """
 
-    def __init__(self, db: Database, session: AgentSession | None) -> None:
+    def __init__(self, db: Database, session: AgentSession | None, suffix: str = "") -> None:
         self._db = db
+        self.suffix = suffix
+        if session and suffix:
+            runs = [self._as_shown(run) for run in session.runs or ()]
+            session = replace(
+                session, session_id=session.session_id.removesuffix(suffix), runs=runs
+            )
         self.session = session
         self.runs: list[Any] = list(session.runs or ()) if session else []
         self.state: str | None = (session.session_data or {}).get(STATE_KEY) if session else None
@@ -60,22 +71,33 @@ class Record:
         self.finished: RunOutput | None = None
         """The run that Agno has asked to store."""
 
-    @classmethod
-    async def read(cls, db: Database, session_id: str, **limits: int) -> "Record":
+    @staticmethod
+    async def read(db: Database, session_id: str, suffix: str = "", **limits: int) -> "Record":
         try:
-            return cls(db, await _ask(db, "get_session", session_id, SessionType.AGENT, **limits))
+            found = await _ask(db, "get_session", session_id + suffix, SessionType.AGENT, **limits)
         except Exception as error:
             raise StateError(f"The session cannot be read ({type(error).__name__}).") from error
+        return (_AsyncRecord if isinstance(db, AsyncBaseDb) else Record)(db, found, suffix)
 
-    async def claim(self, run: RunOutput) -> bool:
+    def _as_shown(self, run: Any) -> Any:
+        ids = {k: getattr(run, k).removesuffix(self.suffix) for k in ("run_id", "session_id")}
+        return replace(run, **ids)
+
+    def _as_stored(self, run: Any) -> Any:
+        ids = {k: getattr(run, k) + self.suffix for k in ("run_id", "session_id")}
+        return replace(run, **ids) if self.suffix else run
+
+    async def claim(self, run: RunOutput, agent: Agent) -> bool:
         """Store a run that is about to start, unless any session has one with its id."""
         try:
-            if await _ask(self._db, "get_run", run.run_id, deserialize=False):
+            if await _ask(self._db, "get_run", f"{run.run_id}{self.suffix}", deserialize=False):
                 return False
             if self.session is None:
-                ids: Any = {k: getattr(run, k) for k in ("session_id", "agent_id", "user_id")}
-                ids["agent_data"] = {"agent_id": run.agent_id, "name": run.agent_name}
-                self.session = AgentSession(**ids, session_data={}, created_at=int(time.time()))
+                own: Any = {k: getattr(run, k) for k in ("session_id", "agent_id", "user_id")}
+                own["agent_data"] = {"agent_id": run.agent_id, "name": run.agent_name}
+                own["session_data"] = {"session_state": deepcopy(agent.session_state or {})}
+                own["metadata"] = deepcopy(agent.metadata)
+                self.session = AgentSession(**own, created_at=int(time.time()))
                 await self._write_session(self.session)
         except Exception as error:
             raise _not_saved(error) from error
@@ -98,13 +120,14 @@ class Record:
             if run is not None:
                 ids = [each.run_id for each in self.runs]
                 index = ids.index(run.run_id) if run.run_id in ids else len(ids)
-                place: Any = {"session_id": session.session_id, "user_id": session.user_id}
-                await _ask(db, "upsert_run", run=run, run_index=index, **place)
+                place = {"session_id": session.session_id + self.suffix, "user_id": session.user_id}
+                await _ask(db, "upsert_run", run=self._as_stored(run), run_index=index, **place)
         except Exception as error:
             raise _not_saved(error) from error
 
     async def _write_session(self, session: AgentSession) -> None:
-        row = replace(session, runs=None)  # They are rows of their own.
+        # Runs are rows of their own.
+        row = replace(session, session_id=session.session_id + self.suffix, runs=None)
         if await _ask(self._db, "upsert_session", session=row, deserialize=False) is None:
             raise LookupError("The database wrote no row.")
 
@@ -112,7 +135,8 @@ class Record:
         """A lock goes with its connection, and another replica may then have run."""
         if not _is_remote(self._db):
             return False
-        return (await Record.read(self._db, session.session_id, runs_limit=1)).state != self.state
+        now = await Record.read(self._db, session.session_id, self.suffix, runs_limit=1)
+        return now.state != self.state
 
     def get_session(self, **query: Any) -> AgentSession | None:
         return self.session
@@ -121,4 +145,18 @@ class Record:
         self.session = session
 
     def upsert_run(self, run: RunOutput, **place: Any) -> None:
+        self.finished = run
+
+
+@AsyncBaseDb.register
+class _AsyncRecord(Record):
+    """Agno goes by the kind of the agent's database when it reads memories from the real one."""
+
+    async def get_session(self, **query: Any) -> AgentSession | None:  # type: ignore[override]
+        return self.session
+
+    async def upsert_session(self, session: AgentSession) -> None:  # type: ignore[override]
+        self.session = session
+
+    async def upsert_run(self, run: RunOutput, **place: Any) -> None:  # type: ignore[override]
         self.finished = run

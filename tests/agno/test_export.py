@@ -168,5 +168,6 @@ def test_private_names_have_not_moved():
 
     assert "._per_run_copy()" in inspect.getsource(_tools.parse_tools)
     assert {"_run_context", "_agent", "_team"} <= Function.__private_attributes__.keys()
+    assert "_team" in vars(AgnoAgent(telemetry=False))
     assert getattr(approval(lambda: None), APPROVAL_MARK) == "required"
     assert Model.__abstractmethods__ <= vars(ModelWithoutProvider).keys()

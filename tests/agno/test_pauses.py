@@ -1,6 +1,9 @@
 """Approval through Agno's own pause. Each `build` stands for another process."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +11,7 @@ pytest.importorskip("agno")
 
 from agno.run.base import RunStatus
 
-from toolspan import Agent, App, function_tool
+from toolspan import Agent, App, Media, RunContext, ToolResult, function_tool
 from toolspan.testing import Step, call
 
 
@@ -42,6 +45,52 @@ async def test_approval_runs_once(build, play, scripted_model, pay, paid):
     assert paid == [(5, "None", 0)]
     await play(build([pay()]), "run", "Paid?", session_id="s")
     assert scripted_model.last.results == ["Paid."]
+
+
+@pytest.mark.parametrize(("note", "expected"), [("", [(5, "", 0)]), ("Added since.", [])])
+async def test_a_pause_of_the_first_release(build, scripted_model, pay, paid, note, expected):
+    async def add_note(ctx, request, next):
+        request.arguments["note"] = note
+        return await next(ctx, request)
+
+    with closing(sqlite3.connect("toolspan.db")) as db:
+        db.executescript(Path(__file__).with_name("paused_v1.sql").read_text(encoding="utf-8"))
+    scripted_model.add("Done.")
+    agent = build(App(Agent(tools=[pay()]), middleware=[add_note]))
+    run = agent.get_run_output("r", "s")
+    run.requirements[0].confirm()
+    assert [(await agent.acontinue_run(run)).content for _ in range(2)] == ["Done."] * 2
+    assert (paid, scripted_model.last.results[0]) == (expected, "Seen.")
+
+
+async def test_an_ending_waits_for_the_answer(build, scripted_model, pay, paid):
+    ended = []
+
+    def leave(ctx: RunContext) -> str:
+        ctx.session.end()
+        return "Bye."
+
+    app = App(Agent(tools=[leave, pay()]), on_end=lambda ctx: ended.append(list(paid)))
+    scripted_model.add([call("leave"), call("pay", amount=5)], "Done.")
+    run = await build(app).arun("Pay and go.")
+    run.requirements[0].confirm()
+    assert (await build(app).acontinue_run(run)).content == "Done."
+    assert ended == [[(5, "", 0)]]
+
+
+async def test_speech_and_media_beside_a_pause(build, scripted_model, pay, paid):
+    def draw(ctx: RunContext) -> ToolResult:
+        ctx.session.say("Drawing.")
+        return ToolResult("Drawn.", [Media("image/png", b"png")])
+
+    scripted_model.add(Step("Sure.", [call("pay", amount=5), call("draw")]), "Done.", "Yes.")
+    run = await build([pay(), draw]).arun("Go.", session_id="s")
+    run.requirements[0].confirm()
+    await build([pay(), draw]).acontinue_run(run)
+    await build([pay(), draw]).arun("Well?", session_id="s")
+    assert scripted_model.last.texts("assistant") == ["Drawing.", "Sure.", "Done."]
+    assert scripted_model.last.results == ["Drawn.", "Paid."]
+    assert str(scripted_model.last.body).count("data:image/png") == len(paid) == 1
 
 
 async def test_approval_is_spent_though_the_model_fails(build, scripted_model, pay, paid):

@@ -14,6 +14,7 @@ pytest.importorskip("agno")
 from agno.db.sqlite import AsyncSqliteDb, SqliteDb
 from agno.exceptions import InputCheckError
 from agno.media import File, Image
+from agno.models.message import Message
 from agno.run.base import RunStatus
 from pydantic import BaseModel
 
@@ -282,6 +283,16 @@ async def test_any_returned_media_can_be_stored(build, scripted_model, kind, dat
     scripted_model.add(call("draw"), "Done.", "Yes.")
     runs = [await build([draw]).arun("Draw.", session_id="s") for _ in range(2)]
     assert [run.content for run in runs] == ["Done.", "Yes."]
+
+
+async def test_input_as_messages_or_none(build, scripted_model):
+    scripted_model.add("Hello.", "Yes.")
+    agent = build([])
+    await agent.arun(None, session_id="s")
+    given = [Message(role="assistant", content="Tea?"), Message(role="user", content="Please.")]
+    await agent.arun(given, session_id="s")
+    said = scripted_model.last.texts("developer", "system", "assistant", "user")
+    assert said == ["Help.", "Hello.", "Tea?", "Please."]
 
 
 async def test_output_schema(build, play, scripted_model):

@@ -21,14 +21,14 @@ from agno.utils.events import (
 
 from toolspan import ToolspanError, UnsupportedError
 from toolspan.adapter import Caller, Failed, Plan
+from toolspan_agno.bridge import LoopAgent
+from toolspan_agno.host import SESSION_STATE, AgnoLoop
 from toolspan_agno.importing import takes_context
 from toolspan_agno.locks import Lock
-from toolspan_agno.messages import history_of
 from toolspan_agno.pausing import answers_to
 from toolspan_agno.record import Record
-from toolspan_agno.runner import Runner
 from toolspan_agno.settings import AgnoSettings
-from toolspan_agno.turn import SESSION_STATE, Turn
+from toolspan_agno.transcript import Transcript
 
 log = logging.getLogger("toolspan")
 
@@ -48,19 +48,20 @@ class Runtime:
     def lock(self, id: str, kind: str = "session") -> AbstractAsyncContextManager[None]:
         return self._lock(f"agno:{kind}:{id}", self.settings.busy_timeout)
 
-    async def open(self, turn: Turn, record: Record, options: Mapping[str, Any]) -> None:
-        """Give the turn its conversation, as the record has it."""
+    async def open(self, loop: AgnoLoop, record: Record, options: Mapping[str, Any]) -> None:
+        """Give the loop its conversation, as the record has it."""
         first = record.runs[0].metadata if record.runs else None
         metadata = {**(first or {}), **(options.get("metadata") or {})}
-        number = metadata.pop("caller", None)
-        caller = Caller(options["session_id"], options.get("user_id"), number, metadata)
-        turn.past = history_of(r for r in record.runs if r.run_id != options.get("run_id"))
+        id, number = options["session_id"] + record.suffix, metadata.pop("caller", None)
+        caller = Caller(id, options.get("user_id"), number, metadata)
         stored, unsaved = self.unsaved.get(caller.id, (None, None))
         state = unsaved if unsaved and stored == record.state else record.state
-        turn.conversation = await self.plan.open(caller, turn, state)
-        private = turn.conversation.session.adapter_data
+        await loop.open(caller, state)
+        earlier = (run for run in record.runs if run.run_id != options.get("run_id"))
+        loop.transcript = Transcript(loop.conversation.history, earlier, loop.agent)
+        private = loop.conversation.session.adapter_data
         if SESSION_STATE not in private:
-            private[SESSION_STATE] = copy.deepcopy(turn.agent.session_state or {})
+            private[SESSION_STATE] = copy.deepcopy(loop.agent.session_state or {})
             if state and record.session and any(map(takes_context, self.plan.tools)):
                 # Format 1 left it where Agno keeps it, which is where clients can read it.
                 private[SESSION_STATE] |= (record.session.session_data or {}).pop(SESSION_STATE, {})
@@ -73,8 +74,8 @@ class Runtime:
         await self.plan.drain()
 
 
-class Run:
-    """A new run, or with `given` answers, a paused one. `options` are Agno's own."""
+class RunRequest:
+    """Starts a run, or with `given` answers continues one. `options` are Agno's own."""
 
     _record: Record
 
@@ -89,7 +90,9 @@ class Run:
         self._agent = agent
         self._options = options
         self._given = given
-        self.turn = Turn(runtime.plan, runtime.settings, agent)
+        self._suffix = f":{agent.id}" if agent.team_id or agent.workflow_id else ""
+        self._id: str = options["session_id"] + self._suffix
+        self.loop = AgnoLoop(runtime.plan, runtime.settings, agent)
 
     def start(self, send: Callable[[Any], None]) -> asyncio.Task[None]:
         """Run in a task of its own, which a caller who leaves cannot stop short of the save.
@@ -103,15 +106,15 @@ class Run:
 
     async def _locked(self, send: Callable[[Any], None]) -> None:
         try:
-            async with self._runtime.lock(self._options["session_id"]):
+            async with self._runtime.lock(self._id):
                 await self._read()
                 await (self._begin(send) if self._given is None else self._resume(send))
         except ToolspanError as error:
             # Not its cause: a database's message may quote the data.
-            log.error("Conversation %r: %s", self._options["session_id"], error)
-            if self._runtime.plan.emit and error is not self.turn.unsaved:
+            log.error("Conversation %r: %s", self._id, error)
+            if self._runtime.plan.emit and error is not self.loop.unsaved:
                 self._runtime.plan.emit(Failed(error))
-            run = getattr(self.turn, "run", None) or self._blank_run()
+            run = getattr(self.loop, "run", None) or self._blank_run()
             shown = str(error).partition(": ")[0]  # The details may quote the state.
             run.status, run.content = RunStatus.error, shown
             self._send_whole(send, run, create_run_error_event(run, shown, type(error).__name__))
@@ -119,7 +122,7 @@ class Run:
     async def _read(self) -> None:
         options = self._options
         assert self._agent.db is not None
-        self._record = await Record.read(self._agent.db, options["session_id"])
+        self._record = await Record.read(self._agent.db, options["session_id"], self._suffix)
         if (session := self._record.session) and session.user_id:
             if options["user_id"] not in (None, session.user_id):
                 raise UnsupportedError("The session belongs to another user.")
@@ -127,20 +130,24 @@ class Run:
         elif session:
             session.user_id = options["user_id"]
 
-    async def _open(self) -> Runner:
-        await self._runtime.open(self.turn, self._record, self._options)
-        if self.turn.conversation.is_closed:
+    async def _open(self) -> LoopAgent:
+        await self._runtime.open(self.loop, self._record, self._options)
+        if self.loop.conversation.is_closed:
             raise UnsupportedError("The conversation has ended. Start another session.")
-        return Runner.standing_in(self._agent, self.turn, self._record)
+        asked = self._options.pop("add_history_to_context", None)
+        has_history = self._agent.add_history_to_context if asked is None else asked
+        return LoopAgent.standing_in(self.loop, self._record, has_history is not False)
 
     async def _begin(self, send: Callable[[Any], None]) -> None:
-        runner = await self._open()
+        stand_in = await self._open()
         if run_id := self._options.get("run_id"):
-            # Spent before anything runs. Agno keys runs by it alone, whatever their session.
+            # Record the id first, so that a retry is refused even after a crash. Agno keys runs
+            # by it alone, whatever their session.
             async with self._runtime.lock(run_id, "run"):
-                if self._stored_run() or not await self._record.claim(self._blank_run()):
+                blank = self._blank_run()
+                if self._stored_run() or not await self._record.claim(blank, self._agent):
                     raise UnsupportedError("A run with that id exists. Give each message its own.")
-        await self._relay(runner, runner.arun(**self._options), send)
+        await self._relay(stand_in, stand_in.arun(**self._options), send)
 
     async def _resume(self, send: Callable[[Any], None]) -> None:
         """Only the stored run counts. A client supplies the answers, and nothing else."""
@@ -149,14 +156,15 @@ class Run:
         answers = answers_to(run.tools or (), self._given or ())
         if not (run.is_paused and answers):
             return self._send_whole(send, run, _last_event(run))
-        self.turn.answers = answers
-        runner = await self._open()
-        if run.agent_name != self.turn.conversation.agent:
+        self.loop.answers = answers
+        stand_in = await self._open()
+        if run.agent_name != self.loop.conversation.agent:
             raise UnsupportedError("The answer is too late, as another agent has taken over.")
         run.tools = [each for each in run.tools if not each.is_paused]
         run.status, run.content, run.requirements = RunStatus.running, None, None
-        await self._record.write(run=run)  # Spent before anything runs, even if this process dies.
-        return await self._relay(runner, runner.acontinue_run(run, **self._options), send)
+        # Record the pause as used first, so that a replay runs nothing even after a crash.
+        await self._record.write(run=run)
+        return await self._relay(stand_in, stand_in.acontinue_run(run, **self._options), send)
 
     def _blank_run(self) -> RunOutput:
         given: Any = {
@@ -168,7 +176,7 @@ class Run:
         run_id = self._options.get("run_id")
         return next((each for each in self._record.runs if each.run_id == run_id), None)
 
-    async def _relay(self, runner: Runner, running: Any, send: Callable[[Any], None]) -> None:
+    async def _relay(self, stand_in: LoopAgent, running: Any, send: Callable[[Any], None]) -> None:
         """Pass on what Agno gives, but the end of the run only once it is saved."""
         held = []
         try:
@@ -181,29 +189,32 @@ class Run:
             await asyncio.sleep(0)  # The loop is closing, and Agno hands over the run in a task.
             raise
         finally:
-            await self._save(runner)
+            await self._save(stand_in)
             for event in held:
                 send(event)
 
-    async def _save(self, runner: Runner) -> None:
-        turn, run = self.turn, self._record.finished
-        if playing := runner.model.playing:  # A cancelled stream's tools are still running.
-            turn.abandoned = True
+    async def _save(self, stand_in: LoopAgent) -> None:
+        loop, run = self.loop, self._record.finished
+        if playing := stand_in.model.playing:  # A cancelled stream's tools are still running.
+            loop.abandoned = True
             await asyncio.gather(playing, return_exceptions=True)
         if run is None:
             return
-        state = await turn.finish()
-        run.messages = turn.messages or run.messages
+        state = loop.dump()
+        if own := [each for each in loop.transcript.own() if each.add_to_agent_memory]:
+            run.messages = own
+            stand_in.scrub_run_output_for_storage(run)
+        else:  # The turn never began.
+            run.messages = [m for m in run.messages or () if m.role != stand_in.system_message_role]
         if run.is_paused:
-            run.agent_name = turn.conversation.agent
-        elif turn.unsaved:
+            run.agent_name = loop.conversation.agent
+        elif loop.unsaved:
             run.status = RunStatus.error
-        unsaved, session_id = self._runtime.unsaved, self._options["session_id"]
-        unsaved[session_id] = (self._record.state, state)
+        self._runtime.unsaved[self._id] = (self._record.state, state)
         await self._record.write(state, run)
-        del unsaved[session_id]
-        if turn.unsaved and not run.is_paused:
-            raise turn.unsaved
+        del self._runtime.unsaved[self._id]
+        if loop.unsaved and not run.is_paused:
+            raise loop.unsaved
 
     def _send_whole(self, send: Callable[[Any], None], run: RunOutput, last_event: Any) -> None:
         if self._options["stream"]:

@@ -1,0 +1,224 @@
+"""Core's loop for the length of one run: it asks Agno's model, and reports in Agno's events."""
+
+import asyncio
+import copy
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+from agno.agent import Agent
+from agno.exceptions import RunCancelledException
+from agno.metrics import ToolCallMetrics
+from agno.models.response import ModelResponse, ModelResponseEvent, ToolExecution
+from agno.run import RunContext
+from agno.run.agent import RunOutput
+from agno.run.cancel import araise_if_cancelled
+
+from toolspan import Media, ModelError, Outcome, ToolCall, ToolError
+from toolspan.adapter import (
+    Ended,
+    Failed,
+    FunctionCall,
+    Plan,
+    Speech,
+    ToolLoop,
+    View,
+    model_error,
+    openai_tool,
+)
+from toolspan.adapter.model import ChatMessage
+from toolspan_agno import CAPABILITIES
+from toolspan_agno.messages import arguments_of, attached, calls_in, result_message, to_agno
+from toolspan_agno.models import model_for
+from toolspan_agno.native_tools import as_tool, is_traced, through_hooks
+from toolspan_agno.pausing import as_pause
+from toolspan_agno.prompt import Prompt
+from toolspan_agno.settings import AgnoSettings
+from toolspan_agno.transcript import Transcript
+
+SESSION_STATE = "session_state"
+
+STARTED = ModelResponseEvent.tool_call_started.value
+COMPLETED = ModelResponseEvent.tool_call_completed.value
+PAUSED = ModelResponseEvent.tool_call_paused.value
+
+_OVER_LIMIT = "Tool call limit reached. Tool call {} not executed. Don't try to execute it again."
+
+
+class AgnoLoop(ToolLoop):
+    """Agno fixes a run's prompt, tools and model before it starts. A handoff changes all three."""
+
+    capabilities = CAPABILITIES
+    settings: AgnoSettings
+    transcript: Transcript
+    context: RunContext
+    run: RunOutput
+
+    def __init__(self, plan: Plan, settings: AgnoSettings, agent: Agent) -> None:
+        super().__init__(plan, settings)
+        self.agent = agent
+        self.middleware = [self._through_agno] if agent.tool_hooks or is_traced() else []
+        self.report: Callable[[ModelResponse], None] = lambda event: None
+        self.answers: Mapping[str, Any] = {}
+        """Set when the run continues after a pause."""
+        self.abandoned = False
+        self.unsaved: Exception | None = None
+        self._has_spoken = False
+        self._call_count = 0
+        self._request: Mapping[str, Any] = {}
+
+    @property
+    def native_context(self) -> RunContext:
+        return self.context
+
+    async def play(self, prompt: Prompt, request: Mapping[str, Any]) -> None:
+        """Take the turn. `request` holds the arguments that Agno gives a model for a whole run."""
+        self._prompt, self._request, self.run = prompt, request, request["run_response"]
+        self.tools = list(map(as_tool, request["tools"] or ()))
+        self._earlier = self.transcript.earlier() if prompt.has_history else []
+        media = attached(prompt.own, self.run.input)
+        try:
+            if self.answers:
+                self.waiting = self.transcript.restore_pause(prompt.own)
+                self._call_count = len(self.waiting)
+                await self.resume(self.answers, media)
+            else:
+                self.transcript.input = prompt.own
+                line = (m.get_content_string() for m in prompt.own if m.add_to_agent_memory)
+                await self.send("\n".join(line), media)
+        except RunCancelledException:
+            raise
+        except Exception as error:
+            self.conversation.report(error)
+            raise ModelError(self.settings.apology) from None  # Agno shows this to the client.
+        finally:
+            self.conversation.history.close_batch()
+            await self.until_ended()
+            request["messages"][:] = self.transcript.own()
+
+    async def stream(
+        self, view: View, messages: list[ChatMessage]
+    ) -> AsyncGenerator[str | FunctionCall, None]:
+        """Agno's events carry more than text, so they go straight to the run."""
+        request, is_first = self._request, True
+        tools: Any = view.tools.translated(openai_tool, self.settings.tool_schema)
+        options = {"stream_model_response": request["stream_model_response"]}
+        if is_step := self.speech and self.speech.task is asyncio.current_task():
+            await self._before_step()
+            options["response_format"] = request["response_format"]
+            options["tool_choice"] = request["tool_choice"] if tools else None
+        own = self.transcript.own()
+        sent = [*self._prompt.opening(view.instructions), *self._earlier, *own]
+        model = model_for(view, self.plan.model, self.agent.model, self.settings.model_timeout)
+        events: Any = model.aresponse_stream(
+            sent, tools=tools or None, run_response=self.run, **options
+        )
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    if event.content:
+                        self._report_speech(event, is_first)
+                        is_first = False
+                    else:
+                        event.content = None
+                        self.report(event)
+                    if event.event == ModelResponseEvent.model_request_completed.value:
+                        break  # Agno would go on to run the calls, on arguments that it rewrites.
+        except Exception as cause:
+            raise model_error(view.model, cause) from None
+        reply = sent[-1]
+        if is_step:
+            self._reply, request["messages"][:] = reply, [*own, reply]  # For `context.messages`.
+        else:  # A hold message.
+            reply.tool_calls = None
+        self.transcript.add_reply(reply)
+        for call in calls_in(reply):
+            yield call
+
+    async def _before_step(self) -> None:
+        if self._call_count:
+            self.dump()  # What is kept if a later batch makes the state too large.
+        await araise_if_cancelled(str(self.run.run_id))
+        if self.abandoned:
+            raise RunCancelledException("The caller has gone.")
+
+    def screen(self, calls: Sequence[FunctionCall]) -> Mapping[str, Outcome]:
+        """Give Agno's message the ids that core has settled on, and apply `tool_call_limit`."""
+        for call, written in zip(calls, self._reply.tool_calls or (), strict=True):
+            written["id"] = call.id
+        limit = self._request["tool_call_limit"]
+        over = () if limit is None else calls[max(0, limit - self._call_count) :]
+        self._call_count += len(calls)
+        return {call.id: Outcome(_OVER_LIMIT.format(call.name), is_error=True) for call in over}
+
+    async def execute(self, call: FunctionCall, speech: Speech, media: Sequence[Media]) -> Outcome:
+        started, began = ToolExecution(call.id, call.name, arguments_of(call)), time.time()
+        self.report(ModelResponse(event=STARTED, tool_executions=[started]))
+        outcome = await super().execute(call, speech, media)
+        ended = time.time()
+        metrics = ToolCallMetrics(start_time=began, end_time=ended, duration=ended - began)
+        done = replace(
+            started, tool_call_error=outcome.is_error, result=outcome.text, metrics=metrics
+        )
+        returned: dict[str, Any] = to_agno(outcome.media)
+        self.report(ModelResponse(event=COMPLETED, tool_executions=[done], **returned))
+        result = result_message(call, outcome.text, outcome.is_error)
+        self.transcript.add_result(result, outcome.media)
+        return outcome
+
+    def _through_agno(
+        self, ctx: Any, call: ToolCall, proceed: Callable[[Any, ToolCall], Awaitable[Outcome]]
+    ) -> Awaitable[Any]:
+        """As on a plain agent, hooks and traces see a call once, and only if it is to run."""
+        tool = self.conversation.offered(call.name)
+        if tool is None or tool in self.tools:  # Agno's own tools come with the hooks on them.
+            return proceed(ctx, call)
+        if tool.needs and not self.plan.app_spec.resolver:
+            answer = self.answers.get(call.id)
+            if answer is None or isinstance(answer, ToolError) or tool.external_execution:
+                return proceed(ctx, call)
+        return through_hooks(tool, call, partial(proceed, ctx), self.agent, self.context)
+
+    def ask_user(self, question: ToolCall) -> None:
+        self.report(ModelResponse(event=PAUSED, tool_executions=[as_pause(question)]))
+
+    def speak(self, text: str, final: bool) -> None:
+        self._report_speech(ModelResponse(content=text), begins_utterance=True)
+        self.report(ModelResponse(content=""))  # Marks the end of the utterance.
+
+    def _report_speech(self, event: ModelResponse, begins_utterance: bool) -> None:
+        if begins_utterance and self._has_spoken and not self._request.get("response_format"):
+            event.content = f" {event.content}"
+        self._has_spoken = True
+        self.report(event)
+
+    async def hang_up(self, how: Ended) -> None:
+        self._emit(how)
+
+    @cached_property
+    def private_context(self) -> RunContext:
+        """Agno's context for imported tools, with a `session_state` that no client can reach."""
+        context, state = copy.copy(self.context), self.conversation.session.adapter_data
+        ids = {f"current_{k}": getattr(context, k) for k in ("user_id", "session_id", "run_id")}
+        context.session_state = state[SESSION_STATE]
+        context.session_state.update({name: id for name, id in ids.items() if id is not None})
+        return context
+
+    def dump(self) -> str:
+        """The conversation's state. What it cannot hold is noted in `unsaved`."""
+        if "private_context" in vars(self):  # A tool may have replaced the dict.
+            self.conversation.session.adapter_data[SESSION_STATE] = (
+                self.private_context.session_state or {}
+            )
+        return self.conversation.dump(self._note_unsaved)
+
+    def _note_unsaved(self, failure: Any) -> None:
+        self.unsaved = failure.error
+        self._emit(failure)
+
+    def _emit(self, event: Ended | Failed) -> None:
+        if self.plan.emit:
+            self.plan.emit(event)

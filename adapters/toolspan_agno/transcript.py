@@ -1,0 +1,133 @@
+"""A session's runs as core's history, and that history as Agno's messages again.
+
+Agno's own message rides along in each entry, so its provider data, media and metrics are kept.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from agno.agent import Agent
+from agno.models.message import Message as AgnoMessage
+from agno.run.agent import RunOutput
+from agno.run.base import RunStatus
+from agno.utils.message import filter_tool_calls
+
+from toolspan import Media
+from toolspan.adapter import FunctionCall
+from toolspan.adapter.model import WAITING, ChatMessage, History, assistant_message
+from toolspan_agno.messages import calls_in, for_message, result_message, to_agno, without_media
+
+T = TypeVar("T")
+
+UNKNOWN = "The run was cut short, so the outcome is unknown. Do not repeat it without checking."
+
+_NATIVE = "agno"
+
+
+class Transcript:
+    """One run's view of the history: the earlier runs, and then its own messages."""
+
+    def __init__(self, history: History, earlier: Iterable[RunOutput], agent: Agent) -> None:
+        self._history = history
+        self._agent = agent
+        self._earlier = [messages for run in earlier if (messages := _as_history(run))]
+        history.extend(_entries(each for run in self._earlier for each in run))
+        self._start = len(history.messages)
+        self._results: dict[str, AgnoMessage] = {}
+        self._media: list[Media] = []
+        self.input: list[AgnoMessage] | None = None
+        """What Agno made of the caller's line. It stands where core puts that line."""
+
+    def earlier(self) -> list[AgnoMessage]:
+        """The earlier runs' messages, within the agent's limits."""
+        agent = self._agent
+        runs = _last(self._earlier, agent.num_history_runs)
+        messages = _last([each for run in runs for each in run], agent.num_history_messages)
+        while messages and messages[0].role == "tool":  # The limit has cut off its call.
+            del messages[0]
+        if agent.max_tool_calls_from_history is not None:
+            filter_tool_calls(messages, agent.max_tool_calls_from_history)
+        return messages
+
+    def restore_pause(self, messages: list[AgnoMessage]) -> list[FunctionCall]:
+        """Take up a paused run's messages. Gives the calls that wait."""
+        waiting, completed = _completed(messages, WAITING)
+        self._history.extend(_entries(completed))
+        self._results = {each.tool_call_id: each for each in messages if each.tool_call_id}
+        return waiting
+
+    def add_reply(self, reply: AgnoMessage) -> None:
+        """Core adds its calls as they run."""
+        self._history.extend([_entry(reply)])
+
+    def add_result(self, result: AgnoMessage, media: Sequence[Media]) -> None:
+        """Agno's form of a result that core has in its history."""
+        self._results[str(result.tool_call_id)] = result
+        if self._agent.send_media_to_model:
+            self._media += media
+
+    def own(self) -> list[AgnoMessage]:
+        """This run's messages. A call that has not finished has no result among them."""
+        messages: list[AgnoMessage] = []
+        asking: list[AgnoMessage] = []
+        line = self.input
+        for entry in self._history.messages[self._start :]:
+            if "tool_calls" in entry:  # Agno has the text and the calls in one message.
+                messages += asking[-1:]
+            elif entry["role"] == "tool":
+                messages += filter(None, [self._results.get(entry["tool_call_id"])])
+            elif entry["role"] == "user" and line is not None and _NATIVE not in entry:
+                messages, line = messages + line, None
+            elif message := self._native(entry):
+                (asking if message.tool_calls else messages).append(message)
+        return messages + (line or [])  # A caller who is turned away has no line in the history.
+
+    def _native(self, entry: ChatMessage) -> AgnoMessage | None:
+        if _NATIVE not in entry and entry["role"] == "assistant":
+            entry[_NATIVE] = AgnoMessage(role="assistant", content=entry["content"])
+        elif _NATIVE not in entry:  # Core shows the model the media that tools returned.
+            shown, self._media = for_message(to_agno(self._media)), []
+            text = entry["content"][0]["text"]
+            entry[_NATIVE] = AgnoMessage(role="user", content=text, **shown) if shown else None
+        message: AgnoMessage | None = entry[_NATIVE]
+        return message
+
+
+def _last(items: list[T], count: int | None) -> list[T]:
+    return items if count is None else items[max(0, len(items) - count) :]
+
+
+def _as_history(run: RunOutput) -> list[AgnoMessage]:
+    """Agno's own history leaves out a failed or paused run, and so the calls that it made."""
+    messages = [m for m in run.messages or () if m.role != "system" and not m.from_history]
+    if run.status == RunStatus.completed:
+        return messages
+    if run.status == RunStatus.error:  # Media that the model refused would fail every run.
+        messages = list(map(without_media, messages))
+    return _completed(messages, WAITING if run.status == RunStatus.paused else UNKNOWN)[1]
+
+
+def _completed(
+    messages: list[AgnoMessage], text: str
+) -> tuple[list[FunctionCall], list[AgnoMessage]]:
+    """The last batch's calls that have no result, and the messages with this text for each."""
+    for start in reversed(range(len(messages))):
+        if calls := calls_in(messages[start]):
+            answered = [each.tool_call_id for each in messages[start:] if each.role == "tool"]
+            missing = [call for call in calls if call.id not in answered]
+            end = start + 1 + len(answered)
+            added = [result_message(call, text) for call in missing]
+            return missing, [*messages[:end], *added, *messages[end:]]
+    return [], messages
+
+
+def _entry(message: AgnoMessage) -> ChatMessage:
+    entry = {"role": message.role, "content": message.get_content_string(), _NATIVE: message}
+    return entry | {"tool_call_id": message.tool_call_id} if message.role == "tool" else entry
+
+
+def _entries(messages: Iterable[AgnoMessage]) -> Iterator[ChatMessage]:
+    for message in messages:
+        yield _entry(message)
+        if message.tool_calls:
+            yield assistant_message("", calls_in(message))
