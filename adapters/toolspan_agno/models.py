@@ -2,15 +2,19 @@
 
 import asyncio
 import copy
+from contextvars import ContextVar
 from typing import Any
 
 from agno.models.base import Model as AgnoModel
 from agno.models.openai.like import OpenAILike
-from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+from openai import AsyncOpenAI
 
 from toolspan import Model
-from toolspan.adapter import client_options
-from toolspan.adapter.model import http_options
+from toolspan.adapter import View, client_options
+from toolspan.adapter.model import ModelClient, new_http_client, routed_options
+
+asking: ContextVar[ModelClient | None] = ContextVar("asking", default=None)
+"""The client of the conversation whose request this is."""
 
 _by_loop: dict[asyncio.AbstractEventLoop, dict[object, Any]] = {}
 
@@ -24,20 +28,24 @@ def _of_this_loop() -> dict[object, Any]:
     return _by_loop[loop]
 
 
+def model_client(timeout: float, memory: dict[str, Any] | None = None) -> ModelClient:
+    """toolspan's client, on the loop's one pool of connections."""
+    shared = _of_this_loop()
+    shared["pool"] = shared.get("pool") or new_http_client()
+    return ModelClient(timeout, memory, shared["pool"])
+
+
 class Endpoint(OpenAILike):
-    """An OpenAI-compatible endpoint, on the loop's one pool of connections."""
+    """A `Model` as one of Agno's. Its requests go through toolspan's client."""
+
+    source: Model
 
     def get_async_client(self) -> AsyncOpenAI:
-        shared, key = _of_this_loop(), (self.base_url, self.api_key, self.timeout)
-        if key not in shared:
-            shared["pool"] = shared.get("pool") or DefaultAsyncHttpxClient(**http_options())
-            shared[key] = AsyncOpenAI(
-                base_url=str(self.base_url),
-                api_key=self.api_key,
-                timeout=self.timeout,
-                max_retries=self.max_retries or 0,
-                http_client=shared["pool"],
-            )
+        shared, timeout = _of_this_loop(), float(self.timeout or 0)
+        if (key := (self.source, timeout)) not in shared:
+            # Agno's own requests, as for memories, belong to no conversation.
+            options = routed_options(lambda: asking.get() or model_client(timeout), self.source)
+            shared[key] = AsyncOpenAI(**options)
         client: AsyncOpenAI = shared[key]
         return client
 
@@ -50,7 +58,9 @@ class Endpoint(OpenAILike):
 
 def endpoint(model: Model, timeout: float) -> Endpoint:
     """toolspan's model as one of Agno's."""
-    return Endpoint(id=model.name, extra_body=model.params, **client_options(model, timeout))
+    made = Endpoint(id=model.name, extra_body=model.params, **client_options(model, timeout))
+    made.source = model
+    return made
 
 
 def on_this_loop(model: AgnoModel) -> AgnoModel:
@@ -62,3 +72,12 @@ def on_this_loop(model: AgnoModel) -> AgnoModel:
         shared[id(model)] = (copy.copy(model), model)  # Kept, so that its id is not reused.
     own: AgnoModel = shared[id(model)][0]
     return own
+
+
+def model_for(view: View, default: Model | None, built: Any, timeout: float) -> AgnoModel:
+    """The active agent's model. `built` is the built agent's, which stands for the app's."""
+    if own := view.options.get("model"):
+        return on_this_loop(own)
+    if view.model is None or view.model is default:
+        return on_this_loop(built)
+    return endpoint(view.model, timeout)

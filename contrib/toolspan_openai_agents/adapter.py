@@ -94,7 +94,7 @@ class RunnerLoop(TextLoop):
 
     def _connect(self, model: Model | None) -> agents.Model:
         assert model
-        client = openai.AsyncOpenAI(**routed_options(self.model_client, model))
+        client = openai.AsyncOpenAI(**routed_options(lambda: self.model_client, model))
         return self._models.setdefault(model, agents.OpenAIChatCompletionsModel(model.name, client))
 
 

@@ -48,7 +48,7 @@ class ModelService(OpenAILLMService):
         super().__init__(settings=self.Settings(model=model.name))
 
     def create_client(self, *args: Any, **kwargs: Any) -> openai.AsyncOpenAI:
-        return openai.AsyncOpenAI(**routed_options(self.model_client, self.model))
+        return openai.AsyncOpenAI(**routed_options(lambda: self.model_client, self.model))
 
     async def reply(
         self, view: View, history: list[Any]

@@ -13,12 +13,14 @@ from toolspan.model.repair import repaired
 from toolspan.model.reply import read_reply
 from toolspan.model.sdk import routed_options
 from toolspan.runtime.conversation import CATCH_UP_SECONDS
-from toolspan.runtime.history import STILL_RUNNING
+from toolspan.runtime.history import STILL_RUNNING, WAITING, History
 
 __all__ = [
     "CATCH_UP_SECONDS",
     "STILL_RUNNING",
+    "WAITING",
     "ChatMessage",
+    "History",
     "ModelClient",
     "as_history",
     "assistant_message",

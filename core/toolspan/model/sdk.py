@@ -1,6 +1,6 @@
 """Models for platforms whose SDK insists on OpenAI's client."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -24,10 +24,11 @@ def client_options(model: Model, timeout: float) -> dict[str, Any]:
     return options | ({"default_query": dict(parse_qsl(query))} if query else {})
 
 
-def routed_options(client: ModelClient, model: Model) -> dict[str, Any]:
+def routed_options(client: Callable[[], ModelClient], model: Model) -> dict[str, Any]:
     """Arguments for an SDK's `AsyncOpenAI` whose requests go through toolspan's client.
 
-    The SDK then sees only whole, tidy replies. It never sees the key, so it cannot log that.
+    `client` gives that client for each request. The SDK then sees only tidy replies, and never the
+    key, so it cannot log that.
     """
     http = httpx.AsyncClient(transport=_Transport(client, model), trust_env=False)
     host = httpx.URL(model.url).copy_with(userinfo=b"", query=None)
@@ -35,17 +36,17 @@ def routed_options(client: ModelClient, model: Model) -> dict[str, Any]:
 
 
 class _Transport(httpx.AsyncBaseTransport):
-    def __init__(self, client: ModelClient, model: Model) -> None:
+    def __init__(self, client: Callable[[], ModelClient], model: Model) -> None:
         self._client, self._model = client, model
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         if request.method != "POST":  # An SDK lists the models only to open a connection.
-            await self._client.warm_up(self._model)
+            await self._client().warm_up(self._model)
             return httpx.Response(200, json={"object": "list", "data": []})
         params = from_json(await request.aread())
         messages, tools = params.pop("messages"), params.pop("tools", None) or ()
         is_streamed = params.pop("stream", False)
-        pieces = self._client.ask(self._model, messages, tools, params)
+        pieces = self._client().ask(self._model, messages, tools, params)
         head = {"id": new_id(), "created": 0, "model": self._model.name}
         try:
             if not is_streamed:
