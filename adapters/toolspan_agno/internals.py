@@ -3,6 +3,7 @@
 from typing import Any, NoReturn, Self
 
 from agno.models.base import Model
+from agno.models.openai.like import OpenAILike
 from agno.tools.function import Function
 
 from toolspan import UnsupportedError
@@ -36,6 +37,13 @@ class CheaplyCopied(Function):
 def bind(function: Function, agent: Any, context: Any) -> None:
     """Give a function what Agno passes to hooks as `agent`, `team` and `run_context`."""
     function._agent, function._team, function._run_context = agent, agent._team, context
+
+
+class KeepsCallIds(OpenAILike):
+    """Agno would renumber calls, and a provider's own fields would no longer find theirs."""
+
+    def _format_all_messages(self, messages: Any, compress_tool_results: bool = False) -> Any:
+        return [self._format_message(each, compress_tool_results) for each in messages]
 
 
 class ModelWithoutProvider(Model):

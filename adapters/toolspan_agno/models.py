@@ -6,12 +6,12 @@ from contextvars import ContextVar
 from typing import Any
 
 from agno.models.base import Model as AgnoModel
-from agno.models.openai.like import OpenAILike
 from openai import AsyncOpenAI
 
 from toolspan import Model
 from toolspan.adapter import View, client_options
 from toolspan.adapter.model import ModelClient, new_http_client, routed_options
+from toolspan_agno.internals import KeepsCallIds
 
 asking: ContextVar[ModelClient | None] = ContextVar("asking", default=None)
 """The client of the conversation whose request this is."""
@@ -35,7 +35,7 @@ def model_client(timeout: float, memory: dict[str, Any] | None = None) -> ModelC
     return ModelClient(timeout, memory, shared["pool"])
 
 
-class Endpoint(OpenAILike):
+class Endpoint(KeepsCallIds):
     """A `Model` as one of Agno's. Its requests go through toolspan's client."""
 
     source: Model

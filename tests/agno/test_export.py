@@ -71,6 +71,7 @@ async def test_media_and_handoff(host, play, scripted_model):
     def redraw(ctx: RunContext) -> ToolResult:
         return ToolResult([each.data for each in ctx.media], [Media("image/png", b"new")])
 
+    scripted_model.strict = False  # Agno makes these requests itself.
     scripted_model.add([call("redraw"), call("leave")], "Done.")
     agent = host(redraw, function_tool(lambda: Agent(), name="leave"))
     run = await play(agent, "run", "Go.", images=[Image(content=b"old")])

@@ -94,7 +94,7 @@ async def test_speech_and_media_beside_a_pause(build, scripted_model, pay, paid)
 
 
 async def test_approval_is_spent_though_the_model_fails(build, scripted_model, pay, paid):
-    scripted_model.add(call("pay", amount=5), Step(status=500), "Yes.")
+    scripted_model.add(call("pay", amount=5), Step(status=401), "Yes.")
     agent = build([pay()])
     run = await agent.arun("Pay.", session_id="s")
     run.requirements[0].confirm()

@@ -84,7 +84,7 @@ async def test_overlapping_runs_keep_every_change(build, play, scripted_model):
 
 
 async def test_a_finished_call_survives_a_model_failure(build, scripted_model):
-    scripted_model.add(call("add", item="tea"), Step("key sk-1 is wrong", status=500), "Yes.")
+    scripted_model.add(call("add", item="tea"), Step("key sk-1 is wrong", status=401), "Yes.")
     agent = build([add], apology="Try again.")
     run = await agent.arun("Tea.", session_id="s")
     assert (run.status, run.content) == (RunStatus.error, "Try again.")

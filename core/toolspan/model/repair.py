@@ -1,7 +1,8 @@
 """Messages as the strictest provider accepts them. The history itself stays as it was."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
 
 from toolspan.model.calls import is_json_object
 from toolspan.model.messages import ChatMessage, tool_message
@@ -16,29 +17,22 @@ _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def repaired(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-    """A message that needs no repair is passed on as the same object."""
-    results = {each.get("tool_call_id"): each for each in messages if each["role"] == "tool"}
-    is_repeated = len(results) < sum(each["role"] == "tool" for each in messages)
+    """The messages for a request. Those that are given are not changed."""
     fixed: list[ChatMessage] = []
-    last = "system"
+    last, ids = "system", set[str]()
     for index, message in enumerate(messages):
         role, calls = message["role"], message.get("tool_calls")
         if role == "tool" or (role == "assistant" and not (calls or message.get("content"))):
             continue
-        if role == "user" and last == "tool":
+        if (last, role) == ("tool", "user"):
             fixed.append({"role": "assistant", "content": AFTER_RESULT})
-        if role == "assistant" and last == "system":
+        if (last, role) == ("system", "assistant"):
             fixed.append({"role": "user", "content": YOUR_TURN})
         if calls:
             # Gemini takes calls only straight after a user's message or a result.
             if fixed[-1]["role"] == "assistant" and not message.get("content"):
                 message = message | {"content": fixed.pop()["content"]}
-            if is_repeated:  # A history from elsewhere may number each reply's calls from zero.
-                following = reversed(messages[index + 1 : index + 2 * len(calls) + 1])
-                results |= {each.get("tool_call_id"): each for each in following}
-            legal = list(map(_legal, calls))
-            fixed.append(message if legal == calls else message | {"tool_calls": legal})
-            fixed += [results.get(e["id"]) or tool_message(e["id"], NO_RESULT) for e in calls]
+            fixed += _with_results(message, _results_after(messages, index), ids)
         else:
             fixed.append(message)
         if role in ("user", "assistant"):
@@ -46,6 +40,30 @@ def repaired(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     if last not in ("user", "tool"):
         fixed.append({"role": "user", "content": YOUR_TURN})
     return fixed
+
+
+def _results_after(messages: Sequence[ChatMessage], index: int) -> Iterator[ChatMessage]:
+    """An SDK's history may have speech between a call and its result."""
+    for following in range(index + 1, len(messages)):
+        if messages[following].get("tool_calls"):
+            return
+        if messages[following]["role"] == "tool":
+            yield messages[following]
+
+
+def _with_results(
+    message: ChatMessage, found: Iterator[ChatMessage], ids: set[str]
+) -> list[ChatMessage]:
+    """A message's calls, each legal and with an id of its own, and then one result for each."""
+    calls = {call["id"]: _legal(call) for call in message["tool_calls"]}
+    results = {each["tool_call_id"]: each for each in found if each["tool_call_id"] in calls}
+    for id in calls:
+        results.setdefault(id, tool_message(id, NO_RESULT))
+        if id in ids:
+            own = sha256(f"{id} {len(ids)}".encode()).hexdigest()[:9]
+            calls[id], results[id] = calls[id] | {"id": own}, results[id] | {"tool_call_id": own}
+        ids.add(calls[id]["id"])
+    return [message | {"tool_calls": list(calls.values())}, *results.values()]
 
 
 def _legal(call: ChatMessage) -> ChatMessage:

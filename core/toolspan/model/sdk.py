@@ -45,7 +45,8 @@ class _Transport(httpx.AsyncBaseTransport):
             return httpx.Response(200, json={"object": "list", "data": []})
         params = from_json(await request.aread())
         messages, tools = params.pop("messages"), params.pop("tools", None) or ()
-        is_streamed = params.pop("stream", False)
+        if not (is_streamed := params.pop("stream", False)):
+            params["stream_options"] = {"include_usage": True}  # A whole reply always has that.
         pieces = self._client().ask(self._model, messages, tools, params)
         head = {"id": new_id(), "created": 0, "model": self._model.name}
         try:
