@@ -79,6 +79,14 @@ class Conversation:
         return self._agents.active.spec.name
 
     @property
+    def model(self) -> Model | None:
+        """The active agent's model. Unlike `view`, this may be read before `on_enter` has run."""
+        shared, own = self._app.model, self._agents.active.agent.model
+        if own := Model(own) if isinstance(own, str) else own:
+            return shared.for_agent(own) if shared else own
+        return shared
+
+    @property
     def is_closed(self) -> bool:
         """Whether `close` has been called, in this process or before the state was stored."""
         return self._progress.closed
@@ -169,10 +177,7 @@ class Conversation:
             if self._is_loop_remote:  # The prompt stays as it is until the next tool call.
                 once = [_FIRST_REPLY_ONLY + each.removeprefix(_FIRST_REPLY_ONLY) for each in once]
             prompt = "\n\n".join(filter(None, [prompt, *once]))
-        model = self._app.model
-        if own := Model(agent.model) if isinstance(agent.model, str) else agent.model:
-            model = model.for_agent(own) if model else own
-        options = agent.options.get(self._app.backend, {})
+        model, options = self.model, agent.options.get(self._app.backend, {})
         return View(bound.spec.name, prompt, tools, enabled, model, options, self.history.messages)
 
     def offered(self, name: str) -> Tool | None:
