@@ -7,14 +7,16 @@ import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 
-from livekit.agents import AgentServer, AgentSession, llm
+from livekit.agents import AgentServer, llm
 
 from toolspan import ConfigError, Tool
 from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan
 from toolspan.adapter.helpers import validated
 from toolspan_livekit.driver import TextDriver, connect
 from toolspan_livekit.export import exported
-from toolspan_livekit.settings import LiveKitSettings, Pipeline
+from toolspan_livekit.models import lacking
+from toolspan_livekit.session import uses
+from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
 from toolspan_livekit.worker import Server
 
 
@@ -26,11 +28,13 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
             plan.require_model()
         for name, declared in plan.agents.items():
             if options := declared.sample.options.get("livekit"):
-                validated(Pipeline, options, f"The livekit options of agent {name!r}")
-        for table, kind in (("session_options", AgentSession), ("server_options", AgentServer)):
-            known = inspect.signature(kind.__init__).parameters
-            for key in getattr(self.settings, table).keys() - known:
-                raise ConfigError(f"[backends.livekit]: {table}: {kind.__name__} has no {key!r}.")
+                validated(AgentOptions, options, f"The livekit options of agent {name!r}")
+        known = inspect.signature(AgentServer).parameters
+        if key := min(self.settings.server_options.keys() - known, default=None):
+            raise ConfigError(f"[backends.livekit]: server_options: AgentServer has no {key!r}.")
+        shared = llm.ToolContext(self.settings.session_options.get("tools", [])).function_tools
+        if clash := min(shared.keys() & {tool.name for tool in plan.tools}, default=None):
+            raise ConfigError(f"A session tool and a tool of the app are both named {clash!r}.")
         return Server(plan, self.settings)
 
     def connect(
@@ -48,13 +52,25 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
         return [exported(tool, self.settings.tool_schema) for tool in tools]
 
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
+        model, has_voice = self._model_to_check(), self._has("tts")
+        if lost := ", ".join(sorted(lacking(model, has_voice))):
+            yield Finding(f"With this realtime model, these are absent: {lost}.")
         if not production:
             return
         if missing := self._missing_credentials():
             yield Finding(missing, is_error=True)
         for part, ability in (("stt", "hear"), ("tts", "speak")):
-            if getattr(self.settings, part) is None:
+            if not (self._has(part) or uses(plan, part, model)):
                 yield Finding(f"No {part} is set, so the agent cannot {ability}. It takes text.")
+
+    def _has(self, part: str) -> bool:
+        return bool(getattr(self.settings, part) or self.settings.session_options.get(part))
+
+    def _model_to_check(self) -> object:
+        try:
+            return made(self.settings.llm)
+        except Exception:  # It may need a key or a job, which a check does not have.
+            return None
 
     def _missing_credentials(self) -> str | None:
         missing = [

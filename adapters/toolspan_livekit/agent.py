@@ -1,90 +1,132 @@
-"""The native agent and session that a conversation runs in. They pass everything to its line."""
+"""The native agent. It is given core's view, and LiveKit asks the model."""
 
 import asyncio
-from collections.abc import AsyncIterable
-from typing import TYPE_CHECKING, Any
+import contextvars
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Any, Protocol
 
 from livekit import agents
-from livekit.agents import APIConnectOptions, inference, llm
-from livekit.agents.voice.agent_session import SessionConnectOptions
+from livekit.agents import llm
 
-from toolspan import Agent
-from toolspan_livekit.settings import Pipeline
-from toolspan_livekit.steps import native_tool
+from toolspan_livekit.calls import AppTool
+from toolspan_livekit.host import SessionHost
+from toolspan_livekit.private import set_instructions
 
-if TYPE_CHECKING:
-    from toolspan_livekit.line import Line
+Reply = AsyncIterable[llm.ChatChunk]
+
+
+class Listener(Protocol):
+    """Whom a native agent tells of its events."""
+
+    def on_enter(self) -> None: ...
+
+    def on_exit(self, agent: "NativeAgent") -> None: ...
+
+    def on_user_turn_completed(self) -> None: ...
+
+    def reply(
+        self, chat: llm.ChatContext, tools: list[llm.Tool], how: agents.ModelSettings
+    ) -> Reply: ...
 
 
 class NativeAgent(agents.Agent):
-    """Stands for one agent, from when it takes over until it hands on.
+    """Stands for one agent, from when it takes over until it hands on."""
 
-    `reply` says whether it answers on entering, or is the caller's message that it must answer.
-    """
-
-    def __init__(self, line: "Line", agent: Agent, reply: bool | llm.ChatMessage) -> None:
-        options = None if line.plan.text_chat else agent.options.get("livekit")
-        declared = line.plan.agents.get(agent.name, line.plan.entry)
-        # Each step replaces the instructions, the tools and the model with what core then offers.
-        super().__init__(
-            id=agent.name,
-            instructions=agent.instructions if isinstance(agent.instructions, str) else "",
-            tools=declared.table.tools.translated(native_tool, line.settings.tool_schema),
-            **(Pipeline.model_validate(options).voice() if options else {}),
-        )
-        self.reply = reply
-        self.entered = asyncio.Event()
-        self._line = line
+    def __init__(self, listener: Listener, **options: Any) -> None:
+        super().__init__(**options)
+        self.entered: asyncio.Future[contextvars.Context] = asyncio.Future()
+        """The context of `on_enter`. Replies made in it honour LiveKit's `IGNORE_ON_ENTER`."""
+        self._listener = listener
+        self._shown = (self.instructions, self.tools)
 
     async def on_enter(self) -> None:
-        await self._line.enter(self)
+        self.entered.set_result(contextvars.copy_context())
+        self._listener.on_enter()
 
     async def on_exit(self) -> None:
-        await self._line.leave(self)
+        self._listener.on_exit(self)
 
     async def on_user_turn_completed(
         self, turn_ctx: llm.ChatContext, new_message: llm.ChatMessage
     ) -> None:
-        await self._line.steps.catch_up()
-        if self._line.successor:  # The caller talked over a handoff. The new agent answers them.
-            self._line.hand_over(new_message)
-            raise llm.StopResponse
+        self._listener.on_user_turn_completed()
 
     def llm_node(
         self, chat_ctx: llm.ChatContext, tools: list[llm.Tool], model_settings: agents.ModelSettings
-    ) -> AsyncIterable[llm.ChatChunk | str]:
-        return self._line.steps.take(self, chat_ctx, tools, model_settings)
+    ) -> Reply:
+        return self._listener.reply(chat_ctx, tools, model_settings)
 
+    async def take_over(self, host: SessionHost) -> None:
+        """Replace the session's agent. Gets the whole history, and what is said in between."""
+        session, missed = host.session, list[str]()
 
-class NativeSession(agents.AgentSession[Any]):
-    """Its `userdata` is the conversation's, whichever side assigns it."""
+        def keep(event: agents.UserInputTranscribedEvent) -> None:
+            if event.is_final and not host.is_realtime:
+                missed.append(event.transcript)
 
-    def __init__(self, line: "Line") -> None:
-        self.line = line
-        settings = line.settings
-        voice = {} if line.plan.text_chat else settings.voice()
-        listens = "stt" in voice
-        # LiveKit's defaults would send audio to its cloud, and start turns on draft transcripts.
-        turns = {
-            "turn_detection": inference.TurnDetector(version="v1-mini") if listens else "manual",
-            "preemptive_generation": {"enabled": False},
-            **voice.pop("turn_handling", {}),
-        }
-        turns["interruption"] = {"mode": "vad", **turns.get("interruption", {})}
-        connection = APIConnectOptions(max_retry=0, timeout=settings.model_timeout)
-        options: dict[str, Any] = {
-            "llm": line.models.default(),
-            "turn_handling": turns,
-            "conn_options": SessionConnectOptions(llm_conn_options=connection),
-            "max_tool_steps": line.plan.app_spec.max_tool_steps + 1,  # Core's limit comes first.
-            **({} if listens else {"vad": None}),
-        }
-        super().__init__(**options | voice | settings.session_options)
+        def stop_keeping(event: agents.ConversationItemAddedEvent) -> None:
+            if isinstance(event.item, llm.AgentHandoff):  # From now on this agent hears it.
+                session.off("user_input_transcribed", keep)
 
-    @property
-    def userdata(self) -> Any:
-        return self.line.conversation.session.userdata
+        await self._keep_history(session.history)
+        # LiveKit discards a turn that ends while the last agent is closing.
+        session.on("user_input_transcribed", keep)
+        session.on("conversation_item_added", stop_keeping)
+        session.update_agent(self)
+        await host.unless_hung_up(self.entered)
+        session.off("conversation_item_added", stop_keeping)
+        if not (host.is_realtime or host.hung_up.done()):
+            await self._keep_history(session.history)
+            if text := " ".join(missed).strip():
+                session.generate_reply(user_input=text, input_modality="audio")
 
-    @userdata.setter
-    def userdata(self, value: Any) -> None:
-        self.line.conversation.session.userdata = value
+    async def _keep_history(self, history: llm.ChatContext) -> None:
+        await self.update_chat_ctx(history, exclude_invalid_function_calls=False)
+
+    def shows(self, instructions: str, tools: list[llm.Tool]) -> bool:
+        """Whether these are what it was last given."""
+        return self._shown == (instructions, tools)
+
+    async def show(self, instructions: str, tools: list[llm.Tool]) -> None:
+        """Take what has changed. What a tool has set through LiveKit's own methods stays."""
+        (old_instructions, old_tools), self._shown = self._shown, (instructions, list(tools))
+        if instructions != old_instructions:
+            await self.update_instructions(instructions)
+        if tools != old_tools:
+            history = self.chat_ctx.copy()
+            native = [each for each in self.tools if not isinstance(each, AppTool)]
+            await self.update_tools([*tools, *native])
+            if isinstance(self.llm, llm.LLM):  # LiveKit has erased the calls of removed tools.
+                await self._keep_history(history)
+
+    async def ask(
+        self,
+        chat: llm.ChatContext,
+        tools: list[llm.Tool],
+        how: agents.ModelSettings,
+        calls: list[llm.FunctionToolCall],
+    ) -> AsyncIterator[llm.ChatChunk]:
+        """LiveKit's own request. Its calls go into `calls`, so that half a reply runs nothing."""
+        set_instructions(chat, self.instructions)
+        how = how if tools else agents.ModelSettings()  # Providers refuse a choice among no tools.
+        retries: list[agents.ErrorEvent] = []
+
+        def forget_attempt(event: agents.ErrorEvent) -> None:
+            if isinstance(event.error, llm.LLMError):
+                retries.append(event)
+                calls.clear()
+
+        session = self.session
+        session.on("error", forget_attempt)
+        try:
+            async for chunk in agents.Agent.default.llm_node(self, chat, tools, how):
+                if isinstance(chunk, llm.ChatChunk):
+                    if chunk.delta and chunk.delta.tool_calls:
+                        calls += [each.model_copy() for each in chunk.delta.tool_calls]
+                        delta = chunk.delta.model_copy(update={"tool_calls": []})
+                        chunk = chunk.model_copy(update={"delta": delta})
+                    yield chunk
+        finally:
+            session.off("error", forget_attempt)
+        if retries:  # A failed attempt's last chunks can arrive after its error.
+            calls[:] = {(each.name, each.arguments): each for each in calls}.values()

@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
+from livekit.agents import llm
 from livekit.agents.voice.io import TextOutput
 
 from toolspan import Media
 from toolspan.adapter import Caller, Conversation, Emit, Ended, Spoke
-from toolspan_livekit.line import Line
+from toolspan_livekit.agent import NativeAgent
 from toolspan_livekit.media import user_message
 from toolspan_livekit.phone import Phone
+from toolspan_livekit.runtime import Runtime
 from toolspan_livekit.worker import Jobs
 
 
@@ -48,39 +51,45 @@ class _PretendPhone(Phone):
 class TextDriver:
     """Types to the session, as a room's text input does."""
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     @property
     def conversation(self) -> Conversation:
-        return self._line.conversation
+        return self._runtime.conversation
 
     async def send(self, text: str, media: Sequence[Media]) -> None:
-        await self._line.until_quiet()
-        self._line.session.generate_reply(user_input=user_message(text, media))
+        await self.listen()
+        line: Any = user_message(text, media)  # `run` passes a message on as it does a string.
+        with contextlib.suppress(llm.RealtimeError):  # It has been reported.
+            await self._runtime.session.run(user_input=line)
         await self.listen()
 
     async def interrupt(self) -> None:
         with contextlib.suppress(RuntimeError):  # The speech disallows it.
-            self._line.session.interrupt()
+            self._runtime.session.interrupt()
 
     async def listen(self) -> None:
         """Wait until the agent's turn is over, and with it the call if the agent hung up."""
-        await self._line.until_quiet()
-        if self._line.ending:
-            await asyncio.shield(self._line.ending)
-            await self._line.close()
+        runtime = self._runtime
+        if not isinstance(runtime.session.current_agent, NativeAgent):
+            return  # An `AgentTask` waits for the caller, and the turn that began it stays open.
+        await runtime.until_quiet()
+        if runtime.ending:
+            await asyncio.shield(runtime.ending)
+            if runtime.live.ending:
+                await runtime.close()
 
 
 @contextlib.asynccontextmanager
 async def connect(jobs: Jobs, caller: Caller, emit: Emit) -> AsyncIterator[TextDriver]:
     """One conversation, from the end of its greeting."""
-    line = Line(jobs.plan, jobs.settings, _PretendPhone(caller, emit))
-    line.session.output.transcription = _Transcript(emit)
-    driver = TextDriver(line)
+    runtime = Runtime(jobs.plan, jobs.settings, _PretendPhone(caller, emit))
+    runtime.session.output.transcription = _Transcript(emit)
+    driver = TextDriver(runtime)
     try:
-        await line.start(caller, record=False)
+        await runtime.start(caller, record=False, capture_run=True)
         await driver.listen()
         yield driver
     finally:
-        await line.close()
+        await runtime.close()

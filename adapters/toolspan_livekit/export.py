@@ -10,7 +10,7 @@ from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, call_expor
 from toolspan.adapter.helpers import new_id
 from toolspan.adapter.schema import Dialect
 from toolspan_livekit import CAPABILITIES
-from toolspan_livekit.host import SessionHost, Turn
+from toolspan_livekit.host import NativeSpeech, SessionHost
 from toolspan_livekit.phone import Phone
 
 _NO_CONTEXT: Any = None  # LiveKit supplies no context to a parameter that is typed as optional.
@@ -47,18 +47,17 @@ async def _call(tool: Tool, arguments: dict[str, Any], context: RunContext[Any] 
     if native not in _callers:
         _callers[native] = host.phone.caller()
     userdata = _userdata(native)
-    session = LiveSession(_callers[native], host, userdata)
+    session = host.live = LiveSession(_callers[native], host, userdata)
     outcome = await call_exported(
         tool,
         FunctionCall(context.function_call.call_id, tool.name, arguments),
         session,
         agent=native.current_agent,
         native=context,
-        speech=Turn(context, host),
+        speech=NativeSpeech(context, host),
     )
     if session.userdata is not userdata:
         native.userdata = session.userdata
-    await host.report_transfer(outcome)
     return outcome
 
 

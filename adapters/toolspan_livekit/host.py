@@ -1,40 +1,54 @@
 """Speech and call control on an `AgentSession`, be it an app's or the user's own."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Awaitable, Coroutine, Sequence
+from typing import Any, TypeVar
 
-from livekit.agents import AgentSession, RunContext
+from livekit.agents import AgentSession, RunContext, llm
 from livekit.agents.voice import SpeechHandle
 
-from toolspan import Outcome
-from toolspan.adapter import Ended, Host, Message, Speech
+from toolspan.adapter import Host, LiveSession, Message, Speech
+from toolspan.adapter.actions import Action, End, GenerateReply, Say, Transfer
 from toolspan_livekit import CAPABILITIES
-from toolspan_livekit.phone import NOT_TRANSFERRED, Phone
+from toolspan_livekit.models import lacking
+from toolspan_livekit.phone import Phone
+
+T = TypeVar("T")
 
 
 class SessionHost(Host):
     """What `ctx.session` does on LiveKit."""
 
     capabilities = CAPABILITIES
+    live: LiveSession
+    """The `ctx.session` that this serves."""
 
     def __init__(self, session: AgentSession[Any], phone: Phone) -> None:
         self.session = session
         self.phone = phone
-        self.turn: Turn | None = None
+        self.turn: NativeSpeech | None = None
         """The latest turn that has called a tool."""
-        self.busy: set[asyncio.Future[Any]] = set()
-        """What must finish before the agent is quiet."""
         self.ending: asyncio.Task[None] | None = None
-        self.speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
-        """The tracked speeches that are not over, each with a future for its end."""
-        self.interruptions = 0
-        self._said: dict[SpeechHandle, asyncio.Future[None]] = {}
-        self._transferring: asyncio.Task[None] | None = None
+        self.hung_up: asyncio.Future[None] = asyncio.Future()
+        self._work: set[asyncio.Future[Any]] = set()
+        self._speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
+        self._own_speeches: set[SpeechHandle] = set()
+
+    @property
+    def model(self) -> llm.LLM[Any] | llm.RealtimeModel | None:
+        """What answers for the native agent that is in charge."""
+        return self.session.current_agent.llm or self.session.llm
+
+    @property
+    def is_realtime(self) -> bool:
+        return isinstance(self.model, llm.RealtimeModel)
 
     def can(self, feature: str) -> bool:
-        return self.phone.can_transfer if feature == "transfer" else super().can(feature)
+        if feature == "transfer":
+            return self.phone.can_transfer
+        session = self.session
+        has_voice = bool(session.current_agent.tts or session.tts or not session.output.audio)
+        return super().can(feature) and feature not in lacking(self.model, has_voice)
 
     def history(self) -> Sequence[Message]:
         lines = []
@@ -45,81 +59,87 @@ class SessionHost(Host):
                 lines.append(Message(item.role, item.text_content or ""))
         return [line for line in lines if line.content]
 
-    def say(self, text: str) -> asyncio.Future[None] | None:
-        return self.speak(partial(self.session.say, text))
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        match action:
+            case Say(text):
+                return self._play(self.session.say(text))
+            case GenerateReply(instructions):
+                reply = self.session.generate_reply(instructions=instructions, tool_choice="none")
+                return self._play(reply)
+            case Transfer(number):
+                return asyncio.shield(self.spawn(self._transfer(number)))
+            case End():
+                self._end_when_quiet()
+        return None
 
-    def generate_reply(self, instructions: str) -> asyncio.Future[None] | None:
-        reply = self.session.generate_reply
-        return self.speak(partial(reply, instructions=instructions, tool_choice="none"))
-
-    def speak(self, start: Callable[[], SpeechHandle]) -> asyncio.Future[None] | None:
-        """Queue a speech. The future ends when it has played."""
-        handle = start()
-        self._said[handle] = played = self.track(handle)
-        played.add_done_callback(lambda _: self._said.pop(handle))
+    def _play(self, speech: SpeechHandle) -> asyncio.Future[None]:
+        self._own_speeches.add(speech)
         if self.turn and self.turn.is_protected:
             self.protect()
-        return asyncio.shield(played)
-
-    def track(self, handle: SpeechHandle) -> asyncio.Future[None]:
-        """Count a speech as keeping the agent busy."""
-        if handle not in self.speeches:
-            self.speeches[handle] = asyncio.Future()
-            self.keep_busy(self.speeches[handle])
-            handle.add_done_callback(self._after_speech)
-        return self.speeches[handle]
-
-    def _after_speech(self, handle: SpeechHandle) -> None:
-        self.interruptions += handle.interrupted
-        self.speeches.pop(handle).set_result(None)
-
-    def keep_busy(self, work: asyncio.Future[Any]) -> None:
-        """Hold off the hang-up until this work is done."""
-        self.busy.add(work)
-        work.add_done_callback(self.busy.discard)
+        return asyncio.shield(self.track(speech))
 
     def protect(self) -> None:
         """Hold messages are speeches of their own, so a turn's protection must reach them too."""
-        for handle in self._said:
-            if not handle.interrupted:
-                handle.allow_interruptions = False
+        for speech in self._own_speeches:
+            if not speech.interrupted:
+                speech.allow_interruptions = False
+
+    def track(self, speech: SpeechHandle) -> asyncio.Future[None]:
+        """Count a speech as keeping the agent busy. The future ends when it does."""
+        if speech not in self._speeches:
+            self._speeches[speech] = asyncio.Future()
+            speech.add_done_callback(self._after_speech)
+        return self._speeches[speech]
+
+    def _after_speech(self, speech: SpeechHandle) -> None:
+        self._own_speeches.discard(speech)
+        self._speeches.pop(speech).set_result(None)
+
+    def playing(self) -> list[asyncio.Future[None]]:
+        """A reply to a draft transcript is left out, since it may never be played."""
+        return [over for speech, over in self._speeches.items() if speech.scheduled]
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start work that must finish before the agent counts as quiet."""
+        self.live.watch(task := asyncio.create_task(work), self._work)
+        return task
 
     async def until_quiet(self) -> None:
         """Wait until the agent has nothing left to say."""
-        while self.busy:
-            await asyncio.wait(self.busy)
+        while busy := [*self._work, *self.playing()]:
+            await asyncio.wait(busy)
 
-    def end(self, how: Ended | None = None) -> None:
-        self.ending = self.ending or asyncio.create_task(self._end(how or Ended()))
+    def note_hang_up(self) -> None:
+        """The session is closing, so nothing more can be said."""
+        if not self.hung_up.done():
+            self.hung_up.set_result(None)
 
-    async def _end(self, how: Ended) -> None:
-        await self.until_quiet()
-        await self.phone.hang_up(how)
-        await self.session.aclose()
-
-    def transfer(self, number: str) -> asyncio.Future[None]:
-        self._transferring = asyncio.create_task(self._transfer(number))
-        return asyncio.shield(self._transferring)
+    async def unless_hung_up(self, work: asyncio.Future[Any]) -> None:
+        """Wait for work that a closed session might never finish."""
+        await asyncio.wait([work, self.hung_up], return_when=asyncio.FIRST_COMPLETED)
 
     async def _transfer(self, number: str) -> None:
         if self.turn:
             await self.turn.until_played()
-        if self._said:
-            await asyncio.wait(self._said.values())
+        if self._own_speeches:
+            await asyncio.wait(list(map(self.track, self._own_speeches)))
         await self.phone.transfer(number)
-        self.end(Ended(number))
+        self._end_when_quiet()
 
-    async def report_transfer(self, outcome: Outcome) -> None:
-        """Tell the model that a transfer failed, even if the tool did not wait to learn it."""
-        if transferring := self._transferring:
-            self._transferring = None
-            await asyncio.wait([transferring])
-            if transferring.exception() and NOT_TRANSFERRED not in outcome.text:
-                outcome.text, outcome.reply = f"{outcome.text}\n{NOT_TRANSFERRED}".lstrip(), True
+    def _end_when_quiet(self) -> None:
+        self.ending = self.ending or asyncio.create_task(self._end())
+
+    async def _end(self) -> None:
+        await self.until_quiet()
+        if how := self.live.ending:
+            await self.phone.hang_up(how)
+            await self.session.aclose()
+        else:  # A transfer has failed, so the call goes on.
+            self.ending = None
 
 
-class Turn(Speech):
-    """`ctx.speech_handle`, over the native one."""
+class NativeSpeech(Speech):
+    """`ctx.speech_handle`, over LiveKit's own."""
 
     def __init__(self, context: RunContext[Any], host: SessionHost) -> None:
         super().__init__()
@@ -144,6 +164,7 @@ class Turn(Speech):
         await self._context.wait_for_playout()
 
     def disallow_interruptions(self) -> None:
-        if not self.interrupted:  # Too late, and LiveKit's error would stop the tool half-way.
+        # Once it is too late, LiveKit's error would stop the tool half-way.
+        if not self.interrupted and self._host.can("interruption"):
             self._context.disallow_interruptions()
             self._host.protect()

@@ -1,17 +1,32 @@
 """Which of LiveKit's model clients answers for an agent."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import httpx
 from livekit.agents import inference
-from livekit.agents.llm import LLM
+from livekit.agents.llm import LLM, DuplexModel, DuplexRealtimeAdapter, RealtimeModel
 from livekit.plugins import openai
 from openai import AsyncOpenAI
 
 from toolspan import Model
-from toolspan.adapter import Plan, View, client_options
+from toolspan.adapter import Plan, client_options
 from toolspan.adapter.model import http_options
-from toolspan_livekit.settings import LiveKitSettings, Pipeline, made
+from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
+
+Client = LLM[Any] | RealtimeModel
+
+
+def lacking(model: object, has_voice: bool) -> set[str]:
+    """The capabilities that do not work with this model. `has_voice` says that there is a TTS."""
+    if not isinstance(model, RealtimeModel):
+        return set()
+    features = {"step_control", "media"}
+    if not (has_voice or model.capabilities.supports_say):
+        features |= {"say", "filler"}
+    if model.capabilities.turn_detection:  # Its server stops a reply, whatever a tool asks.
+        features.add("interruption")
+    return features
 
 
 class Models:
@@ -20,23 +35,23 @@ class Models:
     def __init__(self, plan: Plan, settings: LiveKitSettings) -> None:
         self._plan = plan
         self._settings = settings
-        self._clients: dict[Any, LLM[Any]] = {}
+        self._clients: dict[Any, Client] = {}
         self._http: httpx.AsyncClient | None = None
         # A chat needs no account, so with a model to talk to it leaves other providers alone.
-        self._rehearsing = plan.text_chat and plan.model is not None
+        self._is_offline = plan.text_chat and plan.model is not None
 
-    def default(self) -> LLM[Any]:
+    def default(self) -> Client:
         """The client of every agent that has no model of its own."""
         native = self._settings.llm
-        if native is None or (self._rehearsing and not isinstance(native, LLM)):
+        if native is None or (self._is_offline and not isinstance(native, LLM | RealtimeModel)):
             return self._client(self._plan.require_model())
         return self._client(native)
 
-    def for_step(self, view: View) -> LLM[Any]:
-        """The active agent's client."""
-        if view.options.get("llm") and not self._rehearsing:
-            return self._client(Pipeline.model_validate(view.options).llm)
-        return self.default() if view.model is self._plan.model else self._client(view.model)
+    def for_agent(self, model: Model | None, options: Mapping[str, Any]) -> Client:
+        """The client of an agent that has this model and these options."""
+        if options and not self._is_offline and (own := AgentOptions.model_validate(options).llm):
+            return self._client(own)
+        return self.default() if model is self._plan.model else self._client(model)
 
     async def aclose(self) -> None:
         """Close what was made for this conversation."""
@@ -46,14 +61,13 @@ class Models:
         if self._http:
             await self._http.aclose()
 
-    def _client(self, source: Any) -> LLM[Any]:
+    def _client(self, source: Any) -> Client:
         if source not in self._clients:
-            if isinstance(source, Model):
-                self._clients[source] = self._openai(source)
-            else:
-                self._clients[source] = (
-                    inference.LLM(source) if isinstance(source, str) else made(source)
-                )
+            client: Any = self._openai(source) if isinstance(source, Model) else made(source)
+            if isinstance(client, str):
+                client = inference.llm_from_model_string(client)
+            is_duplex = isinstance(client, DuplexModel)
+            self._clients[source] = DuplexRealtimeAdapter(client) if is_duplex else client
         return self._clients[source]
 
     def _openai(self, model: Model) -> LLM[Any]:

@@ -1,7 +1,7 @@
 """The `[backends.livekit]` table, and an agent's `options={"livekit": ...}`."""
 
 import pkgutil
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from livekit.agents import (
     EndpointingOptions,
@@ -9,20 +9,33 @@ from livekit.agents import (
     PreemptiveGenerationOptions,
     UserTurnLimitOptions,
 )
-from livekit.agents.llm import LLM
+from livekit.agents.llm import LLM, DuplexModel, RealtimeModel
 from livekit.agents.stt import STT
 from livekit.agents.tts import TTS
 from livekit.agents.vad import VAD
 from livekit.agents.voice.room_io import RoomOptions
-from pydantic import AliasChoices, Field, PlainValidator, PositiveInt, SecretStr
+from pydantic import AliasChoices, Field, PlainValidator, PositiveInt, SecretStr, field_validator
 from typing_extensions import TypedDict
 
 from toolspan.adapter import ModelSettings, Settings
 
 _HOSTED = "provider/model"
 
+_SESSION_OPTIONS = {
+    *("stt", "tts", "vad", "turn_handling", "tools", "tool_handling", "mcp_servers"),
+    *("stt_context_options", "keyterms_options", "transcription_timeout", "ivr_detection"),
+    *("expressive", "tts_text_transforms", "use_tts_aligned_transcript", "video_sampler"),
+    *("min_consecutive_speech_delay", "aec_warmup_duration", "user_away_timeout"),
+    *("conn_options", "session_close_transcript_timeout"),
+}
+_SET_ELSEWHERE = {
+    "llm": "the llm setting",
+    "userdata": "App(userdata=)",
+    "max_tool_steps": "App(max_tool_steps=)",
+}
 
-def _takes(kind: type, *names: str) -> PlainValidator:
+
+def _takes(kind: type, *names: str, also: tuple[type, ...] = ()) -> PlainValidator:
     """Accepts one of the names, a native object, or a function that makes one."""
 
     def validate(value: Any) -> Any:
@@ -34,7 +47,7 @@ def _takes(kind: type, *names: str) -> PlainValidator:
         if isinstance(value, str):
             if (_HOSTED if "/" in value else value) in names:
                 return value
-        elif value is None or isinstance(value, kind) or callable(value):
+        elif value is None or isinstance(value, (kind, *also)) or callable(value):
             return value
         choices = "".join(f'"{name}", ' for name in names)
         raise ValueError(
@@ -50,37 +63,63 @@ def made(source: Any) -> Any:
     return source() if callable(source) else source
 
 
-class TurnHandling(TypedDict, total=False):
+class _AnyTurnHandling(TypedDict, total=False):
+    turn_detection: Annotated[Any, _takes(object, "stt", "vad", "manual", "realtime_llm")]
+    endpointing: EndpointingOptions
+    preemptive_generation: PreemptiveGenerationOptions
+
+
+class _AgentInterruption(TypedDict, total=False):
+    enabled: bool
+    mode: Literal["adaptive", "vad"]
+
+
+class AgentTurnHandling(_AnyTurnHandling, total=False):
+    """The part of `TurnHandlingOptions` that LiveKit reads from an agent."""
+
+    interruption: _AgentInterruption
+
+
+class TurnHandling(_AnyTurnHandling, total=False):
     """LiveKit's `TurnHandlingOptions`, in a form that catches a misspelt key."""
 
-    turn_detection: Annotated[Any, _takes(object, "stt", "vad", "manual")]
-    endpointing: EndpointingOptions
     interruption: InterruptionOptions
-    preemptive_generation: PreemptiveGenerationOptions
     user_turn_limit: UserTurnLimitOptions
 
 
 class Pipeline(Settings):
-    """What listens, thinks and speaks. An agent's options take the same keys."""
+    """What listens, thinks and speaks."""
 
     llm: Annotated[
-        Any, _takes(LLM, _HOSTED), Field(validation_alias=AliasChoices("llm", "model"))
+        Any,
+        _takes(LLM, _HOSTED, also=(RealtimeModel, DuplexModel)),
+        Field(validation_alias=AliasChoices("llm", "model")),
     ] = None
     stt: Annotated[Any, _takes(STT, _HOSTED)] = None
     tts: Annotated[Any, _takes(TTS, _HOSTED)] = None
     vad: Annotated[Any, _takes(VAD)] = None
-    turn_handling: TurnHandling = Field(default_factory=TurnHandling)
+    turn_handling: Any
 
-    def voice(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, Any]:
         """The audio parts that are set, as arguments for a native session or agent."""
         parts = {"stt": self.stt, "tts": self.tts, "vad": self.vad}
-        turns = {key: made(value) for key, value in self.turn_handling.items()}
-        return {key: made(part) for key, part in parts.items() if part} | {"turn_handling": turns}
+        return {key: made(part) for key, part in parts.items() if part}
+
+    def turns(self) -> dict[str, Any]:
+        """`turn_handling` for one conversation."""
+        return {key: made(value) for key, value in self.turn_handling.items()}
+
+
+class AgentOptions(Pipeline):
+    """What one agent may have of its own."""
+
+    turn_handling: AgentTurnHandling = Field(default_factory=AgentTurnHandling)
 
 
 class LiveKitSettings(Pipeline, ModelSettings):
     """The worker and its sessions."""
 
+    turn_handling: TurnHandling = Field(default_factory=TurnHandling)
     url: str | None = None
     api_key: SecretStr | None = None
     api_secret: SecretStr | None = None
@@ -98,3 +137,13 @@ class LiveKitSettings(Pipeline, ModelSettings):
     """More arguments for `AgentSession`."""
     server_options: dict[str, Any] = Field(default={})
     """More arguments for `AgentServer`."""
+
+    @field_validator("session_options")
+    @classmethod
+    def _only_what_takes_effect(cls, options: dict[str, Any]) -> dict[str, Any]:
+        if key := min(options.keys() - _SESSION_OPTIONS, default=None):
+            if key in _SET_ELSEWHERE:
+                raise ValueError(f"{key!r} would have no effect. Use {_SET_ELSEWHERE[key]}.")
+            allowed = ", ".join(sorted(_SESSION_OPTIONS))
+            raise ValueError(f"{key!r} would have no effect. It takes {allowed}.")
+        return options

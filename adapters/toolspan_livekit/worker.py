@@ -8,17 +8,18 @@ import pkgutil
 import signal
 from typing import Any
 
-from livekit.agents import AgentServer, JobContext, JobProcess
+from livekit.agents import AgentServer, AgentSession, JobContext, JobProcess
 from livekit.agents.voice.room_io import RoomOptions
 from pydantic import SecretStr
 
 from toolspan.adapter import Plan
 from toolspan.adapter.model import tls_context
 from toolspan.adapter.serving import import_name
-from toolspan_livekit.line import Line
+from toolspan_livekit.calls import native_tool
 from toolspan_livekit.phone import Phone
+from toolspan_livekit.runtime import Runtime
+from toolspan_livekit.session import uses
 from toolspan_livekit.settings import LiveKitSettings, made
-from toolspan_livekit.steps import native_tool
 
 START_SECONDS = 60.0  # For a job process to import the app.
 FINISH_SECONDS = 120.0  # For running tools and `on_end`, once the caller has gone.
@@ -84,27 +85,36 @@ class Jobs:
     async def run(self, job: JobContext) -> None:
         """Answer one call."""
         participant, options = None, {}
+        room = made(self.settings.room_options)
         await self.plan.warm_up()
         if not job.is_fake_job():  # LiveKit's console and tests bring their own audio.
-            participant = await job.wait_for_participant()
-            options = {"room": job.room, "room_options": self._room(participant.identity)}
+            participant = await job.wait_for_participant(**_wanted(room))
         phone = Phone(job, participant)
-        line = Line(self.plan, self.settings, phone)
+        runtime = Runtime(self.plan, self.settings, phone)
+        if participant:
+            room = room or self._default_room(runtime.session)
+            room = dataclasses.replace(room, participant_identity=participant.identity)
+            options = {"room": job.room, "room_options": room}
 
         async def finish() -> None:
-            await line.close()
+            await runtime.close()
             await self.plan.drain()
 
         job.add_shutdown_callback(finish)
-        line.session.on("close", lambda event: job.shutdown(event.reason.value))
-        await line.start(phone.caller(), record=self.settings.record, **options)
+        runtime.session.on("close", lambda event: job.shutdown(event.reason.value))
+        await runtime.start(phone.caller(), record=self.settings.record, **options)
 
-    def _room(self, identity: str) -> RoomOptions:
-        settings = self.settings
-        room = made(settings.room_options) or RoomOptions(
-            audio_input=bool(settings.stt), audio_output=bool(settings.tts)
+    def _default_room(self, session: AgentSession[Any]) -> RoomOptions:
+        return RoomOptions(
+            audio_input=bool(session.stt) or uses(self.plan, "stt", session.llm),
+            audio_output=bool(session.tts) or uses(self.plan, "tts", session.llm),
         )
-        return dataclasses.replace(room, participant_identity=identity)
+
+
+def _wanted(room: RoomOptions | None) -> dict[str, Any]:
+    """Who may be the caller, as arguments for `wait_for_participant`."""
+    given = {"identity": room.participant_identity, "kind": room.participant_kinds} if room else {}
+    return {key: value for key, value in given.items() if value}
 
 
 def _rebuilt(pickled: bytes) -> Jobs:

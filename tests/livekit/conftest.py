@@ -120,7 +120,7 @@ def dial(devices, scripted_model):
     from livekit.agents.testing import fake_job_context
 
     @contextlib.asynccontextmanager
-    async def place(app, **settings):
+    async def place(app, session_options=(), **settings):
         voice, ears, speaker = devices.Voice(), devices.Ears(), devices.Speaker()
         server = app.build(
             "livekit",
@@ -136,25 +136,26 @@ def dial(devices, scripted_model):
                 "vad": None,
                 "aec_warmup_duration": None,
                 "session_close_transcript_timeout": 0,
-            },
+            }
+            | dict(session_options),
             **settings,
         )
         with fake_job_context() as job:
             await server.jobs.run(job)
             session = job.primary_session
             session.output.audio = speaker
-            await session.line.until_quiet()
+            await session.runtime.until_quiet()
             try:
                 yield SimpleNamespace(
                     session=session,
                     voice=voice,
                     speaker=speaker,
                     speak=ears.heard.put_nowait,
-                    quiet=session.line.until_quiet,
+                    quiet=session.runtime.until_quiet,
                 )
             finally:
                 speaker.flowing.set()
-                await session.line.close()
+                await session.runtime.close()
         assert not scripted_model.faults
 
     return place

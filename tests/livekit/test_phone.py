@@ -79,7 +79,7 @@ def ring(cloud, scripted_model):
         scripted_model.add(call(tool.__name__), "Right.")
         async with job_with(kind, metadata) as job:
             await server.jobs.run(job)
-            line = job.primary_session.line
+            line = job.primary_session.runtime
             await job.primary_session.run(user_input="Hello.")
             hung_up = line.ending is not None
             await (line.ending or asyncio.sleep(0))

@@ -40,7 +40,7 @@ async def test_the_pipeline_comes_from_config(tmp_path, monkeypatch, credentials
     with fake_job_context() as job:
         await app.build("livekit", model=scripted_model.model).jobs.run(job)
         session = job.primary_session
-        await session.line.close()
+        await session.runtime.close()
     assert (session.stt.model, session.tts.model) == ("deepgram/nova-3", "cartesia/sonic-3")
     assert isinstance(session.vad, inference.VAD)
     options = session.options
@@ -86,10 +86,14 @@ async def test_an_agent_can_have_a_native_model(dial, scripted_model):
         ({"ttts": "a/b"}, "Did you mean 'tts'"),
         ({"stt": "deepgram"}, 'stt: takes "provider/model"'),
         ({"tts": "missing_module:voice"}, "tts: cannot be imported"),
-        ({"llm": openai.realtime.RealtimeModel(api_key="key")}, "LiveKit's LLM"),
+        ({"llm": 5}, "LiveKit's LLM"),
         ({"turn_handling": {"endpointing": {"min_dely": 1}}}, "min_dely"),
         ({"turn_handling": {"turn_detection": "vda"}}, '"stt", "vad", "manual"'),
         ({"session_options": {"user_away": 1}}, "user_away"),
+        ({"session_options": {"userdata": {}}}, r"'userdata' .* App\(userdata=\)"),
+        ({"session_options": {"max_tool_steps": 9}}, r"App\(max_tool_steps=\)"),
+        ({"session_options": {"llm": "a/b"}}, "Use the llm setting"),
+        ({"session_options": {"allow_interruptions": False}}, "'allow_interruptions' .* no effect"),
         ({"server_options": {"idle": 1}}, "idle"),
     ],
 )
@@ -99,9 +103,17 @@ def test_a_wrong_setting_is_one_clear_line(settings, message):
     assert "\n" not in str(error.value)
 
 
-def test_a_wrong_agent_option_fails_at_build():
-    with pytest.raises(ConfigError, match=r"agent 'desk'.*'voice'"):
-        App(Agent(name="desk", options={"livekit": {"voice": "x"}})).build("livekit", model="any")
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"voice": "x"}, "voice"),
+        ({"turn_handling": {"interruption": {"min_words": 2}}}, "min_words"),
+        ({"turn_handling": {"user_turn_limit": {}}}, "user_turn_limit"),
+    ],
+)
+def test_an_agent_option_that_livekit_would_not_read_fails_at_build(options, name):
+    with pytest.raises(ConfigError, match=f"agent 'desk'.*{name}'"):
+        App(Agent(name="desk", options={"livekit": options})).build("livekit", model="any")
 
 
 def test_a_model_is_needed():

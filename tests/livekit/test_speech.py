@@ -9,7 +9,9 @@ from toolspan.testing import Step, call
 
 pytest.importorskip("livekit.agents")
 
+from livekit.agents import APIConnectOptions
 from livekit.agents.testing import fake_job_context
+from livekit.agents.voice.agent_session import SessionConnectOptions
 
 
 @pytest.mark.parametrize("hold", ["say", "generate_reply"])
@@ -169,13 +171,15 @@ async def test_the_first_answer_waits_for_on_start_even_if_that_speaks(scripted_
         await app.build("livekit", model=scripted_model.model).jobs.run(job)
         asked.set()
         await job.primary_session.run(user_input="Hi.")
-        await job.primary_session.line.close()
+        await job.primary_session.runtime.close()
     assert scripted_model.last.instructions == "Help Ada."
 
 
 async def test_the_call_survives_an_outage_with_an_apology(dial, scripted_model):
+    once = APIConnectOptions(max_retry=0)
+    no_retries = {"conn_options": SessionConnectOptions(llm_conn_options=once)}
     scripted_model.add(*[Step(status=503)] * 5, "Back again.")
-    async with dial(App(Agent()), apology="Sorry.") as line:
+    async with dial(App(Agent()), apology="Sorry.", session_options=no_retries) as line:
         for _ in range(6):
             await line.session.run(user_input="Hello?")
     assert line.voice.spoken == [*["Sorry."] * 5, "Back again."]

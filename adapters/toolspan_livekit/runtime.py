@@ -1,0 +1,289 @@
+"""One conversation on a native session. LiveKit runs the loop, and this tells core of each step."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from livekit import agents
+from livekit.agents import RunContext, llm
+from livekit.agents.voice import SpeechHandle
+
+from toolspan import Outcome, ToolCall
+from toolspan.adapter import Caller, Conversation, Plan, Settled, View, model_error
+from toolspan.adapter.actions import Action, GenerateReply, HandOff, Say
+from toolspan.adapter.helpers import unavailable
+from toolspan_livekit import private
+from toolspan_livekit.agent import NativeAgent
+from toolspan_livekit.calls import AppTool, CallLog, native_tool
+from toolspan_livekit.host import NativeSpeech, SessionHost
+from toolspan_livekit.models import Models
+from toolspan_livekit.phone import Phone
+from toolspan_livekit.session import NativeSession, agent_options
+from toolspan_livekit.settings import LiveKitSettings
+from toolspan_livekit.takeover import Takeover
+from toolspan_livekit.turns import CallerTurns
+
+
+async def _allow_agent_tasks(ctx: Any, call: ToolCall, next: Callable[..., Awaitable[Any]]) -> Any:
+    """A tool runs in a task of core's, which no interruption cancels. LiveKit must know it."""
+    private.adopt_task(ctx.native)
+    return await next(ctx, call)
+
+
+class Runtime(SessionHost):
+    """Joins core's conversation to an `AgentSession`."""
+
+    middleware = (_allow_agent_tasks,)
+    conversation: Conversation
+
+    def __init__(self, plan: Plan, settings: LiveKitSettings, phone: Phone) -> None:
+        self._plan, self._settings = plan, settings
+        self._models = Models(plan, settings)
+        super().__init__(NativeSession(self, plan, settings, self._models.default()), phone)
+        self._takeover = Takeover(self, self._after_takeover)
+        self._batches: dict[object, tuple[list[asyncio.Future[Outcome]], asyncio.Task[None]]] = {}
+        self._closing: asyncio.Task[None] | None = None
+
+    async def start(self, caller: Caller, **options: Any) -> None:
+        """Open the conversation and start the session. The greeting follows."""
+        self.conversation = await self._plan.open(caller, self)
+        self.live, self._calls = self.conversation.session, CallLog(self.conversation)
+        self._agent = self._native_agent()
+        self._takeover.begin(starting := self.spawn(self._start()))
+        self._turns = CallerTurns(self, starting, self._begin_turn)
+        self.session.on("speech_created", lambda event: self.track(event.speech_handle))
+        self.session.on("function_tools_executed", self._calls.record)
+        self.session.on("close", lambda event: self._begin_closing())
+        await self.session.start(self._agent, **options)
+
+    async def _start(self) -> bool:
+        await self.unless_hung_up(self._agent.entered)
+        return not self.hung_up.done() and (await self.conversation.start()).reply
+
+    async def close(self) -> None:
+        """The caller has gone. Running tools finish, and then `on_end` runs."""
+        await self.session.aclose()
+        await asyncio.shield(self._begin_closing())
+
+    def _begin_closing(self) -> asyncio.Task[None]:
+        self.note_hang_up()
+        self._closing = self._closing or asyncio.create_task(self._close())
+        return self._closing
+
+    async def _close(self) -> None:
+        if hasattr(self, "conversation"):
+            await self.conversation.close()
+        await self._models.aclose()
+
+    def on_enter(self) -> None:
+        self._takeover.extend_run()
+
+    def on_exit(self, agent: NativeAgent) -> None:
+        if self.session.current_agent is agent:  # No other is on its way.
+            self.note_hang_up()
+
+    def on_user_turn_completed(self) -> None:
+        if self.is_realtime:  # LiveKit adds no message for this turn.
+            self._turns.hear()
+
+    def _begin_turn(self) -> Awaitable[None]:
+        async def begin() -> None:
+            await self.conversation.begin_turn()
+            if self.is_realtime:
+                await self._refresh()
+
+        self._takeover.defer_answer()
+        return begin()
+
+    # What the model is given
+
+    def _native_tools(self, view: View) -> list[llm.Tool]:
+        return view.enabled.translated(native_tool, self._settings.tool_schema)
+
+    async def _show(self) -> View:
+        view = self.conversation.view()
+        await self._agent.show(view.instructions, self._native_tools(view))
+        model = self._models.for_agent(view.model, view.options)
+        if model is not self._agent.llm:
+            self._agent.update_options(llm=model)
+        return view
+
+    async def _refresh(self) -> None:
+        """Show the view between replies. A realtime model and a draft reply do not ask for it."""
+        try:
+            if not (self._takeover.task or self.hung_up.done()):
+                await self._show()
+        except Exception as error:
+            if self.is_realtime:  # Otherwise the next reply meets the error, and apologises.
+                self.conversation.report(error)
+
+    async def reply(
+        self, chat: llm.ChatContext, tools: list[llm.Tool], how: agents.ModelSettings
+    ) -> AsyncIterator[llm.ChatChunk]:
+        """One reply of a model that is not realtime."""
+        speech, view = private.current_speech(), None
+        is_aside = how.tool_choice == "none"  # A hold message or a last word, with no tools.
+        calls: list[llm.FunctionToolCall] = []
+        try:
+            if is_aside:
+                view, tools[:] = await self._show(), []
+            elif view := await self._view_for(speech, chat):
+                offered = view.tools.translated(native_tool, self._settings.tool_schema)
+                tools[:] = [*offered, *(each for each in tools if not isinstance(each, AppTool))]
+            else:
+                return
+            chat = self._calls.completed(chat, self._agent.chat_ctx)
+            async for chunk in self._agent.ask(chat, tools, how, calls):
+                yield chunk
+        except Exception as cause:
+            error = model_error(view.model, cause.__cause__ or cause) if view else cause
+            await private.until_scheduled(speech)
+            if speech in self._own_speeches:
+                self.conversation.report(error)
+            else:
+                self.conversation.apologise(error, self._settings.apology)
+            return
+        if calls and not is_aside:
+            self._calls.pass_on(calls, tools)
+            yield llm.ChatChunk(id="calls", delta=llm.ChoiceDelta(tool_calls=calls))
+
+    async def _view_for(self, speech: SpeechHandle, chat: llm.ChatContext) -> View | None:
+        """What the model is to be given, or None if the answer must wait for a takeover."""
+        if not speech.scheduled:
+            if view := self._view_for_draft():
+                return view
+            await private.until_scheduled(speech)
+        if speech.num_steps == 1:
+            if line := next((m for m in reversed(chat.messages()) if m.role == "user"), None):
+                self._turns.hear(line)
+            if self._batches and not self._takeover.task:
+                self._turns.then(self.conversation.catch_up())
+            # LiveKit records the calls of an interrupted speech when that is over.
+            if cut_off := [over for each, over in self._speeches.items() if each.interrupted]:
+                await asyncio.wait(cut_off)
+        await self._takeover.wait_short_of_hooks(self._turns.latest)
+        return None if self._takeover.defer_answer() else await self._show()
+
+    def _view_for_draft(self) -> View | None:
+        """The view that the turn would begin with, if that is known without beginning it."""
+        if self._work or self._batches or self.live.reply_instructions:
+            return None
+        view = self.conversation.view()
+        if not self._agent.shows(view.instructions, self._native_tools(view)):
+            return None
+        return view._replace(tools=view.enabled)  # The last turn's limits end with it.
+
+    def _after_speech(self, speech: SpeechHandle) -> None:
+        super()._after_speech(speech)
+        if error := speech.exception():
+            self.conversation.report(model_error(None, error))
+        if speech.scheduled and self.live.reply_instructions and not self._batches:
+            self.spawn(self._settle())  # A greeting's instructions are for that one reply.
+
+    # The model's calls
+
+    async def run_call(self, context: RunContext[Any]) -> llm.ToolResult:
+        """Run a call that LiveKit has dispatched."""
+        speech, call = NativeSpeech(context, self), self._calls.as_sent(context.function_call)
+        step = (speech.handle, speech.handle.num_steps)
+        await self._takeover.wait_short_of_hooks(heard := self._turns.latest)
+        # A realtime model does not wait for hooks, such as an `on_start` that checks the caller.
+        refusal = None if heard.done() else unavailable(call.name)
+        running = self.conversation.call(
+            call, native=context, speech=speech, media=self._turns.media, refusal=refusal
+        )
+        running.add_done_callback(partial(self._after_call, speech))
+        if step not in self._batches:
+            self._batches[step] = [], asyncio.create_task(self._finish_batch(step, speech))
+        batch, finishing = self._batches[step]
+        batch.append(running)
+        # The calls of a batch answer together, so that their results keep the model's order.
+        over = asyncio.create_task(self.unless_hung_up(finishing))
+        # LiveKit holds the caller's next turn for this answer, so an interruption ends the wait.
+        await speech.handle.wait_if_not_interrupted([over])
+        if self.is_realtime or self._calls.is_recorded(call.id):  # It cannot be filled in later.
+            await over
+        return self._calls.answer(call.id, running, reply=not self._takeover.task)
+
+    async def _finish_batch(self, step: object, speech: NativeSpeech) -> None:
+        try:
+            await speech.until_played()  # By now even a realtime model has sent every call.
+            outcomes = [await each for each in self._batches[step][0]]
+            await self.live.until_played()
+            if speech.interrupted:
+                return await self._refresh()
+            await self._takeover.wait_short_of_hooks(self.spawn(self._settle()))
+            if any(each.handoff is not None for each in outcomes):
+                self._takeover.extend_run()
+            elif any(each.reply for each in outcomes):
+                self._takeover.defer_answer()
+        finally:
+            del self._batches[step]
+
+    async def _settle(self) -> None:
+        if not self._takeover.task:
+            await self.conversation.settle()
+            await self._refresh()
+
+    # Handoffs
+
+    def _after_call(self, speech: NativeSpeech, running: asyncio.Future[Outcome]) -> None:
+        # Returned from the tool, a native agent would be dropped by an interruption.
+        if not running.cancelled() and running.result().handoff is not None:
+            self._takeover.begin(self._hand_off(speech))
+
+    async def _hand_off(self, speech: NativeSpeech) -> bool:
+        await self._takeover.until_idle()
+        interrupted = speech.interrupted
+        is_undisturbed = not (interrupted or self._takeover.owes_answer or self.hung_up.done())
+        if is_undisturbed and await self.conversation.settle() is Settled.FAREWELL:
+            await self.track(farewell := self.session.generate_reply(tool_choice="none"))
+            interrupted = farewell.interrupted
+        await self.conversation.catch_up()
+        return not interrupted
+
+    async def _after_takeover(self, speaks: bool) -> None:
+        await self._refresh()
+        if speaks:
+            self._agent.entered.result().run(self.session.generate_reply)
+
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        if isinstance(action, HandOff):
+            return self._swap()
+        if isinstance(action, Say | GenerateReply):
+            if self.hung_up.done():
+                return None
+            if not self._agent.entered.done():
+                return self._perform_after_swap(action)
+        return super().perform(action)
+
+    async def _perform_after_swap(self, action: Action) -> None:
+        await self.unless_hung_up(self._agent.entered)
+        if playing := self.perform(action):
+            await playing
+
+    async def _swap(self) -> None:
+        await self._takeover.until_idle()
+        if self.hung_up.done():
+            return
+        try:
+            self._agent = self._native_agent()
+        except Exception as error:  # The last native agent can go on in its place.
+            self.conversation.report(error)
+        else:
+            await self._agent.take_over(self)
+
+    def _native_agent(self) -> NativeAgent:
+        """Its instructions may depend on hooks that have yet to run, so `_show` completes it."""
+        name = self.conversation.agent
+        agent, tools = self.live.agents[name], self._plan.agents[name].table.tools
+        options = agent.options.get("livekit", {})
+        model = self._models.for_agent(self.conversation.model, options)
+        return NativeAgent(
+            self,
+            id=agent.name,
+            instructions=agent.instructions if isinstance(agent.instructions, str) else "",
+            tools=tools.translated(native_tool, self._settings.tool_schema),
+            **agent_options({} if self._plan.text_chat else options, model, self._settings),
+        )

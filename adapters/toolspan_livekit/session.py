@@ -1,0 +1,71 @@
+"""The `AgentSession` of one conversation, and the options of it and of its agents."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from livekit import agents
+from livekit.agents import APIConnectOptions, inference, llm
+from livekit.agents.voice.agent_session import SessionConnectOptions
+
+from toolspan.adapter import Plan
+from toolspan_livekit.settings import AgentOptions, LiveKitSettings
+
+
+class NativeSession(agents.AgentSession[Any]):
+    """Its `userdata` is the conversation's, whichever side assigns it."""
+
+    def __init__(self, runtime: Any, plan: Plan, settings: LiveKitSettings, model: Any) -> None:
+        self.runtime = runtime
+        """Where the app's tools, which all conversations share, find this one."""
+        options = ({} if plan.text_chat else settings.parts()) | settings.session_options
+        turns = {} if plan.text_chat else settings.turns()
+        turns |= options.pop("turn_handling", {})
+        listens = "stt" in options or (not plan.text_chat and uses(plan, "stt", model))
+        if "turn_detection" not in turns:
+            turns["turn_detection"] = _detector(model, listens)
+        # Both of LiveKit's own defaults can send audio to its cloud.
+        turns["interruption"] = {"mode": "vad", **turns.get("interruption", {})}
+        connection: dict[str, Any] = {"timeout": settings.model_timeout}
+        if plan.text_chat:  # A test should see a failure at once.
+            connection["max_retry"] = 0
+        defaults: dict[str, Any] = {
+            "llm": model,
+            "turn_handling": turns,
+            "conn_options": SessionConnectOptions(llm_conn_options=APIConnectOptions(**connection)),
+            "max_tool_steps": plan.app_spec.max_tool_steps,
+            **({} if listens else {"vad": None}),
+        }
+        super().__init__(**defaults | options)
+
+    @property
+    def userdata(self) -> Any:
+        return self.runtime.live.userdata
+
+    @userdata.setter
+    def userdata(self, value: Any) -> None:
+        self.runtime.live.userdata = value
+
+
+def uses(plan: Plan, part: str, model: Any) -> bool:
+    """Whether the job of `stt` or `tts` is done by a realtime model or by some agent's own part."""
+    own = (each.sample.options.get("livekit", {}) for each in plan.agents.values())
+    return isinstance(model, llm.RealtimeModel) or any(options.get(part) for options in own)
+
+
+def agent_options(given: Mapping[str, Any], model: Any, settings: LiveKitSettings) -> Any:
+    """Arguments for the native agent of one that has these options and this model."""
+    options = AgentOptions.model_validate(given)
+    turns = options.turns()
+    if _detects_turns(model) and "turn_detection" not in settings.turn_handling:
+        turns.setdefault("turn_detection", "realtime_llm")
+    return options.parts() | {"llm": model, "turn_handling": turns}
+
+
+def _detector(model: Any, listens: bool) -> Any:
+    if _detects_turns(model):
+        return "realtime_llm"
+    return inference.TurnDetector(version="v1-mini") if listens else "manual"
+
+
+def _detects_turns(model: Any) -> bool:
+    return isinstance(model, llm.RealtimeModel) and model.capabilities.turn_detection
