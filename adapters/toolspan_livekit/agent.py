@@ -3,16 +3,26 @@
 import asyncio
 import contextvars
 from collections.abc import AsyncIterable, AsyncIterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 from livekit import agents
 from livekit.agents import llm
+from livekit.agents.voice import SpeechHandle
 
 from toolspan_livekit.calls import AppTool
 from toolspan_livekit.host import SessionHost
 from toolspan_livekit.private import set_instructions
 
 Reply = AsyncIterable[llm.ChatChunk]
+
+
+class Prompt(NamedTuple):
+    """Core's view in LiveKit's terms."""
+
+    instructions: str
+    tools: list[llm.Tool]
+    model: llm.LLM[Any] | llm.RealtimeModel
 
 
 class Listener(Protocol):
@@ -32,12 +42,13 @@ class Listener(Protocol):
 class NativeAgent(agents.Agent):
     """Stands for one agent, from when it takes over until it hands on."""
 
-    def __init__(self, listener: Listener, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, listener: Listener, prompt: Prompt, **options: Any) -> None:
+        instructions, tools, model = self.shown = prompt
+        super().__init__(instructions=instructions, tools=[*tools], llm=model, **options)
         self.entered: asyncio.Future[contextvars.Context] = asyncio.Future()
         """The context of `on_enter`. Replies made in it honour LiveKit's `IGNORE_ON_ENTER`."""
         self._listener = listener
-        self._shown = (self.instructions, self.tools)
+        self._tools_then = WeakKeyDictionary[SpeechHandle, list[llm.Tool]]()
 
     async def on_enter(self) -> None:
         self.entered.set_result(contextvars.copy_context())
@@ -83,21 +94,29 @@ class NativeAgent(agents.Agent):
     async def _keep_history(self, history: llm.ChatContext) -> None:
         await self.update_chat_ctx(history, exclude_invalid_function_calls=False)
 
-    def shows(self, instructions: str, tools: list[llm.Tool]) -> bool:
-        """Whether these are what it was last given."""
-        return self._shown == (instructions, tools)
-
-    async def show(self, instructions: str, tools: list[llm.Tool]) -> None:
-        """Take what has changed. What a tool has set through LiveKit's own methods stays."""
-        (old_instructions, old_tools), self._shown = self._shown, (instructions, list(tools))
-        if instructions != old_instructions:
-            await self.update_instructions(instructions)
-        if tools != old_tools:
+    async def show(self, prompt: Prompt) -> None:
+        """Take what has changed. What was set through LiveKit's own methods lasts until then."""
+        old, self.shown = self.shown, prompt
+        if prompt.model is not old.model:
+            self.update_options(llm=prompt.model)
+        if prompt.instructions != old.instructions:
+            await self.update_instructions(prompt.instructions)
+        if prompt.tools != old.tools:
             history = self.chat_ctx.copy()
-            native = [each for each in self.tools if not isinstance(each, AppTool)]
-            await self.update_tools([*tools, *native])
+            await self.update_tools([*prompt.tools, *_not_the_apps(self.tools)])
             if isinstance(self.llm, llm.LLM):  # LiveKit has erased the calls of removed tools.
                 await self._keep_history(history)
+
+    def note_tools(self, speech: SpeechHandle) -> None:
+        """LiveKit lists a speech's tools as it creates it, for all its steps."""
+        self._tools_then[speech] = self.shown.tools
+
+    def offer(
+        self, speech: SpeechHandle, allowed: list[llm.Tool], listed: list[llm.Tool]
+    ) -> list[llm.Tool]:
+        """A step's tools: LiveKit's own, and those that core allows and the reply did not omit."""
+        omitted = set(self._tools_then.get(speech, ())).difference(listed)
+        return [*(each for each in allowed if each not in omitted), *_not_the_apps(listed)]
 
     async def ask(
         self,
@@ -130,3 +149,7 @@ class NativeAgent(agents.Agent):
             session.off("error", forget_attempt)
         if retries:  # A failed attempt's last chunks can arrive after its error.
             calls[:] = {(each.name, each.arguments): each for each in calls}.values()
+
+
+def _not_the_apps(tools: list[Any]) -> list[Any]:
+    return [each for each in tools if not isinstance(each, AppTool)]

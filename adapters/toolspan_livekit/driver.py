@@ -61,8 +61,13 @@ class TextDriver:
     async def send(self, text: str, media: Sequence[Media]) -> None:
         await self.listen()
         line: Any = user_message(text, media)  # `run` passes a message on as it does a string.
-        with contextlib.suppress(llm.RealtimeError):  # It has been reported.
+        try:
             await self._runtime.session.run(user_input=line)
+        except llm.RealtimeError:
+            pass  # It has been reported.
+        except RuntimeError:
+            if not self._runtime.hung_up.done():  # LiveKit may close a session in mid-turn.
+                raise
         await self.listen()
 
     async def interrupt(self) -> None:

@@ -13,9 +13,10 @@ from toolspan import Outcome, ToolCall
 from toolspan.adapter import Caller, Conversation, Plan, Settled, View, model_error
 from toolspan.adapter.actions import Action, GenerateReply, HandOff, Say
 from toolspan.adapter.helpers import unavailable
+from toolspan.adapter.schema import ToolList
 from toolspan_livekit import private
-from toolspan_livekit.agent import NativeAgent
-from toolspan_livekit.calls import AppTool, CallLog, native_tool
+from toolspan_livekit.agent import NativeAgent, Prompt
+from toolspan_livekit.calls import CallLog, native_tool
 from toolspan_livekit.host import NativeSpeech, SessionHost
 from toolspan_livekit.models import Models
 from toolspan_livekit.phone import Phone
@@ -52,7 +53,7 @@ class Runtime(SessionHost):
         self._agent = self._native_agent()
         self._takeover.begin(starting := self.spawn(self._start()))
         self._turns = CallerTurns(self, starting, self._begin_turn)
-        self.session.on("speech_created", lambda event: self.track(event.speech_handle))
+        self.session.on("speech_created", self._on_speech)
         self.session.on("function_tools_executed", self._calls.record)
         self.session.on("close", lambda event: self._begin_closing())
         await self.session.start(self._agent, **options)
@@ -76,6 +77,10 @@ class Runtime(SessionHost):
             await self.conversation.close()
         await self._models.aclose()
 
+    def _on_speech(self, event: agents.SpeechCreatedEvent) -> None:
+        self.track(event.speech_handle)
+        self._agent.note_tools(event.speech_handle)
+
     def on_enter(self) -> None:
         self._takeover.extend_run()
 
@@ -98,15 +103,16 @@ class Runtime(SessionHost):
 
     # What the model is given
 
-    def _native_tools(self, view: View) -> list[llm.Tool]:
-        return view.enabled.translated(native_tool, self._settings.tool_schema)
+    def _prompt(self, view: View) -> Prompt:
+        model = self._models.for_agent(view.model, view.options)
+        return Prompt(view.instructions, self._native(view.enabled), model)
+
+    def _native(self, tools: ToolList) -> list[llm.Tool]:
+        return tools.translated(native_tool, self._settings.tool_schema)
 
     async def _show(self) -> View:
         view = self.conversation.view()
-        await self._agent.show(view.instructions, self._native_tools(view))
-        model = self._models.for_agent(view.model, view.options)
-        if model is not self._agent.llm:
-            self._agent.update_options(llm=model)
+        await self._agent.show(self._prompt(view))
         return view
 
     async def _refresh(self) -> None:
@@ -129,8 +135,7 @@ class Runtime(SessionHost):
             if is_aside:
                 view, tools[:] = await self._show(), []
             elif view := await self._view_for(speech, chat):
-                offered = view.tools.translated(native_tool, self._settings.tool_schema)
-                tools[:] = [*offered, *(each for each in tools if not isinstance(each, AppTool))]
+                tools[:] = self._agent.offer(speech, self._native(view.tools), tools)
             else:
                 return
             chat = self._calls.completed(chat, self._agent.chat_ctx)
@@ -170,7 +175,7 @@ class Runtime(SessionHost):
         if self._work or self._batches or self.live.reply_instructions:
             return None
         view = self.conversation.view()
-        if not self._agent.shows(view.instructions, self._native_tools(view)):
+        if self._agent.shown != self._prompt(view):
             return None
         return view._replace(tools=view.enabled)  # The last turn's limits end with it.
 
@@ -280,10 +285,7 @@ class Runtime(SessionHost):
         agent, tools = self.live.agents[name], self._plan.agents[name].table.tools
         options = agent.options.get("livekit", {})
         model = self._models.for_agent(self.conversation.model, options)
-        return NativeAgent(
-            self,
-            id=agent.name,
-            instructions=agent.instructions if isinstance(agent.instructions, str) else "",
-            tools=tools.translated(native_tool, self._settings.tool_schema),
-            **agent_options({} if self._plan.text_chat else options, model, self._settings),
-        )
+        instructions = agent.instructions if isinstance(agent.instructions, str) else ""
+        parts = agent_options({} if self._plan.text_chat else options, model, self._settings)
+        prompt = Prompt(instructions, self._native(tools), model)
+        return NativeAgent(self, prompt, id=agent.name, **parts)

@@ -58,7 +58,7 @@ def agent_options(given: Mapping[str, Any], model: Any, settings: LiveKitSetting
     turns = options.turns()
     if _detects_turns(model) and "turn_detection" not in settings.turn_handling:
         turns.setdefault("turn_detection", "realtime_llm")
-    return options.parts() | {"llm": model, "turn_handling": turns}
+    return options.parts() | {"turn_handling": turns}
 
 
 def _detector(model: Any, listens: bool) -> Any:

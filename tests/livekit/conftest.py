@@ -80,8 +80,13 @@ def devices():
         async def _run(self):
             kind = stt.SpeechEventType
             while True:
-                words = [stt.SpeechData("en", await self._stt.heard.get(), confidence=1)]
+                text = await self._stt.heard.get()
+                words = [stt.SpeechData("en", text.removesuffix("..."), confidence=1)]
                 self._event_ch.send_nowait(stt.SpeechEvent(kind.START_OF_SPEECH))
+                if text.endswith("..."):  # A draft, while the caller may still go on.
+                    draft = stt.SpeechEvent(kind.PREFLIGHT_TRANSCRIPT, alternatives=words)
+                    self._event_ch.send_nowait(draft)
+                    continue
                 self._event_ch.send_nowait(
                     stt.SpeechEvent(kind.FINAL_TRANSCRIPT, alternatives=words)
                 )
@@ -115,6 +120,108 @@ def eventually():
 
 
 @pytest.fixture
+def realtime(scripted_model):
+    """Makes a realtime model whose server holds the prompt, and answers from the script."""
+    from livekit.agents import NOT_GIVEN, llm
+    from livekit.plugins import openai
+
+    async def each_of(items):
+        for item in items:
+            yield item
+
+    class Connection(llm.RealtimeSession):
+        chat_ctx = tools = None
+
+        def __init__(self, model):
+            super().__init__(model)
+            self.instructions, self.chat_ctx, self.tools = (
+                "",
+                llm.ChatContext(),
+                llm.ToolContext([]),
+            )
+            self._client = openai.LLM(base_url=scripted_model.url, api_key="key")
+
+        async def update_instructions(self, instructions):
+            self.instructions = instructions
+
+        async def update_chat_ctx(self, chat_ctx):
+            self.chat_ctx = chat_ctx.copy()
+
+        async def update_tools(self, tools):
+            self.tools = llm.ToolContext(tools)
+
+        def generate_reply(self, *, instructions=NOT_GIVEN, tool_choice=NOT_GIVEN, tools=NOT_GIVEN):
+            tools = self.tools.flatten() if tools is NOT_GIVEN else tools
+            asking = self._generate(instructions, [] if tool_choice == "none" else tools, True)
+            return asyncio.create_task(asking)
+
+        async def hear(self, text):
+            """The caller speaks and the server answers. Gives what delivers the transcript."""
+            self.emit("input_speech_started", llm.InputSpeechStartedEvent())
+            self.emit("input_speech_stopped", llm.InputSpeechStoppedEvent(True))
+            line = self.chat_ctx.add_message(role="user", content=text)
+            self.emit("generation_created", await self._generate("", self.tools.flatten(), False))
+            transcript = llm.InputTranscriptionCompleted(line.id, text, is_final=True)
+            return lambda: self.emit("input_audio_transcription_completed", transcript)
+
+        async def _generate(self, instructions, tools, user_initiated):
+            prompt = "\n".join(filter(None, [self.instructions, instructions]))
+            system = [llm.ChatMessage(role="system", content=[prompt])] if prompt else []
+            chat = llm.ChatContext([*system, *self.chat_ctx.items])
+            reply = await self._client.chat(chat_ctx=chat, tools=tools).collect()
+            messages, modalities = [], asyncio.Future()
+            modalities.set_result(["text"])
+            if reply.text:
+                said = self.chat_ctx.add_message(role="assistant", content=reply.text)
+                text, audio = each_of([reply.text]), each_of([])
+                messages.append(llm.MessageGeneration(said.id, text, audio, modalities))
+            calls = [
+                llm.FunctionCall(call_id=each.call_id, name=each.name, arguments=each.arguments)
+                for each in reply.tool_calls
+            ]
+            self.chat_ctx.items.extend(calls)
+            return llm.GenerationCreatedEvent(each_of(messages), each_of(calls), user_initiated)
+
+        async def aclose(self):
+            await self._client.aclose()
+
+        def _ignore(self, *args, **options):
+            pass
+
+        update_options = push_audio = push_video = commit_audio = clear_audio = _ignore
+        interrupt = truncate = _ignore
+
+    class Realtime(llm.RealtimeModel):
+        def __init__(self, **capabilities):
+            able = ("turn_detection", "user_transcription", "manual_function_calls")
+            able += ("mutable_chat_context", "mutable_instructions", "mutable_tools")
+            unable = ("message_truncation", "auto_tool_reply_generation", "audio_output")
+            given = dict.fromkeys(able, True) | dict.fromkeys(unable, False) | capabilities
+            given["per_response_tool_choice"] = True
+            super().__init__(capabilities=llm.RealtimeCapabilities(**given))
+
+        def session(self, **options):
+            self.connection = Connection(self)
+            return self.connection
+
+        async def aclose(self):
+            pass
+
+    return Realtime
+
+
+def _turn_handling():
+    return {
+        "turn_detection": "stt",
+        "endpointing": {"min_delay": 0},
+        "interruption": {"resume_false_interruption": False},
+    }
+
+
+_QUICK = {"vad": None, "aec_warmup_duration": None, "session_close_transcript_timeout": 0}
+
+
+@pytest.fixture
 def dial(devices, scripted_model):
     """`async with dial(app) as call`: a job of the app's server, which hears and speaks."""
     from livekit.agents.testing import fake_job_context
@@ -122,24 +229,10 @@ def dial(devices, scripted_model):
     @contextlib.asynccontextmanager
     async def place(app, session_options=(), **settings):
         voice, ears, speaker = devices.Voice(), devices.Ears(), devices.Speaker()
-        server = app.build(
-            "livekit",
-            model=scripted_model.model,
-            stt=ears,
-            tts=voice,
-            turn_handling={
-                "turn_detection": "stt",
-                "endpointing": {"min_delay": 0},
-                "interruption": {"resume_false_interruption": False},
-            },
-            session_options={
-                "vad": None,
-                "aec_warmup_duration": None,
-                "session_close_transcript_timeout": 0,
-            }
-            | dict(session_options),
-            **settings,
-        )
+        audio = {"stt": ears, "tts": voice, "turn_handling": _turn_handling()}
+        model = {} if "llm" in settings else {"model": scripted_model.model}
+        options = _QUICK | dict(session_options)
+        server = app.build("livekit", session_options=options, **model | audio | settings)
         with fake_job_context() as job:
             await server.jobs.run(job)
             session = job.primary_session
@@ -159,3 +252,32 @@ def dial(devices, scripted_model):
         assert not scripted_model.faults
 
     return place
+
+
+@pytest.fixture(params=["plain", "toolspan"])
+def either(request, dial, devices, scripted_model):
+    """`async with either(*tools) as call`: once LiveKit's own agent, and once an app."""
+    from livekit import agents
+    from livekit.plugins import openai
+
+    from toolspan import Agent, App
+
+    @contextlib.asynccontextmanager
+    async def plain(*tools, session_options=(), **settings):
+        voice, ears = devices.Voice(), devices.Ears()
+        async with openai.LLM(base_url=scripted_model.url, api_key="key") as model:
+            parts = {"llm": model, "stt": ears, "tts": voice, "turn_handling": _turn_handling()}
+            session = agents.AgentSession(**parts | _QUICK | dict(session_options) | settings)
+            session.output.audio = devices.Speaker()
+            native = [agents.function_tool(tool) for tool in tools]
+            await session.start(agents.Agent(instructions="Help.", tools=native), record=False)
+            try:
+                yield SimpleNamespace(session=session, voice=voice, speak=ears.heard.put_nowait)
+            finally:
+                await session.aclose()
+        assert not scripted_model.faults
+
+    def with_toolspan(*tools, **settings):
+        return dial(App(Agent("Help.", tools=tools)), **settings)
+
+    return plain if request.param == "plain" else with_toolspan

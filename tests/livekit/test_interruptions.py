@@ -188,3 +188,123 @@ async def test_a_turn_that_does_not_wait_for_the_interruption_still_sees_the_cal
         line.speaker.flowing.set()
         await line.quiet()
     assert (bookings, scripted_model.last.results) == ([1], ["Booked."])
+
+
+@pytest.mark.parametrize("during", ["on_exit", "LiveKit's drain", "on_enter"])
+async def test_what_is_said_while_agents_change_is_answered_once(
+    dial, scripted_model, eventually, during
+):
+    async def speak_if(moment):
+        if moment == during and not heard:
+            line.session.once("user_input_transcribed", heard.append)
+            line.speak("No, cancel that.")
+            await eventually(lambda: heard)
+            await asyncio.sleep(0.1)  # For LiveKit to end the turn.
+
+    async def last_words():
+        await speak_if("LiveKit's drain")
+        yield ""
+
+    def update_agent_slowly(agent):
+        line.session.say(last_words(), add_to_chat_ctx=False)
+        update_agent(agent)
+
+    class Desk(Agent):
+        instructions = "Bill."
+
+        async def on_enter(self):
+            await speak_if("on_enter")
+
+    class Front(Agent):
+        async def on_exit(self):
+            await speak_if("on_exit")
+
+        @function_tool
+        def to_desk(self) -> Desk:
+            return Desk()
+
+    heard = []
+    scripted_model.add(call("to_desk"), "Cancelled.")
+    async with dial(App(Front)) as line:
+        update_agent, line.session.update_agent = line.session.update_agent, update_agent_slowly
+        line.speak("Billing, please.")
+        await eventually(lambda: line.voice.spoken)
+        await line.quiet()
+    assert (line.voice.spoken, scripted_model.last.instructions) == (["Cancelled."], "Bill.")
+    assert scripted_model.last.texts("user") == ["Billing, please.", "No, cancel that."]
+
+
+async def test_an_interrupted_result_reaches_a_reply_that_no_line_asked_for(dial, scripted_model):
+    bookings = []
+
+    async def book() -> str:
+        bookings.append(1)
+        line.session.interrupt()
+        await asyncio.sleep(0.2)
+        return "Booked."
+
+    scripted_model.otherwise = books_unless_it_has
+    async with dial(App(Agent(tools=[book]))) as line:
+        await line.session.run(user_input="Book me in.")
+        await line.session.generate_reply()
+    assert (bookings, scripted_model.last.results) == ([1], ["Booked."])
+
+
+async def test_a_result_that_comes_beside_a_late_handoff_is_answered(
+    dial, scripted_model, eventually
+):
+    desk, release = Agent("Desk.", name="desk"), asyncio.Event()
+
+    async def look_up() -> object:
+        line.session.interrupt()
+        await release.wait()
+        return desk
+
+    async def hours() -> str:
+        release.set()
+        await asyncio.sleep(0.05)
+        return "Nine."
+
+    scripted_model.add(call("look_up"), call("hours"), "At nine.")
+    async with dial(App(Agent(tools=[look_up, hours]), agents=[desk])) as line:
+        await line.session.run(user_input="Find my bill.")
+        await line.session.run(user_input="When do you open?")
+    assert (line.voice.spoken, scripted_model.last.instructions) == (["At nine."], "Desk.")
+
+
+@pytest.mark.parametrize("during", ["farewell", "exit front", "enter desk"])
+async def test_a_hang_up_during_a_handoff_runs_each_hook_once(
+    dial, scripted_model, eventually, during
+):
+    events = []
+
+    class Noting(Agent):
+        async def note(self, event):
+            events.append(event)
+            if event == during:
+                line.speaker.flowing.clear()
+                await self.session.say("A long speech.")
+
+        async def on_enter(self):
+            await self.note(f"enter {self.name}")
+
+        async def on_exit(self):
+            await self.note(f"exit {self.name}")
+
+    class Desk(Noting):
+        pass
+
+    class Front(Noting):
+        @function_tool
+        async def to_desk(self) -> tuple[Desk, str]:
+            if during == "farewell":
+                line.speaker.flowing.clear()
+            return Desk(), "Say bye."
+
+    scripted_model.add(call("to_desk"), "Bye.")
+    async with dial(App(Front, on_end=lambda _: events.append("end"))) as line:
+        line.speak("The desk.")
+        await eventually(lambda: line.speaker.started == 1 + (during != "farewell"))
+        await line.session.runtime.close()
+    desk = ["enter desk", "exit desk"] if "enter desk" in events else []
+    assert events == ["enter front", "exit front", *desk, "end"]

@@ -63,6 +63,13 @@ async def test_a_stream_that_breaks_off_runs_nothing():
         assert chat.userdata == {}
 
 
+async def test_a_stream_that_is_retried_half_way_runs_its_call_once(dial):
+    model = Streaming([PAY, APIConnectionError()], [PAY], [llm.ChoiceDelta(content="Done.")])
+    async with dial(app, llm=model) as line:
+        await line.session.run(user_input="Pay.")
+        assert (line.session.userdata, line.voice.spoken) == ({"paid": [5]}, ["Done."])
+
+
 async def test_a_slow_model_ends_the_turn(scripted_model):
     scripted_model.add(Step("Late.", delay=60))
     async with app.chat("livekit", model=scripted_model.model, model_timeout=0.2) as chat:
