@@ -14,9 +14,9 @@ from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan
 from toolspan.adapter.helpers import validated
 from toolspan_livekit.driver import TextDriver, connect
 from toolspan_livekit.export import exported
-from toolspan_livekit.models import lacking
+from toolspan_livekit.models import lacking, native_client
 from toolspan_livekit.session import uses
-from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
+from toolspan_livekit.settings import AgentOptions, LiveKitSettings
 from toolspan_livekit.worker import Server
 
 
@@ -52,25 +52,22 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
         return [exported(tool, self.settings.tool_schema) for tool in tools]
 
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
-        model, has_voice = self._model_to_check(), self._has("tts")
-        if lost := ", ".join(sorted(lacking(model, has_voice))):
-            yield Finding(f"With this realtime model, these are absent: {lost}.")
+        shared = _made_for_check(self.settings.llm)
+        for name, declared in plan.agents.items():
+            own = AgentOptions.model_validate(declared.sample.options.get("livekit", {}))
+            model = _made_for_check(own.llm) if own.llm or declared.sample.model else shared
+            if lost := ", ".join(sorted(lacking(model, bool(own.tts) or self._has("tts")))):
+                yield Finding(f"Agent {name!r} has a realtime model, so it lacks {lost}.")
         if not production:
             return
         if missing := self._missing_credentials():
             yield Finding(missing, is_error=True)
         for part, ability in (("stt", "hear"), ("tts", "speak")):
-            if not (self._has(part) or uses(plan, part, model)):
+            if not (self._has(part) or uses(plan, part, shared)):
                 yield Finding(f"No {part} is set, so the agent cannot {ability}. It takes text.")
 
     def _has(self, part: str) -> bool:
         return bool(getattr(self.settings, part) or self.settings.session_options.get(part))
-
-    def _model_to_check(self) -> object:
-        try:
-            return made(self.settings.llm)
-        except Exception:  # It may need a key or a job, which a check does not have.
-            return None
 
     def _missing_credentials(self) -> str | None:
         missing = [
@@ -79,3 +76,10 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
             if not (getattr(self.settings, key) or os.getenv(variable := f"LIVEKIT_{key.upper()}"))
         ]
         return f"The worker cannot reach LiveKit. Set {', '.join(missing)}." if missing else None
+
+
+def _made_for_check(setting: object) -> object:
+    try:
+        return native_client(setting)
+    except Exception:  # It may need a key or a job, which a check does not have.
+        return None

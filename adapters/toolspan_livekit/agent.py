@@ -10,7 +10,7 @@ from livekit import agents
 from livekit.agents import llm
 from livekit.agents.voice import SpeechHandle
 
-from toolspan_livekit.calls import AppTool
+from toolspan_livekit.calls import is_app_tool
 from toolspan_livekit.host import SessionHost
 from toolspan_livekit.private import set_instructions
 
@@ -152,4 +152,4 @@ class NativeAgent(agents.Agent):
 
 
 def _not_the_apps(tools: list[Any]) -> list[Any]:
-    return [each for each in tools if not isinstance(each, AppTool)]
+    return [each for each in tools if not is_app_tool(each)]

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from livekit.agents import FunctionToolsExecutedEvent, RunContext, llm
 from pydantic_core import from_json
@@ -15,21 +14,18 @@ from toolspan.adapter.schema import Dialect
 from toolspan_livekit.media import user_message
 
 
-class AppTool(llm.RawFunctionTool[..., Any]):
-    """An app's tool as LiveKit sees it. It runs whatever the conversation offers by that name."""
-
-
 async def _run(raw_arguments: dict, context: RunContext) -> llm.ToolResult:  # type: ignore[type-arg]
     return await context.session.runtime.run_call(context)  # type: ignore[attr-defined,no-any-return]
 
 
-def _app_tool(schema: dict[str, Any]) -> AppTool:
-    return AppTool(_run, llm.function_tool(_run, raw_schema=schema).info)
-
-
 def native_tool(tool: Tool, dialect: Dialect) -> llm.Tool:
-    """The form of a tool that all conversations share."""
-    return _app_tool(tool.definition(dialect))
+    """An app's tool. It runs whatever its conversation offers under that name."""
+    return llm.function_tool(_run, raw_schema=tool.definition(dialect))
+
+
+def is_app_tool(tool: object) -> bool:
+    """False of LiveKit's own tools, such as the session's."""
+    return getattr(tool, "__wrapped__", None) is _run
 
 
 class CallLog:
@@ -50,9 +46,10 @@ class CallLog:
         for native, call in zip(calls, self._conversation.with_own_ids(sent), strict=True):
             native.call_id, native.name = call.id, call.name
             if call.name not in known:
-                known[call.name] = _app_tool({"name": call.name, "parameters": {}})
+                schema = {"name": call.name, "parameters": {}}
+                known[call.name] = llm.function_tool(_run, raw_schema=schema)
                 tools.append(known[call.name])
-            if isinstance(known[call.name], AppTool):
+            if is_app_tool(known[call.name]):
                 self._as_sent[call.id] = call
                 native.arguments = native.arguments if _is_object(native.arguments) else "{}"
 

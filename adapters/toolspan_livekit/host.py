@@ -110,7 +110,7 @@ class SessionHost(Host):
             await asyncio.wait(busy)
 
     def note_hang_up(self) -> None:
-        """The session is closing, so nothing more can be said."""
+        """The call is as good as over, so nothing new is to be said."""
         if not self.hung_up.done():
             self.hung_up.set_result(None)
 

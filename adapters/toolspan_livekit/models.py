@@ -17,6 +17,12 @@ from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
 Client = LLM[Any] | RealtimeModel
 
 
+def native_client(setting: Any) -> Client:
+    """What an `llm` setting stands for."""
+    client = inference.llm_from_model_string(setting) if isinstance(setting, str) else made(setting)
+    return DuplexRealtimeAdapter(client) if isinstance(client, DuplexModel) else client
+
+
 def lacking(model: object, has_voice: bool) -> set[str]:
     """The capabilities that do not work with this model. `has_voice` says that there is a TTS."""
     if not isinstance(model, RealtimeModel):
@@ -63,11 +69,8 @@ class Models:
 
     def _client(self, source: Any) -> Client:
         if source not in self._clients:
-            client: Any = self._openai(source) if isinstance(source, Model) else made(source)
-            if isinstance(client, str):
-                client = inference.llm_from_model_string(client)
-            is_duplex = isinstance(client, DuplexModel)
-            self._clients[source] = DuplexRealtimeAdapter(client) if is_duplex else client
+            make = self._openai if isinstance(source, Model) else native_client
+            self._clients[source] = make(source)
         return self._clients[source]
 
     def _openai(self, model: Model) -> LLM[Any]:

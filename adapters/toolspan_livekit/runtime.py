@@ -54,13 +54,16 @@ class Runtime(SessionHost):
         self._takeover.begin(starting := self.spawn(self._start()))
         self._turns = CallerTurns(self, starting, self._begin_turn)
         self.session.on("speech_created", self._on_speech)
-        self.session.on("function_tools_executed", self._calls.record)
+        self.session.on("function_tools_executed", self._on_results)
         self.session.on("close", lambda event: self._begin_closing())
         await self.session.start(self._agent, **options)
 
     async def _start(self) -> bool:
         await self.unless_hung_up(self._agent.entered)
-        return not self.hung_up.done() and (await self.conversation.start()).reply
+        opening = Settled.HANG_UP if self.hung_up.done() else await self.conversation.start()
+        if opening is Settled.HANG_UP:  # A caller who is turned away gets no answer.
+            self.note_hang_up()
+        return opening.reply
 
     async def close(self) -> None:
         """The caller has gone. Running tools finish, and then `on_end` runs."""
@@ -77,9 +80,22 @@ class Runtime(SessionHost):
             await self.conversation.close()
         await self._models.aclose()
 
+    def note_hang_up(self) -> None:
+        super().note_hang_up()
+        for _, finishing in self._batches.values():  # The tools go on, but LiveKit need not wait.
+            finishing.cancel()
+
+    # LiveKit's events
+
     def _on_speech(self, event: agents.SpeechCreatedEvent) -> None:
         self.track(event.speech_handle)
         self._agent.note_tools(event.speech_handle)
+        if not event.user_initiated:
+            self._turns.note_unasked_reply()
+
+    def _on_results(self, event: agents.FunctionToolsExecutedEvent) -> None:
+        self._calls.record(event)
+        self._turns.note_results()
 
     def on_enter(self) -> None:
         self._takeover.extend_run()
@@ -92,14 +108,10 @@ class Runtime(SessionHost):
         if self.is_realtime:  # LiveKit adds no message for this turn.
             self._turns.hear()
 
-    def _begin_turn(self) -> Awaitable[None]:
-        async def begin() -> None:
-            await self.conversation.begin_turn()
-            if self.is_realtime:
-                await self._refresh()
-
-        self._takeover.defer_answer()
-        return begin()
+    async def _begin_turn(self) -> None:
+        await self.conversation.begin_turn()
+        if self.is_realtime:
+            await self._refresh()
 
     # What the model is given
 
@@ -154,7 +166,7 @@ class Runtime(SessionHost):
             yield llm.ChatChunk(id="calls", delta=llm.ChoiceDelta(tool_calls=calls))
 
     async def _view_for(self, speech: SpeechHandle, chat: llm.ChatContext) -> View | None:
-        """What the model is to be given, or None if the answer must wait for a takeover."""
+        """What the model is to be given, or None if this reply is to stay empty."""
         if not speech.scheduled:
             if view := self._view_for_draft():
                 return view
@@ -168,11 +180,13 @@ class Runtime(SessionHost):
             if cut_off := [over for each, over in self._speeches.items() if each.interrupted]:
                 await asyncio.wait(cut_off)
         await self._takeover.wait_short_of_hooks(self._turns.latest)
-        return None if self._takeover.defer_answer() else await self._show()
+        if self._takeover.defer_answer() or self.hung_up.done():
+            return None
+        return await self._show()
 
     def _view_for_draft(self) -> View | None:
         """The view that the turn would begin with, if that is known without beginning it."""
-        if self._work or self._batches or self.live.reply_instructions:
+        if self._work or self._batches or self.live.reply_instructions or self.live.ending:
             return None
         view = self.conversation.view()
         if self._agent.shown != self._prompt(view):
@@ -181,7 +195,7 @@ class Runtime(SessionHost):
 
     def _after_speech(self, speech: SpeechHandle) -> None:
         super()._after_speech(speech)
-        if error := speech.exception():
+        if isinstance(error := speech.exception(), llm.RealtimeError):
             self.conversation.report(model_error(None, error))
         if speech.scheduled and self.live.reply_instructions and not self._batches:
             self.spawn(self._settle())  # A greeting's instructions are for that one reply.
@@ -204,17 +218,17 @@ class Runtime(SessionHost):
         batch, finishing = self._batches[step]
         batch.append(running)
         # The calls of a batch answer together, so that their results keep the model's order.
-        over = asyncio.create_task(self.unless_hung_up(finishing))
-        # LiveKit holds the caller's next turn for this answer, so an interruption ends the wait.
-        await speech.handle.wait_if_not_interrupted([over])
-        if self.is_realtime or self._calls.is_recorded(call.id):  # It cannot be filled in later.
-            await over
+        # An interruption ends the wait, or LiveKit would hold up the caller's next turn.
+        await speech.handle.wait_if_not_interrupted([finishing])
+        # The result is filled in later, but that would not reach a server or a deferred reply.
+        if self.is_realtime or self._calls.is_recorded(call.id):
+            await self.unless_hung_up(finishing)
         return self._calls.answer(call.id, running, reply=not self._takeover.task)
 
     async def _finish_batch(self, step: object, speech: NativeSpeech) -> None:
         try:
             await speech.until_played()  # By now even a realtime model has sent every call.
-            outcomes = [await each for each in self._batches[step][0]]
+            outcomes = [await asyncio.shield(each) for each in self._batches[step][0]]
             await self.live.until_played()
             if speech.interrupted:
                 return await self._refresh()
@@ -228,8 +242,9 @@ class Runtime(SessionHost):
 
     async def _settle(self) -> None:
         if not self._takeover.task:
-            await self.conversation.settle()
-            await self._refresh()
+            settled = await self.conversation.settle()
+            if self.is_realtime or not settled.reply:
+                await self._refresh()
 
     # Handoffs
 
@@ -246,7 +261,7 @@ class Runtime(SessionHost):
             await self.track(farewell := self.session.generate_reply(tool_choice="none"))
             interrupted = farewell.interrupted
         await self.conversation.catch_up()
-        return not interrupted
+        return not interrupted or self.is_realtime  # LiveKit may have dropped its own reply.
 
     async def _after_takeover(self, speaks: bool) -> None:
         await self._refresh()

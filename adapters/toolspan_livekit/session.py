@@ -48,15 +48,20 @@ class NativeSession(agents.AgentSession[Any]):
 
 def uses(plan: Plan, part: str, model: Any) -> bool:
     """Whether the job of `stt` or `tts` is done by a realtime model or by some agent's own part."""
-    own = (each.sample.options.get("livekit", {}) for each in plan.agents.values())
-    return isinstance(model, llm.RealtimeModel) or any(options.get(part) for options in own)
+    own = [each.sample.options.get("livekit", {}) for each in plan.agents.values()]
+    models = [model, *(options.get("llm") for options in own)]
+    is_realtime = any(isinstance(each, llm.RealtimeModel) for each in models)
+    return is_realtime or any(options.get(part) for options in own)
 
 
-def agent_options(given: Mapping[str, Any], model: Any, settings: LiveKitSettings) -> Any:
+def agent_options(
+    given: Mapping[str, Any], model: Any, settings: LiveKitSettings
+) -> dict[str, Any]:
     """Arguments for the native agent of one that has these options and this model."""
     options = AgentOptions.model_validate(given)
     turns = options.turns()
-    if _detects_turns(model) and "turn_detection" not in settings.turn_handling:
+    shared = settings.turn_handling | settings.session_options.get("turn_handling", {})
+    if _detects_turns(model) and "turn_detection" not in shared:
         turns.setdefault("turn_detection", "realtime_llm")
     return options.parts() | {"turn_handling": turns}
 

@@ -14,10 +14,19 @@ from livekit.agents.stt import STT
 from livekit.agents.tts import TTS
 from livekit.agents.vad import VAD
 from livekit.agents.voice.room_io import RoomOptions
-from pydantic import AliasChoices, Field, PlainValidator, PositiveInt, SecretStr, field_validator
+from pydantic import (
+    AliasChoices,
+    Field,
+    PlainValidator,
+    PositiveInt,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 from typing_extensions import TypedDict
 
 from toolspan.adapter import ModelSettings, Settings
+from toolspan.adapter.helpers import validated
 
 _HOSTED = "provider/model"
 
@@ -140,10 +149,18 @@ class LiveKitSettings(Pipeline, ModelSettings):
 
     @field_validator("session_options")
     @classmethod
-    def _only_what_takes_effect(cls, options: dict[str, Any]) -> dict[str, Any]:
+    def _only_what_takes_effect(
+        cls, options: dict[str, Any], info: ValidationInfo
+    ) -> dict[str, Any]:
         if key := min(options.keys() - _SESSION_OPTIONS, default=None):
             if key in _SET_ELSEWHERE:
                 raise ValueError(f"{key!r} would have no effect. Use {_SET_ELSEWHERE[key]}.")
             allowed = ", ".join(sorted(_SESSION_OPTIONS))
             raise ValueError(f"{key!r} would have no effect. It takes {allowed}.")
+        if twice := [
+            part for part in ("stt", "tts", "vad") if part in options and info.data.get(part)
+        ]:
+            raise ValueError(f"{twice[0]!r} is also a setting. Give only one of the two.")
+        if turns := options.get("turn_handling"):
+            validated(cls, {"turn_handling": turns}, "[backends.livekit]: session_options")
         return options

@@ -31,8 +31,6 @@ class CallerTurns:
         self._has_spoken = self._expects_tool_reply = False
         host.session.on("conversation_item_added", self._on_item)
         host.session.on("user_state_changed", self._on_user_state)
-        host.session.on("function_tools_executed", self._on_results)
-        host.session.on("speech_created", self._on_speech)
 
     def hear(self, line: llm.ChatMessage | None = None) -> None:
         """Begin a turn, unless this line already has. What an `AgentTask` is told is its own."""
@@ -63,13 +61,13 @@ class CallerTurns:
     def _on_user_state(self, event: agents.UserStateChangedEvent) -> None:
         self._has_spoken |= event.new_state == "speaking"
 
-    def _on_results(self, event: object) -> None:
-        # Some models announce each reply as speech of the caller's, even a reply to a result.
+    def note_results(self) -> None:
+        """Some models announce each reply as speech of the caller's, even a reply to a result."""
         if isinstance(model := self._host.model, llm.RealtimeModel):
             self._expects_tool_reply = model.capabilities.auto_tool_reply_generation
 
-    def _on_speech(self, event: agents.SpeechCreatedEvent) -> None:
-        if not event.user_initiated:  # A realtime model has decided to speak.
-            if self._has_spoken and not self._expects_tool_reply:
-                self.hear()
-            self._has_spoken = self._expects_tool_reply = False
+    def note_unasked_reply(self) -> None:
+        """A realtime model has decided to speak."""
+        if self._has_spoken and not self._expects_tool_reply:
+            self.hear()
+        self._has_spoken = self._expects_tool_reply = False

@@ -100,7 +100,7 @@ async def test_the_native_side_sees_the_same_userdata_tools_and_errors(scripted_
         await chat.send("Go.")
         (session,) = sessions
         assert session.userdata is chat.userdata
-        assert [llm.is_raw_function_tool(each) for each in session.current_agent.tools] == [True]
+        assert [type(each) for each in session.current_agent.tools] == [llm.RawFunctionTool]
     (output,) = [each for each in session.history.items if each.type == "function_call_output"]
     assert (output.output, output.is_error) == ("No hunter2.", True)
     assert not [each for each in caplog.records if "hunter2" in str(vars(each))]

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import copy
+import dataclasses
 import json
 from types import SimpleNamespace
 
@@ -168,3 +170,16 @@ async def test_an_exported_tool_transfers_too(cloud, scripted_model):
         session.generate_reply(user_input="A person.")
         await closed.wait()
     assert [each.transfer_to for each in cloud.requests] == ["tel:+15550100199"]
+
+
+async def test_the_room_options_say_who_the_caller_is(cloud, scripted_model):
+    room = dataclasses.replace(NO_MEDIA, participant_identity="eve")
+    server = App(Agent()).build("livekit", model=scripted_model.model, room_options=room)
+    async with job_with(WEB) as job:
+        (first,) = job.room.remote_participants.values()
+        other = job.room.remote_participants["eve"] = copy.copy(first)
+        other.identity = "eve"
+        await server.jobs.run(job)
+        await job.primary_session.runtime.close()
+        del job.room.remote_participants["eve"]  # LiveKit's mock room is shared.
+    assert job.primary_session.runtime.live.user_id == "eve"

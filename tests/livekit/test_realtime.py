@@ -145,3 +145,20 @@ async def test_what_it_lacks_is_declared(dial, realtime, scripted_model):
     _, adapter, plan = app.prepare("livekit", {"llm": realtime})
     (finding,) = adapter.check(plan, production=False)
     assert finding.message.endswith("filler, interruption, media, say, step_control.")
+
+
+async def test_a_reply_to_a_result_is_no_turn_of_the_callers(
+    dial, realtime, scripted_model, eventually
+):
+    paid, model = [], realtime(auto_tool_reply_generation=True)
+    pay = function_tool(lambda: paid.append(1) or "Paid.", name="pay", requires_confirmation=True)
+    app = App(Agent(tools=[pay]), resolver=spoken_confirmation())
+    scripted_model.add(call("pay"), call("pay"))
+    async with dial(app, llm=model, **BY_THE_SERVER) as line:
+        batches = []
+        line.session.on("function_tools_executed", batches.append)
+        for count in (1, 2):  # Such a model announces even its reply as the caller's speech.
+            await model.connection.hear("Pay.")
+            await eventually(lambda count=count: len(batches) == count)
+            await line.quiet()
+    assert paid == []

@@ -94,6 +94,8 @@ async def test_an_agent_can_have_a_native_model(dial, scripted_model):
         ({"session_options": {"max_tool_steps": 9}}, r"App\(max_tool_steps=\)"),
         ({"session_options": {"llm": "a/b"}}, "Use the llm setting"),
         ({"session_options": {"allow_interruptions": False}}, "'allow_interruptions' .* no effect"),
+        ({"session_options": {"turn_handling": {"endpoint": {}}}}, "turn_handling.endpoint"),
+        ({"stt": "a/b", "session_options": {"stt": "c/d"}}, "'stt' is also a setting"),
         ({"server_options": {"idle": 1}}, "idle"),
     ],
 )
@@ -114,6 +116,20 @@ def test_a_wrong_setting_is_one_clear_line(settings, message):
 def test_an_agent_option_that_livekit_would_not_read_fails_at_build(options, name):
     with pytest.raises(ConfigError, match=f"agent 'desk'.*{name}'"):
         App(Agent(name="desk", options={"livekit": options})).build("livekit", model="any")
+
+
+async def test_an_agent_that_has_the_only_ears_gets_turn_detection(devices, scripted_model):
+    ears = devices.Ears()
+    app = App(Agent(options={"livekit": {"stt": ears}}))
+    with fake_job_context() as job:
+        await app.build("livekit", model=scripted_model.model).jobs.run(job)
+        session = job.primary_session
+        await session.runtime.close()
+    assert (session.current_agent.stt, session.turn_detection.model) == (
+        ears,
+        "turn-detector-v1-mini",
+    )
+    assert isinstance(session.vad, inference.VAD)
 
 
 def test_a_model_is_needed():

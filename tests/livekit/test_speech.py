@@ -183,3 +183,36 @@ async def test_the_call_survives_an_outage_with_an_apology(dial, scripted_model)
         for _ in range(6):
             await line.session.run(user_input="Hello?")
     assert line.voice.spoken == [*["Sorry."] * 5, "Back again."]
+
+
+async def test_a_caller_who_is_turned_away_gets_no_answer(scripted_model, eventually):
+    ended = []
+
+    async def refuse(ctx: RunContext) -> None:
+        await eventually(lambda: ctx.session.history)
+        ctx.session.say("We are closed.")
+        ctx.session.end()
+
+    app = App(Agent(), on_start=refuse, on_end=ended.append)
+    with fake_job_context() as job:
+        await app.build("livekit", model=scripted_model.model).jobs.run(job)
+        job.primary_session.generate_reply(user_input="Pay.")
+        await eventually(lambda: ended)
+    said = [each.text_content for each in job.primary_session.history.messages()]
+    assert (said, scripted_model.requests) == (["Pay.", "We are closed."], [])
+
+
+async def test_a_hung_tool_that_forbids_interruptions_does_not_keep_the_call(dial, scripted_model):
+    started, release, ended = asyncio.Event(), asyncio.Event(), []
+
+    async def hang(ctx: RunContext) -> None:
+        ctx.disallow_interruptions()
+        started.set()
+        await release.wait()
+
+    scripted_model.add(call("hang"))
+    async with dial(App(Agent(tools=[hang]), on_end=ended.append, end_timeout=0.1)) as line:
+        line.speak("Go.")
+        await started.wait()
+    assert len(ended) == 1
+    release.set()
