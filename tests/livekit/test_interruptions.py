@@ -308,3 +308,49 @@ async def test_a_hang_up_during_a_handoff_runs_each_hook_once(
         await line.session.runtime.close()
     desk = ["enter desk", "exit desk"] if "enter desk" in events else []
     assert events == ["enter front", "exit front", *desk, "end"]
+
+
+async def test_no_line_is_lost_in_40_seeded_calls_full_of_talk(dial, scripted_model, eventually):
+    scripted_model.otherwise = books_unless_it_has
+    few = asyncio.Semaphore(AT_ONCE)
+
+    async def talk_over_everything(chance):
+        events, said = [], [f"line{number}" for number in range(chance.randrange(2, 7))]
+
+        async def take_a_while(event):
+            events.append(event)
+            await asyncio.sleep(chance.choice([0, 0.01, 0.2]))
+
+        class Desk(Agent):
+            instructions = "You are the payments desk."
+
+            async def on_enter(self):
+                await take_a_while("enter")
+                await self.session.say("Welcome.")
+
+        class Front(Agent):
+            async def on_exit(self):
+                await take_a_while("exit")
+
+            @function_tool(filler="One moment.")
+            async def book(self) -> Desk:
+                await take_a_while("book")
+                return chance.choice([Desk(), (Desk(), "Booked.")])
+
+        async with few, dial(App(Front)) as line:
+            messages = line.session.history.messages
+
+            def heard():
+                return " ".join(m.text_content for m in messages() if m.role == "user").split()
+
+            for text in said:
+                if chance.random() < 0.3:
+                    line.speak("A draft...")
+                await asyncio.sleep(chance.uniform(0, 0.4))
+                line.speak(text)
+            await eventually(lambda: said[-1] in heard())
+            await line.quiet()
+            assert (heard(), events) == (said, ["book", "exit", "enter"])
+            assert messages()[-1].text_content == "Desk here."
+
+    await asyncio.gather(*(talk_over_everything(random.Random(seed)) for seed in range(40)))
