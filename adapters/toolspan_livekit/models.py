@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-import httpx
 from livekit.agents import inference
 from livekit.agents.llm import LLM, DuplexModel, DuplexRealtimeAdapter, RealtimeModel
 from livekit.plugins import openai
 from openai import AsyncOpenAI
 
 from toolspan import Model
-from toolspan.adapter import Plan, client_options
-from toolspan.adapter.model import http_options
+from toolspan.adapter import Plan
+from toolspan.adapter.model import ModelClient, routed_options
 from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
 
 Client = LLM[Any] | RealtimeModel
@@ -42,7 +41,7 @@ class Models:
         self._plan = plan
         self._settings = settings
         self._clients: dict[Any, Client] = {}
-        self._http: httpx.AsyncClient | None = None
+        self._model_client = ModelClient(settings.model_timeout)
         # A chat needs no account, so with a model to talk to it leaves other providers alone.
         self._is_offline = plan.text_chat and plan.model is not None
 
@@ -64,8 +63,7 @@ class Models:
         for source, client in self._clients.items():
             if client is not source:
                 await client.aclose()
-        if self._http:
-            await self._http.aclose()
+        await self._model_client.aclose()
 
     def _client(self, source: Any) -> Client:
         if source not in self._clients:
@@ -74,10 +72,6 @@ class Models:
         return self._clients[source]
 
     def _openai(self, model: Model) -> LLM[Any]:
-        # The connection must outlast the caller's pauses, or each turn pays for a handshake.
-        limits = httpx.Limits(keepalive_expiry=120)
-        self._http = self._http or httpx.AsyncClient(limits=limits, **http_options())
-        options = client_options(model, self._settings.model_timeout)
-        # The plugin catches httpx's errors, though OpenAI's types now name httpx2.
-        client = AsyncOpenAI(**options, http_client=self._http)  # type: ignore[arg-type,unused-ignore]
+        """LiveKit's own plugin, for its metrics, with toolspan's client as its transport."""
+        client = AsyncOpenAI(**routed_options(lambda: self._model_client, model))
         return openai.LLM(model=model.name, client=client, extra_body=model.params)
