@@ -40,7 +40,7 @@ class Runtime(SessionHost):
 
     def __init__(self, plan: Plan, settings: LiveKitSettings, phone: Phone) -> None:
         self._plan, self._settings = plan, settings
-        self._models = Models(plan, settings)
+        self._models, self.apology = Models(plan, settings), settings.apology
         super().__init__(NativeSession(self, plan, settings, self._models.default()), phone)
         self._takeover = Takeover(self, self._after_takeover)
         self._batches: dict[object, tuple[list[asyncio.Future[Outcome]], asyncio.Task[None]]] = {}

@@ -1,6 +1,6 @@
 """For adapters that talk to a model: chat messages, and the HTTP client."""
 
-from toolspan.model.client import ModelClient, new_http_client
+from toolspan.model.client import ModelClient, new_http_client, tls_context
 from toolspan.model.messages import (
     ChatMessage,
     as_history,
@@ -29,6 +29,7 @@ __all__ = [
     "repaired",
     "routed_options",
     "text_of",
+    "tls_context",
     "tool_message",
     "user_message",
 ]
