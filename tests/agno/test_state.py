@@ -141,3 +141,28 @@ async def test_no_tool_runs_on_the_state_before_a_failed_save(build, scripted_mo
         db.execute("DROP TRIGGER full")
     await run("pie")
     assert scripted_model.last.results[-1] == '["tea","jam","pie"]'
+
+
+async def test_a_toolkit_that_no_sample_has(toolspan_backend, scripted_model):
+    class Diary(Toolkit):
+        def __init__(self):
+            self.days = []
+            super().__init__(tools=[self.book])
+
+        def book(self) -> int:
+            self.days.append(1)
+            return len(self.days)
+
+    class Desk(Agent):
+        def __init__(self, day):
+            super().__init__(f"It is day {int(day)}.", tools=[Diary()])
+
+    def begin() -> Desk:
+        return Desk("1")
+
+    app = App(Agent(tools=[begin]), tools=[function_tool(lambda: 0, name="book")])
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        for name in ("begin", "book", "book"):
+            scripted_model.add(call(name), "Done.")
+            await chat.send("Go on.")
+    assert scripted_model.last.results[-2:] == ["1", "2"]

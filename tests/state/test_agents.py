@@ -2,6 +2,7 @@
 
 import json
 import logging
+import queue
 import threading
 from dataclasses import dataclass, field
 from datetime import date
@@ -18,6 +19,7 @@ from pydantic import (
 from toolspan import (
     Agent,
     App,
+    DefinitionError,
     Model,
     RunContext,
     Toolset,
@@ -523,3 +525,53 @@ async def test_nothing_mutable_in_a_class_body_is_shared(Replica):
     for replica in (Replica(app), Replica(app)):
         await replica.call("put", item="a")
         assert [await replica.call("add") for _ in range(2)][1] == '[2,2,2,"a"]'
+
+
+class Tab:
+    charges = []
+
+
+@dataclass
+class WithoutAnnotation:
+    charges = []
+
+
+@dataclass(slots=True)
+class WithDefault:
+    tab: Ledger = Ledger()  # noqa: RUF009
+
+
+class ModelWithDefault(BaseModel, arbitrary_types_allowed=True):
+    tab: Ledger = Ledger()
+
+
+class WithTab:
+    def __init__(self):
+        self.tab = Tab()
+
+
+@pytest.mark.parametrize("userdata", [WithoutAnnotation, WithDefault, ModelWithDefault, WithTab])
+async def test_no_class_body_in_userdata_or_on_an_agent_is_shared(Replica, userdata):
+    class Desk(Agent):
+        def __init__(self):
+            self.tabs = [Tab()]
+
+        @function_tool
+        def add(self, ctx: RunContext):
+            tabs = [getattr(ctx.userdata, "tab", ctx.userdata), *self.tabs]
+            for each in tabs:
+                each.charges.append(1)
+            return [len(each.charges) for each in tabs]
+
+    app = App(Desk, userdata=userdata)
+    for replica in (Replica(app), Replica(app)):
+        assert [await replica.call("add") for _ in range(2)] == ["[1,1]", "[2,2]"]
+
+
+def test_a_queue_in_a_class_body_is_refused(Replica):
+    class Kitchen(Agent):
+        ALL_ORDERS = queue.Queue()
+        orders = {"hot": queue.Queue()}
+
+    with pytest.raises(DefinitionError, match=r"Kitchen\.orders holds a Queue"):
+        Replica(App(Kitchen))

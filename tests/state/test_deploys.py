@@ -3,6 +3,7 @@
 import threading
 from collections import namedtuple
 from dataclasses import dataclass, make_dataclass
+from uuid import uuid4
 
 import pytest
 from pydantic import (
@@ -135,3 +136,83 @@ async def test_an_inactive_agent_may_be_removed_but_not_renamed(Replica):
     assert (await Replica(App(Agent()), state).open()).agent == "agent"
     with pytest.raises(StateError, match="'old' is no longer declared"):
         await Replica(App(Agent(), agents=[Agent(name="new")]), state).open()
+
+
+def till(is_new):
+    class Cart:
+        def __init__(self):
+            self.lock = threading.Lock()
+            if is_new:
+                self.second_lock = threading.Lock()
+
+    class Receipt:
+        def __init__(self):
+            if is_new:
+                self.reference = uuid4().hex
+
+    class Till(Agent):
+        def __init__(self):
+            self.cart, self.receipt = Cart(), Receipt()
+            if is_new:
+                self.reference = uuid4().hex
+
+        @function_tool
+        def pay(self):
+            with self.cart.second_lock:
+                return f"{self.reference} {self.receipt.reference}"
+
+    return App(Till)
+
+
+async def test_each_conversation_gets_its_own_value_for_a_new_attribute(Replica):
+    state, app, references = (await Replica(till(False)).open()).dump(), till(True), set()
+    for replica in (Replica(app, state), Replica(app, state)):
+        results = {await replica.call("pay") for _ in range(3)}
+        assert (len(results), replica.errors) == (1, [])
+        references.update(results.pop().split())
+    assert len(references) == 4
+
+
+async def test_a_new_attribute_does_not_get_a_blank_argument(Replica):
+    def make(is_new):
+        class Till(Agent):
+            def __init__(self, cents: int):
+                vars(self).update({"cents": cents} if is_new else {})
+
+        return App(Agent(tools=[function_tool(lambda: Till(500), name="go")]), agents=[Till])
+
+    await (old := Replica(make(False))).call("go")
+    till = (await Replica(make(True), old.state).open()).session.agents["till"]
+    assert not hasattr(till, "cents")
+
+
+async def test_a_global_that_a_constructor_uses_is_renamed(Replica, monkeypatch):
+    def make(name):
+        monkeypatch.setitem(globals(), name, [])
+
+        class Desk(Agent):
+            def __init__(self):
+                self.rows = globals()[name]
+
+        return App(Desk)
+
+    state = (await Replica(make("OLD_ROWS")).open()).dump()
+    desk = (await Replica(make("NEW_ROWS"), state.replace("OLD_", "GONE_")).open()).session.agents
+    assert desk["desk"].rows is globals()["NEW_ROWS"]
+
+
+async def test_a_removed_toolset_does_not_leave_its_data_to_another_of_its_class(Replica):
+    class Tab(Toolset):
+        def __init__(self, name):
+            super().__init__(name, [function_tool(self.add, name=name)])
+            self.rows = [name]
+
+        def add(self):
+            self.rows.append(1)
+            return self.rows
+
+    def make(*names):
+        return App(lambda: Agent(tools=list(map(Tab, names))))
+
+    await (old := Replica(make("food", "drink"))).call("drink")
+    assert await Replica(make("drink"), old.state).call("drink") == '["drink",1,1]'

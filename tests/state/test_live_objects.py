@@ -1,8 +1,15 @@
 """Clients, locks and closures, and what else cannot be stored."""
 
+import array
+import asyncio
 import itertools
 import queue
+import sys
 import threading
+import time
+from argparse import Namespace
+from collections import deque
+from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
 from uuid import uuid4
@@ -89,7 +96,6 @@ async def test_a_cached_property_leaves_out_a_client_and_keeps_data(Replica):
         lambda: httpx.Client(headers={"X-Shop": KEY}),
         lambda: SecretStr(KEY),
         lambda: Model("large", api_key=KEY),
-        lambda: SimpleNamespace(token=KEY, lock=threading.Lock()),
         lambda: (n for n in KEY),
     ],
 )
@@ -238,3 +244,215 @@ async def test_a_failed_save_does_not_bring_back_a_used_approval(Replica):
 
     replica = Replica(App(Agent(tools=[pay]), resolver=spoken_confirmation()))
     assert [await replica.call("pay") == "Paid." for _ in range(3)] == [False, True, False]
+
+
+def desk(make, use):
+    """An app whose agent makes one value in its constructor, and uses it in its tool."""
+
+    class Desk(Agent):
+        def __init__(self):
+            self.value = make()
+
+        @function_tool
+        def use(self):
+            return use(self.value)
+
+    return App(Desk)
+
+
+def count(value):
+    value.calls += 1
+    return value.calls
+
+
+async def test_a_tools_object_loses_only_its_client_and_that_ones_secret(Replica):
+    replica = Replica(App(Agent()))
+    value = SimpleNamespace(paid=True, token=KEY, lock=threading.Lock())
+    assert await replica.carry(value) == SimpleNamespace(paid=True)
+    assert "has a secret, token" in replica.errors[0] and KEY not in replica.state
+
+
+@pytest.mark.parametrize("form", ["12:{:02}", "2030-01-{:02}", "INV-203001{:02}", "Desk {}"])
+async def test_text_beside_a_lock_stays_when_the_constructor_would_now_differ(Replica, form):
+    now = [1]
+
+    class Quote:
+        def __init__(self):
+            self.made, self.lock = form.format(now[0]), threading.Lock()
+
+    replica = Replica(desk(Quote, lambda quote: quote.made))
+    await replica.call("use")
+    now[0] = 2
+    assert await replica.call("use") == form.format(1)
+
+
+async def test_keys_beside_an_agents_client_are_not_stored(Replica):
+    class Desk(Agent):
+        def __init__(self):
+            self.stripe_key, self.auth = KEY, ("shop", KEY)
+            self.accounts = {"eu": {"password": KEY}}
+
+        @function_tool
+        def keys(self):
+            return {self.stripe_key, self.auth[1], self.accounts["eu"]["password"]} == {KEY}
+
+    replica = Replica(App(Desk))
+    assert [await replica.call("keys") for _ in range(2)] == ["true"] * 2
+    assert KEY not in replica.state
+
+
+async def test_the_apps_own_settings_are_data(Replica):
+    class Settings(pytest.importorskip("pydantic_settings").BaseSettings):
+        api_key: str = KEY
+        calls: int = 0
+
+    replica = Replica(desk(Settings, count))
+    assert [await replica.call("use") for _ in range(3)] == ["1", "2", "3"]
+    assert (KEY in replica.state, replica.errors) == (False, [])
+
+
+@pytest.mark.parametrize("base", [Exception, threading.Thread, httpx.MockTransport])
+async def test_the_apps_subclass_of_a_live_class_keeps_its_attributes(Replica, base):
+    class Own(base):
+        def __init__(self):
+            super().__init__(None)
+            self.calls, self.reference = 0, uuid4().hex
+
+    replica = Replica(desk(Own, lambda own: f"{count(own)} {own.reference}"))
+    first = await replica.call("use")
+    assert (await replica.call("use"), replica.errors) == ("2" + first[1:], [])
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (httpx.Client, lambda client: client.headers.update({"X-User": "ann"})),
+        (lambda: array.array("i"), lambda numbers: numbers.append(1)),
+    ],
+)
+async def test_a_change_to_a_client_is_not_undone_in_silence(Replica, make, change):
+    replica = Replica(desk(make, change))
+    await replica.call("use")
+    assert "agents['desk'].value" in replica.errors[0]
+
+
+async def test_a_constructor_may_make_a_future(Replica):
+    replica = Replica(desk(asyncio.Future, lambda future: future.done()))
+    assert ([await replica.call("use") for _ in range(2)], replica.errors) == (["false"] * 2, [])
+
+
+async def test_a_constructors_lost_argument_does_not_stop_the_conversation(Replica):
+    class Till(Agent):
+        def __init__(self, ctx):
+            self.caller, self.lock, self.calls = ctx.session.id, threading.Lock(), 0
+
+        @function_tool
+        def pay(self):
+            return [self.caller, count(self)]
+
+    def begin(ctx: RunContext) -> Till:
+        return Till(ctx)
+
+    replica = Replica(App(Agent(tools=[begin])))
+    await replica.call("begin")
+    assert [await replica.call("pay") for _ in range(2)] == ['["c",1]', '["c",2]']
+    assert "An argument of a constructor" in replica.errors[0]
+
+
+class Account:
+    def __init__(self):
+        self.api_key = KEY
+
+
+@dataclass(frozen=True)
+class Services:
+    carts: dict
+    stripe: str = KEY
+
+
+ACCOUNTS = {"eu": Account()}
+
+
+async def test_a_service_deep_in_what_is_shared_is_not_copied(Replica):
+    def found(ctx):
+        return [ctx.dependencies, ctx.dependencies.carts["eu"], ACCOUNTS["eu"]]
+
+    def keep(ctx: RunContext):
+        kept = ctx.userdata.setdefault("kept", found(ctx))
+        return [one is other for one, other in zip(kept, found(ctx), strict=True)]
+
+    state = None
+    for _ in range(3):
+        replica = Replica(App(Agent(tools=[keep]), dependencies=Services({"eu": Cart()})), state)
+        assert (await replica.call("keep"), replica.errors) == ("[true,true,true]", [])
+        state = replica.state
+        assert KEY not in state
+
+
+async def test_cached_data_is_kept_whatever_its_keys(Replica):
+    class Desk(Agent):
+        @cached_property
+        def order(self):
+            return {"card_token": "tok_1", "charges": []}
+
+        @function_tool
+        def pay(self):
+            self.order["charges"].append(1)
+            return len(self.order["charges"])
+
+    replica = Replica(App(Desk))
+    assert [await replica.call("pay") for _ in range(2)] == ["1", "2"]
+
+
+class Line:
+    def __init__(self, order):
+        self.rows = order
+        assert self.order is order
+
+    @cached_property
+    def order(self):
+        return self.rows
+
+
+@pytest.mark.parametrize(
+    "make", [Line, lambda rows: Namespace(rows=rows), lambda rows: threading.Lock()]
+)
+async def test_many_linked_objects_take_linear_time(Replica, make):
+    replica = Replica(App(Agent(), dependencies={"table": {n: [] for n in range(3000)}}))
+    rows, start = [], time.process_time()
+    rows += [make(rows) for _ in range(1000)]
+    back = await replica.carry(rows)
+    assert len(back) == 1000 and (back[-1] is None or back[-1].rows is back)
+    assert time.process_time() - start < 8
+
+
+async def test_an_installed_packages_object_keeps_its_data(Replica, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    source = "class Order:\n    def __init__(self):\n        self.calls, self.token = 0, 'sk-1'\n"
+    (folder / "company_models.py").write_text(source)
+    monkeypatch.syspath_prepend(folder)
+    replica = Replica(desk(__import__("company_models").Order, count))
+    assert [await replica.call("use") for _ in range(3)] == ["1", "2", "3"]
+    assert ("sk-1" in replica.state, replica.errors) == (False, [])
+
+
+async def test_a_tool_in_a_thread_may_change_state_while_it_is_stored(Replica):
+    replica, stop, interval = Replica(App(Agent())), threading.Event(), sys.getswitchinterval()
+    conversation = await replica.open()
+    queues = conversation.session.userdata["queues"] = [deque([0], 5) for _ in range(20)]
+
+    def work():
+        while not stop.is_set():
+            for each in queues:
+                each.append(1)
+
+    sys.setswitchinterval(1e-6)
+    (thread := threading.Thread(target=work)).start()
+    try:
+        for _ in range(300):
+            conversation.dump()
+    finally:
+        stop.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+    assert replica.errors == []

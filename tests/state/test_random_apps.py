@@ -44,6 +44,10 @@ class Guarded:
         self.a, self.note, self.lock = first, "text", threading.Lock()
 
 
+class Bodied(Plain):
+    b = [[]]
+
+
 @dataclass(eq=False)
 class Record:
     a: Any = None
@@ -86,6 +90,7 @@ MAKERS = {
     "slotted": Slotted,
     "record": Record,
     "guarded": Guarded,
+    "bodied": Bodied,
 }
 LEAVES = [None, 0, True, 1.5, "text", "other", Decimal("1.10"), date(2030, 1, 2), frozenset("a")]
 
@@ -269,7 +274,7 @@ def shapes(makers, least=0):
     return st.builds(lambda leaf, names: [leaf, *names], st.integers(0, len(LEAVES) - 1), wrappers)
 
 
-UNLOCKED = MAKERS.keys() - {"guarded"}
+UNLOCKED = MAKERS.keys() - {"guarded", "bodied"}  # Only a constructor can make those its own.
 # An ordinary object that a template is given is shared on purpose, as a service is.
 COPIED = UNLOCKED - {"plain", "slotted"}
 agents = st.tuples(

@@ -217,3 +217,19 @@ async def test_what_is_copied_from_dependencies_stays_and_what_is_mutable_is_sha
     assert (session.userdata["price"], session.userdata["plan"]) == (10, Frozen((10,)))
     assert session.userdata["rows"] is session.dependencies.rows
     assert session.userdata["deep"] is session.dependencies.pools["eu"]
+
+
+class Options(dict):
+    def __init__(self):
+        self.__dict__ = self
+
+
+class Step(enum.Enum):
+    PAY = object()
+
+
+async def test_unusual_values(Replica):
+    replica = Replica(App(Agent()))
+    options, step, text = await replica.carry([Options(), Step.PAY, "half of an emoji: \ud83d"])
+    options.paid = True
+    assert (options, step, text[-1], replica.errors) == ({"paid": True}, Step.PAY, "\ud83d", [])

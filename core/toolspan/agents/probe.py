@@ -27,6 +27,10 @@ class Blank(str):
         return ""
 
 
+class BlankNumber(int):
+    """The same for a number."""
+
+
 def required_parameters(factory: Callable[..., Any]) -> list[inspect.Parameter]:
     """What a class or factory cannot be called without."""
     target = factory.__init__ if isinstance(factory, type) else factory  # type: ignore[misc]
@@ -42,7 +46,9 @@ def sample_of(factory: Callable[..., Agent]) -> Agent:
     """An instance to learn the name and tools from."""
     required = required_parameters(factory)
     numbers = (int, float, "int", "float")
-    blanks = {each.name: 0 if each.annotation in numbers else Blank() for each in required}
+    blanks = {
+        each.name: BlankNumber() if each.annotation in numbers else Blank() for each in required
+    }
     args = [blanks.pop(each.name) for each in required if each.kind is each.POSITIONAL_ONLY]
     try:
         agent = factory(*args, **blanks)

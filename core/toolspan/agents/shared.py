@@ -1,7 +1,7 @@
 """The objects that exist before any conversation, under names that outlast the process."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,16 +9,15 @@ from types import FunctionType
 from typing import Any
 
 from toolspan.agents.registry import AgentRegistry
-from toolspan.objects.classes import (
-    Kind,
-    is_library,
-    is_toolkit,
-    layout_of,
-    note_app_module,
-    package_of,
+from toolspan.objects.classes import is_holder, is_library, is_toolkit, note_app_module, package_of
+from toolspan.objects.contents import children, clients_in, is_live, is_value, paths_in, reachable
+from toolspan.objects.copying import (
+    copy_class_members,
+    copy_class_members_within,
+    has_class_members,
+    own_members,
 )
-from toolspan.objects.contents import children, is_live, is_value
-from toolspan.objects.copying import copy_class_members
+from toolspan.objects.live_data import is_buffer
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder
 from toolspan.types.errors import DefinitionError
@@ -34,6 +33,7 @@ class SharedObjects:
         userdata: A sample of the userdata.
         global_ids: The ids of what the app's modules, classes and closures hold.
         samples: Each sample and template and all the objects in them, by name.
+        origins: For each of those names, the sample or template and the path from it.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class SharedObjects:
     ) -> None:
         self.registry, self._userdata_factory = registry, userdata
         try:
-            self.userdata = self.make_userdata()
+            self.userdata = userdata()
         except Exception as error:
             raise DefinitionError(
                 f"userdata cannot be made with no arguments ({error!r}). Give its fields "
@@ -50,6 +50,7 @@ class SharedObjects:
         self.by_name: dict[str, Any] = {}
         self.by_id: dict[int, str] = {}
         self.samples: dict[str, Any] = {}
+        self.origins: dict[str, tuple[Any, tuple[str, ...]]] = {}
         tools = list(registry.tools())
         roots = [("userdata", self.userdata)]
         roots += [(f"agent:{name}", spec.sample) for name, spec in registry.agents.items()]
@@ -70,15 +71,31 @@ class SharedObjects:
         self.global_ids = {id(value) for _, value in found}
         for name, value in found:
             self._add(f"{'function' if callable(value) else 'global'}:{name}", value)
+        if has_class_members(self.userdata):
+            copy_class_members(self.userdata)
         for name, root in roots:
             self._add_contents(name, root)
+        for name, value in found:
+            for path, each in () if callable(value) else clients_in(f"global:{name}", value):
+                self._add(path, each)
+        for _, root in roots:
+            _check_class_body(type(root))
+        parts = (each for _, root in roots for _, each in paths_in(root) if not is_holder(each))
+        self._has_class_members = any(map(has_class_members, parts))
 
     def make_userdata(self) -> Any:
         userdata = self._userdata_factory()
-        layout = layout_of(type(userdata))
-        if layout.kind is Kind.OBJECT and layout.fields is None and hasattr(userdata, "__dict__"):
+        if has_class_members(userdata):
             copy_class_members(userdata)
+        self.unshare(userdata)
         return userdata
+
+    def unshare(self, root: Any, dependency_ids: Container[int] = ()) -> None:
+        """Give the objects that a constructor made their own copies of their class bodies."""
+        if self._has_class_members:  # Most apps have none, and are spared the walk.
+            copy_class_members_within(
+                root, lambda v: id(v) in self.by_id or id(v) in dependency_ids
+            )
 
     def _add(self, name: str, value: Any) -> str:
         while self.by_name.setdefault(name, value) is not value:
@@ -90,6 +107,7 @@ class SharedObjects:
 
     def _add_contents(self, name: str, root: Any) -> None:
         seen, waiting = set(), [(name, root, False)]
+        self.origins[name] = (root, ())
         for path, value, is_in_list in waiting:
             self.samples[path] = value
             for step, child in {} if is_live(value) else children(value).items():
@@ -100,7 +118,17 @@ class SharedObjects:
                 is_row = is_in_list or (step[0] == "[" and not isinstance(value, dict))
                 if not is_row or is_live(child) or callable(child) or is_toolkit(child):
                     self._add(path + step, child)
+                self.origins[path + step] = (root, (*self.origins[path][1], step))
                 waiting.append((path + step, child, is_row))
+
+
+def _check_class_body(cls: type) -> None:
+    for name, member in own_members(cls).items() if not is_library(cls.__module__) else ():
+        if found := [each for each in reachable(member) if is_buffer(each)]:
+            raise DefinitionError(
+                f"{cls.__name__}.{name} holds a {type(found[0]).__name__}, which cannot be copied, "
+                "so all callers would share it. Name it in capitals to allow that, or use a list."
+            )
 
 
 def is_constant(function: FunctionType) -> bool:

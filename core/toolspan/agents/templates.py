@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from toolspan.agents.agent import Agent
 from toolspan.agents.shared import SharedObjects
 from toolspan.objects.classes import Kind, is_holder, is_toolkit, layout_of
-from toolspan.objects.contents import attributes_of, holds_live, is_live, reachable, same
+from toolspan.objects.contents import attributes_of, holds_live, is_only_data, same
 from toolspan.objects.copying import Copier, copy_class_members, rebound
 from toolspan.objects.scalars import JSON_SCALARS
 from toolspan.tools.holder import CONTAINERS, SEARCH_DEPTH, ToolHolder, holder_of
@@ -67,6 +67,7 @@ class Templates:
         elif isinstance(holder, ToolHolder) and not holder._is_local:
             holder._is_local = True
             copy_class_members(holder)  # A dataclass's constructor puts the class's own back.
+            self._shared.unshare(holder, self._dependency_ids)
             for name, value in attributes_of(holder).items():
                 # Among the tools a toolkit stays, so that it need not be imported again.
                 if (local := self.local(value, toolkits=name != "_given")) is not value:
@@ -155,7 +156,7 @@ class Templates:
         for name, value in attributes_of(template).items():
             if made.get(name) is None and _is_service(value):
                 vars(own)[name] = value
-            elif made.get(name) is None or (_is_only_data(value) and not same(made[name], value)):
+            elif made.get(name) is None or (is_only_data(value) and not same(made[name], value)):
                 changed[name] = value
         if made.keys() & changed.keys():
             # What differs between any two, such as a new id, is not a change to the template.
@@ -173,7 +174,3 @@ def _is_service(value: Any) -> bool:
     if layout.kind not in (Kind.OBJECT, Kind.LIBRARY) or is_holder(value):
         return False
     return (layout.fields is None and layout.base is None) or holds_live(value)
-
-
-def _is_only_data(value: Any) -> bool:
-    return not any(is_live(each) or is_holder(each) for each in reachable(value))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from random import Random
-from types import FunctionType
 from typing import Any
 
 from toolspan.objects.classes import IMMUTABLE_BASES, METHODS, layout_of
@@ -87,7 +86,9 @@ def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
                 object.__delattr__(value, name)
     if layout.is_model:
         _set_model_attributes(value, attributes)
-    elif cls.__dictoffset__ and cls is not FunctionType:
+    elif "__dict__" in attributes:  # A dict whose keys are its attributes.
+        _set(value, "__dict__", value)
+    elif layout.has_dict:
         own = object.__getattribute__(value, "__dict__")
         transient = {name: own[name] for name in layout.transient if name in own}
         own.clear()

@@ -29,7 +29,7 @@ BUILT_IN: tuple[type, ...] = (*_BASES, Counter, defaultdict, SimpleNamespace, Ra
 _NEUTRAL_BASES = {*BUILT_IN, object, ABC, Generic, Protocol, BaseModel, RootModel}
 
 _RESOURCE_METHODS = ("close", "aclose", "__enter__", "__aenter__", "__del__", "__call__")
-PROCESS_PACKAGES = {"asyncio", "concurrent", "logging", "queue", "threading"}
+PROCESS_PACKAGES = {"asyncio", "_asyncio", "concurrent", "logging", "queue", "threading"}
 """Their objects belong to a thread or a loop, though some are written in plain Python."""
 
 _C_SLOTS: dict[type, tuple[str, ...]] = {
@@ -72,6 +72,7 @@ class Layout(NamedTuple):
     transient: frozenset[str]
     cached: frozenset[str]
     """Its `cached_property` names."""
+    has_dict: bool
     is_model: bool
     fields: frozenset[str] | None
     """What a dataclass, pydantic model or named tuple declares."""
@@ -93,6 +94,7 @@ def _layout_of(cls: type) -> Layout:
         tuple(slots),
         cls._transient if issubclass(cls, OwnedByApp) else frozenset({"__orig_class__"}),
         frozenset(name for name, each in members.items() if isinstance(each, cached_property)),
+        "__dict__" in members and cls is not FunctionType,
         issubclass(cls, BaseModel),
         _fields_of(cls),
     )
@@ -105,6 +107,8 @@ layout_of: Callable[[type], Layout] = _cached_layout
 def _kind_of(cls: type) -> Kind:
     if cls in JSON_SCALARS or cls in SCALARS or issubclass(cls, enum.Enum):
         return Kind.VALUE
+    if cls is RootModel:  # It stands in for a `RootModel[...]` that this process has not made.
+        return Kind.OBJECT
     if cls in BUILT_IN:
         return Kind.CONTAINER
     bases = [base for base in cls.__mro__ if base not in _NEUTRAL_BASES]

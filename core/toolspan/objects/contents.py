@@ -1,32 +1,31 @@
 """What an object holds, and whether that makes it data. Nothing here runs a user's code."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from random import Random
 from types import FunctionType, ModuleType
 from typing import Any
 
-from toolspan.objects.classes import METHODS, Kind, is_holder, layout_of
+from toolspan.objects.classes import METHODS, Kind, is_holder, is_library, layout_of
+from toolspan.objects.secrets import is_secret
 
 FIELDS_SET = "$set"
 """The attribute that lists the fields that a pydantic model was given, if not all."""
 
-_SECRET_NAME = re.compile(
-    r"(?i)api.?key|secret|passw|credential|authorization|token$|dsn$|^_*key$|(access|private)_key"
-)
-_URL_WITH_PASSWORD = re.compile(r"[\w+]{1,32}://[^/@:\s]*:[^/@\s]+@")
+_NEARBY = 50  # A client shows itself this soon. Looking further would take quadratic time.
+_MAX_SEARCHED = 10_000
+
+Path = tuple[str, ...]
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any, *, cached: bool = True) -> dict[str, Any]:
     """A new dict of an object's attributes and slots, without the clients that it has cached."""
-    cls = type(value)
-    layout = layout_of(cls)
-    has_dict = cls.__dictoffset__ and cls is not FunctionType
-    attributes = dict(object.__getattribute__(value, "__dict__")) if has_dict else {}
+    layout = layout_of(type(value))
+    own = object.__getattribute__(value, "__dict__") if layout.has_dict else {}
+    attributes = {"__dict__": value} if own is value else dict(own)
     if layout.is_model:
         if extra := value.__pydantic_extra__:
             attributes |= extra
@@ -34,7 +33,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
             attributes[FIELDS_SET] = "\n".join(sorted(given))
         if private := value.__pydantic_private__:
             attributes |= private
-    elif cls is Random:
+    elif type(value) is Random:
         return {"state": value.getstate()}
     for name in layout.slots:
         with suppress(AttributeError, ValueError):  # A slot or a cell may be empty.
@@ -42,7 +41,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
     for name in layout.transient:
         attributes.pop(name, None)
     for name in layout.cached:
-        if holds_client(attributes.get(name), besides=value):
+        if name in attributes and (not cached or _holds_client(attributes[name], value)):
             del attributes[name]
     return attributes
 
@@ -60,7 +59,8 @@ def items_of(value: Any) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if base in (str, int, float):
         return [str.__str__(value) if base is str else base.__pos__(value)]
-    return list(base.__iter__(value))
+    # No Python code runs between making the iterator and using it up, so no thread can intrude.
+    return list(chain.from_iterable(map(base.__iter__, [value])))
 
 
 def is_value(value: Any) -> bool:
@@ -80,20 +80,43 @@ def is_live(value: Any) -> bool:
 
 def _is_client(value: Any) -> bool:
     """A library's client may not have connected yet, and then only its secret gives it away."""
-    if layout_of(type(value)).fields is None:
-        is_sentinel = not (attributes_of(value) or layout_of(type(value)).base)
-        if is_sentinel or any(map(has_secret, reachable(value))):
+    layout, attributes = layout_of(type(value)), attributes_of(value, cached=False)
+    if layout.fields is None:
+        is_sentinel = not (attributes or layout.base)
+        if is_sentinel or any(map(has_secret, _nearby(value))):
             return True
-    elif "api_key" in attributes_of(value):
+    elif "api_key" in attributes and is_library(type(value).__module__):
         return True
-    return any(
-        callable(each) or layout_of(type(each)).kind is Kind.LIVE for each in reachable(value)
-    )
+    return any(callable(each) or layout_of(type(each)).kind is Kind.LIVE for each in _nearby(value))
 
 
-def reachable(value: Any, besides: Any = None) -> Iterator[Any]:
+def _holds_client(value: Any, owner: Any) -> bool:
+    return any(is_live(each) or _keeps_secret(each) for each in _nearby(value, owner))
+
+
+def _keeps_secret(value: Any) -> bool:
+    """An ordinary object with a secret is taken for a client. A dict or a record is data."""
+    layout = layout_of(type(value))
+    if layout.kind is not Kind.OBJECT or layout.fields is not None:
+        return False
+    tables = (each for each in attributes_of(value, cached=False).values() if type(each) is dict)
+    return any(map(has_secret, (value, *tables)))
+
+
+def _nearby(value: Any, besides: Any = None) -> Iterator[Any]:
+    """The object and the first few objects in it, without any that are only cached."""
+    found = {id(besides): besides, id(value): value}
+    for each in (waiting := [value]):
+        yield each
+        if len(waiting) < _NEARBY and layout_of(type(each)).kind not in (Kind.LIVE, Kind.VALUE):
+            for child in (*attributes_of(each, cached=False).values(), *items_of(each)[:_NEARBY]):
+                if not is_value(child) and id(child) not in found:
+                    waiting.append(found.setdefault(id(child), child))
+
+
+def reachable(value: Any) -> Iterator[Any]:
     """The object and all the objects in it, but not what is inside the live ones."""
-    seen, waiting = {id(value), id(besides)}, [value]
+    seen, waiting = {id(value)}, [value]
     for each in waiting:
         yield each
         if layout_of(type(each)).kind not in (Kind.LIVE, Kind.VALUE):
@@ -108,23 +131,16 @@ def holds_live(value: Any) -> bool:
     return any(map(is_live, reachable(value)))
 
 
-def holds_client(value: Any, besides: Any = None) -> bool:
-    """Whether there is a live object or a secret in it, at any depth."""
-    return any(is_live(each) or has_secret(each) for each in reachable(value, besides))
-
-
-def is_secret(name: object, value: Any) -> bool:
-    """Whether a name and its value look like a key, a password or a URL with one."""
-    if type(value) not in (str, bytes) or not value:
-        return False
-    return bool(_SECRET_NAME.search(str(name)) or _URL_WITH_PASSWORD.match(str(value)))
+def is_only_data(value: Any) -> bool:
+    """Whether there is no live object, agent or toolset in it, at any depth."""
+    return not any(is_live(each) or is_holder(each) for each in reachable(value))
 
 
 def has_secret(value: Any) -> bool:
     """Whether one of its own attributes or entries is a secret."""
     if layout_of(type(value)).kind in (Kind.LIVE, Kind.VALUE):
         return False
-    entries = dict(value) if type(value) is dict else attributes_of(value)
+    entries = dict(value) if type(value) is dict else attributes_of(value, cached=False)
     return any(is_secret(name, each) for name, each in entries.items())
 
 
@@ -145,23 +161,54 @@ def children(value: Any) -> dict[str, Any]:
     return {step: each for step, each in found.items() if not is_value(each)}
 
 
+def paths_in(
+    root: Any, skip: Callable[[Any], bool] = lambda _: False
+) -> Iterator[tuple[Path, Any]]:
+    """Each object in the root with the shortest path to it. Live objects are not opened."""
+    seen, waiting = {id(root)}, [(Path(), root)]
+    for path, value in waiting:
+        yield path, value
+        if not is_live(value):
+            for step, child in children(value).items():
+                if id(child) not in seen and not skip(child):
+                    seen.add(id(child))
+                    waiting.append(((*path, step), child))
+
+
+def clients_in(name: str, root: Any) -> Iterator[tuple[str, Any]]:
+    """The live objects in something shared, and the app's objects that wrap one, by name."""
+    for path, each in islice(paths_in(root, skip=is_holder), _MAX_SEARCHED):
+        is_row = any(step[1:-1].isdigit() for step in path)  # A deploy may move another there.
+        if is_live(each) or (not is_row and _is_wrapper(each)):
+            yield name + "".join(path), each
+
+
+def _is_wrapper(value: Any) -> bool:
+    parts = attributes_of(value).values() if layout_of(type(value)).kind is Kind.OBJECT else ()
+    return any(is_live(each) and not callable(each) for each in parts) or _keeps_secret(value)
+
+
 def labelled(items: list[Any]) -> dict[str, Any]:
     """Items by their place. Tools go by name, so that adding one does not move the others."""
     found: dict[str, Any] = {}
     counts: Counter[str] = Counter()
     for index, item in enumerate(items):
-        label = str(index)
-        if type(item) is FunctionType or type(item) in METHODS:
-            label = item.__name__
-        elif is_holder(item):
-            label = type(item).__name__
-        elif callable(item) or (layout_of(type(item)).is_model and is_live(item)):
-            own = getattr(item, "__dict__", {})
-            name = own.get("name") or own.get("__name__")
-            label = name if type(name) is str else label
+        label = _label_of(item) or str(index)
         found[f"[{label}{'+' * counts[label]}]"] = item
         counts[label] += 1
     return found
+
+
+def _label_of(item: Any) -> str | None:
+    if type(item) is FunctionType or type(item) in METHODS:
+        return str(item.__name__)
+    if is_holder(item):
+        own_id = vars(item).get("id") if hasattr(type(item), "id") else None  # A toolset's.
+        return type(item).__name__ + (f":{own_id}" if own_id else "")
+    if callable(item) or (layout_of(type(item)).is_model and is_live(item)):
+        own = getattr(item, "__dict__", {})
+        return name if type(name := own.get("name") or own.get("__name__")) is str else None
+    return None
 
 
 def same(one: Any, other: Any, visited: dict[int, Any] | None = None) -> bool:

@@ -1,6 +1,7 @@
 """Deep copies of data that share the live objects in it."""
 
 import copy
+import dataclasses
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,8 +10,15 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from toolspan.objects.building import Builder
-from toolspan.objects.classes import IMMUTABLE_BASES, is_holder, layout_of
-from toolspan.objects.contents import attributes_of, is_live, is_value, items_of, reachable
+from toolspan.objects.classes import IMMUTABLE_BASES, Kind, is_holder, layout_of
+from toolspan.objects.contents import (
+    attributes_of,
+    is_live,
+    is_value,
+    items_of,
+    paths_in,
+    reachable,
+)
 from toolspan.objects.scalars import JSON_SCALARS
 
 _WRAPPER_DEPTH = 8
@@ -61,18 +69,38 @@ class Copier(Builder):
             self.fill(own, attributes, () if is_immutable else list(map(begin, items_of(value))))
 
 
-@lru_cache(maxsize=4096)
-def mutable_members(cls: type) -> tuple[str, ...]:
-    """The names in a class body whose values all its instances would otherwise share."""
+def _class_body(cls: Any) -> dict[str, Any]:
+    """A class's attributes, with the defaults of its fields, which it may keep elsewhere."""
+    if layout_of(cls).is_model:
+        return {name: field.default for name, field in cls.model_fields.items()}
     members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
+    if not layout_of(cls).has_dict:
+        members = {}
+    for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+        members[field.name] = field.default
+    return members
+
+
+def own_members(cls: type) -> dict[str, Any]:
+    """What is in a class body and is not marked as shared."""
     hints = {k: v for base in cls.__mro__[::-1] for k, v in inspect.get_annotations(base).items()}
-    return tuple(
-        name
-        for name, each in members.items()
+    return {
+        name: each
+        for name, each in _class_body(cls).items()
         if not (name.isupper() or name.startswith("__") or "ClassVar" in str(hints.get(name)))
-        and not (hasattr(type(each), "__get__") or is_live(each))
+        and not hasattr(type(each), "__get__")
+    }
+
+
+@lru_cache(maxsize=4096)
+def mutable_members(cls: type) -> dict[str, Any]:
+    """Those of its own members that each instance needs a copy of."""
+    return {
+        name: each
+        for name, each in own_members(cls).items()
+        if not is_live(each)
         and not all(is_value(part) or type(part) in (tuple, frozenset) for part in reachable(each))
-    )
+    }
 
 
 def copy_class_members(value: Any) -> None:
@@ -81,11 +109,26 @@ def copy_class_members(value: Any) -> None:
     A toolset there only becomes an attribute, to be swapped for the conversation's own later.
     """
     cls: Any = type(value)
-    if names := mutable_members(cls):
-        copier, own = Copier(lambda each: each if is_holder(each) else None), vars(value)
-        for name in names:
-            if own.get(name, shared := getattr(cls, name)) is shared:
-                own[name] = copier.copy(shared)
+    if members := mutable_members(cls):
+        copier, own = Copier(lambda each: each if is_holder(each) else None), attributes_of(value)
+        for name, first in members.items():
+            shared = first if name in (layout_of(cls).fields or ()) else getattr(cls, name)
+            if own.get(name, shared) is shared:
+                object.__setattr__(value, name, copier.copy(shared))
+
+
+def has_class_members(value: Any) -> bool:
+    """Whether it is an object of the app's that needs `copy_class_members`."""
+    cls: Any = type(value)
+    layout = layout_of(cls)
+    return layout.kind is Kind.OBJECT and layout.base is not tuple and bool(mutable_members(cls))
+
+
+def copy_class_members_within(root: Any, is_shared: Callable[[Any], bool]) -> None:
+    """The same for the root and each object in it, apart from other agents and toolsets."""
+    for _, each in paths_in(root, skip=lambda each: is_shared(each) or is_holder(each)):
+        if has_class_members(each):  # Its contents are listed after this, so copies count too.
+            copy_class_members(each)
 
 
 def rebound(function: Any, old: Any, new: Any, depth: int = _WRAPPER_DEPTH) -> Any:

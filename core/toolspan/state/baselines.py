@@ -4,12 +4,12 @@ Settings and secrets that are as the baseline has them are not stored, and an at
 deploy adds comes from there.
 """
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from types import FunctionType, MappingProxyType
 from typing import Any, NamedTuple
 
 from toolspan.agents.agent import Agent
-from toolspan.agents.probe import Blank
+from toolspan.agents.probe import Blank, BlankNumber
 from toolspan.agents.shared import SharedObjects
 from toolspan.objects.classes import Kind, is_toolkit, layout_of
 from toolspan.objects.contents import (
@@ -18,12 +18,12 @@ from toolspan.objects.contents import (
     has_secret,
     holds_live,
     is_live,
-    is_secret,
     labelled,
     reachable,
     same,
 )
-from toolspan.objects.copying import mutable_members
+from toolspan.objects.copying import Copier, mutable_members
+from toolspan.objects.secrets import is_secret, may_be_key, may_name_secret
 from toolspan.state.classes import Classes
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder
@@ -52,32 +52,38 @@ NO_BASELINE = Baseline(None, {}, frozenset())
 
 
 def beside_a_client(value: Any, name: str | None = None) -> Baseline:
-    """In an object that holds something live, any text may be that thing's secret."""
+    """In an object that holds something live, any text like a key may be that thing's secret."""
     attributes = attributes_of(value)
-    texts = {key for key, each in attributes.items() if any(_texts(each)) and key != FIELDS_SET}
-    return Baseline(name, attributes, frozenset(texts))
+    keys = {key for key, each in attributes.items() if any(map(may_be_key, reachable(each)))}
+    return Baseline(name, attributes, frozenset((keys | _secrets(attributes)) - {FIELDS_SET}))
 
 
-def _texts(value: Any) -> Iterator[Any]:
-    return (each for each in reachable(value) if type(each) in (str, bytes))
+def _secrets(attributes: dict[str, Any]) -> set[str]:
+    return {name for name, each in attributes.items() if _holds_secret(name, each)}
+
+
+def _holds_secret(name: str, value: Any) -> bool:
+    if type(value) in (dict, list, tuple):
+        return may_name_secret(name) or any(
+            type(v) is dict and has_secret(v) for v in reachable(value)
+        )
+    return is_secret(name, value) or (type(value) is str and bool(value) and may_name_secret(name))
 
 
 def _of_sample(name: str, value: Any, global_ids: Container[int]) -> Baseline:
     is_holder = isinstance(value, ToolHolder)
     if is_toolkit(value) or (not is_holder and name != "userdata" and holds_live(value)):
         return beside_a_client(value, name)
-    attributes = attributes_of(value)
-    settings = {
-        key
-        for key, each in attributes.items()
-        if is_secret(key, each) or (type(each) is dict and has_secret(each))
-    }
+    cls: Any = type(value)
+    attributes, members = attributes_of(value), mutable_members(cls)
+    settings = _secrets(attributes)
     if is_holder:
         settings.update(_AGENT_SETTINGS if isinstance(value, Agent) else _TOOLSET_SETTINGS)
-    cls: Any = type(value)
     if layout_of(cls).fields is None:
-        settings.update(mutable_members(cls))
-    known = {key: each for key, each in attributes.items() if not isinstance(each, Blank)}
+        settings.update(members)
+        if not is_holder:  # Only a conversation's instance is given its own.
+            attributes = Copier(lambda _: None).copy(members) | attributes
+    known = {k: each for k, each in attributes.items() if not isinstance(each, Blank | BlankNumber)}
     tools = labelled(known.pop("_given")) if is_holder else {}
     made = {} if type(value) in (Agent, Toolset) else known | tools
     closures = frozenset(key for key, each in made.items() if _holds_closure(each, global_ids))
@@ -98,7 +104,7 @@ class Baselines:
         self.classes = Classes()
         self.by_name: dict[str, Baseline] = {}
         self.by_class: dict[type, list[Baseline]] = {}
-        self.samples = shared.samples
+        self.samples, self.origins = shared.samples, shared.origins
         for name, value in shared.samples.items():
             self.classes.learn(cls := type(value))
             if layout_of(cls).kind in (Kind.OBJECT, Kind.LIBRARY) and not is_live(value):

@@ -46,7 +46,7 @@ class Classes:
         if name in self._by_name:
             return self._by_name[name]
         module, _, path = name.partition(":")
-        path = path.partition("[")[0]  # `Page[Item]` has no name until it is used. `Page` is equal.
+        path, bracket, parameters = path.partition("[")
         found: Any = None
         with suppress(ImportError):  # A tool may import it, and not have run in this process.
             found = import_module(module) if path else None
@@ -56,6 +56,9 @@ class Classes:
             found = self._by_name.get(path.rpartition(".")[2])
         if found is None:
             raise GoneError(f"it holds a {name}, which this program does not define")
+        if bracket:  # `Page[Item]` does not exist until it is used, and till then `Page` will do.
+            exact = f"{found.__name__}[{parameters}"
+            return next((each for each in found.__subclasses__() if each.__name__ == exact), found)
         return found
 
     def _register(self, cls: type, name: str) -> str:
@@ -83,6 +86,13 @@ def default_of(cls: Any, name: str, others: dict[str, Any]) -> Any:
     if field.default_factory is not dataclasses.MISSING:
         return field.default_factory()
     return NO_DEFAULT if field.default is dataclasses.MISSING else field.default
+
+
+def is_required(cls: Any, name: str) -> bool:
+    """Whether no instance can be without that field. A private or computed one may be set later."""
+    if issubclass(cls, BaseModel):
+        return name in cls.model_fields
+    return issubclass(cls, tuple) or cls.__dataclass_fields__[name].init is True
 
 
 def field_types(cls: type) -> dict[str, Any]:

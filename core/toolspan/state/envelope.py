@@ -1,6 +1,7 @@
 """The stored form of a conversation: one versioned JSON value."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -37,13 +38,18 @@ class Envelope(NamedTuple):
 
     def encode(self) -> bytes:
         state = {"version": self.version, "progress": self.progress, "turn": self.turn}
-        return to_json(
-            state | {"notes": self.notes, "stale": self.is_stale, "contents": self.contents}
-        )
+        state |= {"notes": self.notes, "stale": self.is_stale, "contents": self.contents}
+        try:
+            return to_json(state)
+        except ValueError:  # Only the slower encoder takes text with half of a surrogate pair.
+            return json.dumps(state, default=asdict).encode()
 
     @classmethod
     def decode(cls, text: str | bytes) -> "Envelope":
-        state = from_json(text)
+        try:
+            state = from_json(text)
+        except ValueError:
+            state = json.loads(text)
         if (version := state["version"]) not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
                 f"its format is version {version!r}, and this release of toolspan reads up to "

@@ -8,9 +8,16 @@ from typing import Any
 
 from toolspan.agents.registry import unused_name
 from toolspan.objects.classes import IMMUTABLE_BASES, is_holder, layout_of
-from toolspan.objects.contents import FIELDS_SET, attributes_of, is_live, is_value, items_of
+from toolspan.objects.contents import (
+    FIELDS_SET,
+    attributes_of,
+    is_live,
+    is_value,
+    items_of,
+    paths_in,
+)
 from toolspan.objects.copying import copy_class_members
-from toolspan.state.names import MISSING, paths_in
+from toolspan.state.names import MISSING
 from toolspan.state.reader import Reader
 from toolspan.state.writer import Node
 from toolspan.tools.holder import ToolHolder, holder_of, next_birth

@@ -1,31 +1,19 @@
 """What stored state refers to by name: dependencies, globals, templates and tools."""
 
-from collections.abc import Callable, Iterator
-from itertools import islice
 from types import FunctionType
 from typing import Any
 
 from toolspan.agents.instances import AgentInstances
 from toolspan.agents.shared import is_constant
 from toolspan.objects.classes import IMMUTABLE_BASES, layout_of
-from toolspan.objects.contents import (
-    children,
-    has_secret,
-    is_live,
-    is_secret,
-    is_value,
-    reachable,
-    same,
-)
+from toolspan.objects.contents import attributes_of, clients_in, is_live, is_value, reachable, same
+from toolspan.objects.secrets import is_secret, may_name_secret
 from toolspan.state.classes import GoneError
-from toolspan.state.recipes import Finder, Path
 from toolspan.tools.holder import holder_of
 from toolspan.tools.tool import Tool
 
 MISSING: Any = object()
 """Stands for code or a live object that a deploy has removed."""
-
-_MAX_SEARCHED = 10_000
 
 
 class Names:
@@ -47,26 +35,29 @@ class Names:
         name = self.ids.get(id(value)) or self.shared_ids.get(id(value))
         if name is None and type(value) is FunctionType and is_constant(value):
             return self.shared_ids.get(id(value.__code__))
-        if name is None or is_value(value) or any(map(_has_identity, reachable(value))):
+        if (
+            name in (None, "dependencies")
+            or is_value(value)
+            or any(map(_has_identity, reachable(value)))
+        ):
             return name
         return None
 
-    def search_dependencies(self, value: Any) -> list[str] | None:
-        """The name of a live object that is deeper in the dependencies, and the steps to it."""
-        for path, each in islice(paths_in(self._own.get("dependencies")), _MAX_SEARCHED):
-            if each is value:
-                return ["dependencies", *path]
-        return None
+    def name_deeper_dependencies(self) -> None:
+        """Name the clients inside the dependencies' members. That is slow, and seldom needed."""
+        for name, each in clients_in("dependencies", self._own.get("dependencies")):
+            if self._own.setdefault(name, each) is each and not is_value(each):
+                self.ids.setdefault(id(each), name)
 
-    def named(self, name: str, *path: str) -> Any:
+    def named(self, name: str) -> Any:
+        if name.startswith("dependencies") and name not in self._own:
+            self.name_deeper_dependencies()
         found = self._own[name] if name in self._own else self._shared.by_name.get(name, MISSING)
         if found is MISSING and name.startswith("tool:"):  # It may have moved to another agent.
             tools = set(self._shared.registry.by_tool_name.get(name.split(".")[-1], {}).values())
             found = tools.pop() if len(tools) == 1 else MISSING
-        if path and found is not MISSING and (found := Finder(found).find(path)) is None:
-            found = MISSING
         if found is MISSING and name.startswith(("dependencies", "global:")):
-            raise GoneError(f"it refers to {name}{''.join(path)}, which this program does not have")
+            raise GoneError(f"it refers to {name}, which this program does not have")
         return found
 
     def describe(self, tool: Tool) -> list[Any] | None:
@@ -104,20 +95,10 @@ def _has_identity(value: Any) -> bool:
     if is_value(value) or (layout_of(cls).base in IMMUTABLE_BASES and not is_live(value)):
         return False
     if options := getattr(cls, "__dataclass_params__", None):
-        return not options.frozen or has_secret(value)
-    is_frozen = layout_of(cls).is_model and cls.model_config.get("frozen")
-    return not is_frozen or has_secret(value)
-
-
-def paths_in(
-    root: Any, skip: Callable[[Any], bool] = lambda _: False
-) -> Iterator[tuple[Path, Any]]:
-    """Each object in the root with the shortest path to it. Libraries' objects are not opened."""
-    seen, waiting = {id(root)}, [(Path(), root)]
-    for path, value in waiting:
-        yield path, value
-        if not is_live(value):
-            for step, child in children(value).items():
-                if id(child) not in seen and not skip(child):
-                    seen.add(id(child))
-                    waiting.append(((*path, step), child))
+        is_frozen = options.frozen
+    else:
+        is_frozen = layout_of(cls).is_model and cls.model_config.get("frozen")
+    return not is_frozen or any(
+        may_name_secret(name) or is_secret(name, each)
+        for name, each in attributes_of(value).items()
+    )

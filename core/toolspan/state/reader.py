@@ -12,10 +12,11 @@ from toolspan.objects.classes import IMMUTABLE_BASES, TOOLKITS, Kind, layout_of
 from toolspan.objects.contents import FIELDS_SET
 from toolspan.objects.scalars import SCALARS
 from toolspan.state.baselines import NO_BASELINE, Baseline, Baselines
-from toolspan.state.classes import NO_DEFAULT, GoneError, default_of
+from toolspan.state.classes import GoneError
+from toolspan.state.filling import Filler
 from toolspan.state.names import MISSING, Names
 from toolspan.state.recipes import Finder, Made, Recipe, Recipes
-from toolspan.state.writer import KEPT, Node
+from toolspan.state.writer import KEPT, LOST, Node
 from toolspan.tools.holder import ToolHolder
 
 log = logging.getLogger("toolspan")
@@ -38,7 +39,7 @@ class Reader(Builder):
     ) -> None:
         super().__init__()
         self._names, self._baselines, self._recipes = names, baselines, recipes
-        self._instances = instances
+        self._instances, self._filler = instances, Filler(instances.templates, baselines, recipes)
         self.objects: dict[int, Any] = {}
         self.replacements: list[tuple[Any, list[Any]]] = []
         self._table: list[Any] = []
@@ -62,13 +63,21 @@ class Reader(Builder):
     def _run(self, stored: Node) -> None:
         for number, _ in stored["made"]:
             del self._recipes_to_run[number]
-        source = self.read(stored["source"])
+        gaps, source = self._gaps, self.read(stored["source"])
         self.finish()
-        root = None if source is MISSING else self._recipes.construct(source)
+        try:
+            root = None if source is MISSING else self._recipes.construct(source)
+        except Exception:
+            if self._gaps == gaps:  # It may work next time, so nothing is given up.
+                raise
+            root = None  # It lacks an argument, which was reported when that was lost.
+            for number, _ in stored["made"]:
+                if _is_made(self._table[number]):
+                    self._table[number] = LOST
         recipe, finder = Recipe(source, root, is_checked=True), Finder(root)
         for number, path in stored["made"]:
             node, value = self._table[number], finder.find(tuple(path))
-            is_live = type(node) is dict and node.get("$") == "made"
+            is_live = _is_made(node)
             if value is None or not (is_live or type(value) is self._class_or_none(node)):
                 continue  # A deploy has changed the constructor.
             made = Made(recipe, tuple(path), value, is_hidden=is_live and "v" in node)
@@ -78,6 +87,12 @@ class Reader(Builder):
             self.objects[number] = value
             if made.is_hidden or not is_live:
                 self._to_refill.append(partial(self._fill, value, node, made.baseline))
+            elif "set" in node:
+                self._to_refill.append(partial(self._set, value, node["set"]))
+
+    def _set(self, value: Any, changes: Node) -> None:
+        for name, each in self.read(changes).items():
+            object.__setattr__(value, name, each)
 
     def read(self, node: Any) -> Any:
         """The value that `Writer.write` was given."""
@@ -111,7 +126,7 @@ class Reader(Builder):
             case "json":
                 return node["v"]
             case "name":
-                return self._gap_if_missing(self._names.named(*node["v"]))
+                return self._gap_if_missing(self._names.named(node["v"]))
             case "class":
                 return self._baselines.classes.find(node["v"])
             case "tool":
@@ -122,7 +137,7 @@ class Reader(Builder):
             return _SCALAR_READERS[tag](node["v"])
         cls = self._class_of(node)
         if issubclass(cls, enum.Enum):
-            return cls(self.read(node["value"]))
+            return cls[node["member"]] if "member" in node else cls(self.read(node["value"]))
         if layout_of(cls).base in IMMUTABLE_BASES:
             return self._immutable(cls, node)
         if (fields := layout_of(cls).fields) and self._baselines.is_plain_record(cls):
@@ -237,6 +252,10 @@ class Reader(Builder):
             try:
                 attributes[name] = each = MISSING if each == KEPT else self.read(each)
             except GoneError:
+                shared = baseline.attributes.get(name)
+                if self._names.name_of(shared) and self._filler.made_anew(baseline, name) is shared:
+                    attributes[name] = shared  # A deploy has renamed that global.
+                    continue
                 if name in expected or not expected:
                     raise
                 each = MISSING  # The field went with its class.
@@ -247,40 +266,8 @@ class Reader(Builder):
                 kept += [name] if node["v"][name] == KEPT else []
         if missing := expected - attributes.keys():
             missing = {*kept, *missing}.difference(node.get("absent", ()))
-            self._add_missing(cls, attributes, missing, kept, baseline, value)
+            self._filler.add_missing(cls, attributes, missing, kept, baseline, value)
         return attributes
-
-    def _add_missing(
-        self,
-        cls: Any,
-        attributes: dict[str, Any],
-        missing: set[str],
-        kept: list[str],
-        baseline: Baseline,
-        value: Any,
-    ) -> None:
-        """Settings that were left out, and fields that a deploy has added."""
-        fields = layout_of(cls).fields or ()
-        if layout_of(cls).is_model and FIELDS_SET not in attributes:
-            attributes[FIELDS_SET] = "\n".join(cls.model_fields.keys() & {*attributes, *kept})
-        for name in missing.intersection(fields):
-            if name not in kept or name not in baseline.attributes:
-                if (default := default_of(cls, name, attributes)) is not NO_DEFAULT:
-                    attributes[name] = default
-                elif name not in baseline.attributes:
-                    raise ValueError(
-                        f"it has no value for {cls.__name__}.{name}; give that a default"
-                    )
-        missing -= attributes.keys() | baseline.closures.difference(kept)
-        wanted = {name: each for name, each in baseline.attributes.items() if name in missing}
-        attributes |= self._from_baseline(wanted, baseline, value)
-
-    def _from_baseline(
-        self, wanted: dict[str, Any], baseline: Baseline, own: Any
-    ) -> dict[str, Any]:
-        if baseline.name is None:
-            return wanted
-        return self._instances.templates.copied(wanted, self._baselines.samples[baseline.name], own)
 
     def _given(self, holder: Any, stored: Node | list[Any] | None, baseline: Baseline) -> list[Any]:
         if stored is None and baseline.fixed is not None:
@@ -291,11 +278,15 @@ class Reader(Builder):
         given = {label: self.read(stored[label]) for label in labels if stored and label in stored}
         given = {label: each for label, each in given.items() if each is not MISSING}
         others = baseline.tools.keys() - given.keys() - baseline.closures
-        given |= self._from_baseline({k: baseline.tools[k] for k in others}, baseline, holder)
+        given |= self._filler.copied({k: baseline.tools[k] for k in others}, baseline, holder)
         return [given[label] for label in labels if not _is_gap(given.get(label, MISSING))]
 
 
 _DATA = (Kind.CONTAINER, Kind.OBJECT)
+
+
+def _is_made(node: Any) -> bool:
+    return type(node) is dict and node.get("$") == "made"
 
 
 def _is_gap(value: Any) -> bool:

@@ -1,11 +1,5 @@
 """Live objects that a constructor made. It runs again when state is opened, only to supply them."""
 
-import asyncio
-import hashlib
-import io
-import pickle
-import queue
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,11 +7,11 @@ from types import CellType, FunctionType
 from typing import Any
 
 from toolspan.objects.classes import PROCESS_PACKAGES, Kind, is_library, layout_of, package_of
-from toolspan.objects.contents import children, is_live
+from toolspan.objects.contents import Path, children, is_live, paths_in, same
+from toolspan.objects.copying import Copier
+from toolspan.objects.live_data import mark_of, own_attributes
 from toolspan.state.baselines import Baseline, beside_a_client
 from toolspan.tools.holder import ToolHolder
-
-Path = tuple[str, ...]
 
 _LIBRARY_DEPTH = 6  # How far into a library's object we look for the conversation's data.
 
@@ -47,14 +41,21 @@ class Made:
     is_shared: bool = False
     """The constructor gives the same one every time, so nothing in it is the conversation's."""
     baseline: Baseline | None = None
-    mark: object = None
 
     def __post_init__(self) -> None:
         self.mark = mark_of(self.value)
+        self._first = Copier(lambda _: None).copy(own_attributes(self.value))
+
+    def changes(self) -> dict[str, Any]:
+        """Those of a live object's attributes that its constructor would not set again."""
+        now = {} if self.is_shared else own_attributes(self.value)
+        return {
+            name: each for name, each in now.items() if not same(each, self._first.get(name, self))
+        }
 
     def compare(self, other: Any) -> None:
         """Take `other`, which the constructor has just made in its place, as its baseline."""
-        self.is_shared = other is self.value
+        self.is_shared, self._first = other is self.value, own_attributes(other)
         self.set_baseline(other)
 
     def set_baseline(self, pristine: Any) -> None:
@@ -103,6 +104,13 @@ class Recipes:
         for made in sorted(tied, key=lambda each: not each.is_hidden):
             self.add(made)
 
+    def survey_addition(self, owner: Any, name: str, value: Any) -> None:
+        """Note the live objects in an attribute that a deploy has added to a constructor."""
+        made = self.made[id(owner)]
+        for path, each in paths_in(value):
+            if is_live(each):
+                self.add(Made(made.recipe, (*made.path, f".{name}", *path), each))
+
     def supplier(self, value: Any) -> Made | None:
         """How a live object comes back, if it does. Its recipe is tried once, to be sure."""
         made = self.made.get(id(value))
@@ -114,11 +122,13 @@ class Recipes:
         recipe.is_checked, again = True, Finder(None)
         with suppress(Exception):  # Then it supplies nothing, which the caller reports.
             again = Finder(self.construct(recipe.source))
-        for made in list(recipe.made):
-            if type(other := again.find(made.path)) is type(made.value):
+        for made in recipe.made:
+            # Classes go by name, since a mock has one of its own.
+            if type(other := again.find(made.path)).__name__ == type(made.value).__name__:
                 made.compare(other)
             else:
-                recipe.made.remove(self.made.pop(id(made.value)))
+                del self.made[id(made.value)]
+        recipe.made = [each for each in recipe.made if id(each.value) in self.made]
 
 
 class Finder:
@@ -148,6 +158,8 @@ def _depth_inside(value: Any, depth: int) -> int:
     """How far inside a library's objects this one's contents are."""
     if package_of(type(value).__module__) in PROCESS_PACKAGES:
         return _LIBRARY_DEPTH + 1  # An event loop leads to every other conversation.
+    if isinstance(value, ToolHolder) and is_live(value):
+        return _LIBRARY_DEPTH + 1  # So may a toolset that they all share.
     if type(value) is CellType:
         return depth
     if _is_own_function(value) or layout_of(type(value)).kind is Kind.OBJECT:
@@ -157,23 +169,3 @@ def _depth_inside(value: Any, depth: int) -> int:
 
 def _is_own_function(value: Any) -> bool:
     return type(value) is FunctionType and not is_library(value.__globals__.get("__name__", ""))
-
-
-def mark_of(value: Any) -> object:
-    """For a live object that holds data, something that changes when the data does."""
-    if isinstance(value, queue.Queue | queue.SimpleQueue | asyncio.Queue):
-        return value.qsize()
-    if isinstance(value, threading.Event | asyncio.Event):
-        return value.is_set()
-    if isinstance(value, io.StringIO | io.BytesIO):
-        return value.closed or value.getvalue()
-    if hasattr(type(value), "__array__"):  # The pickle is only hashed, and never loaded.
-        with suppress(Exception):
-            return hashlib.sha256(pickle.dumps(value)).digest()
-    return object() if is_iterator(value) else None
-
-
-def is_iterator(value: Any) -> bool:
-    """Whether it is there only to be used up. A file or a database's cursor is not."""
-    is_pythons = type(value).__module__ in ("builtins", "itertools", "_collections")
-    return is_pythons and isinstance(value, Iterator)

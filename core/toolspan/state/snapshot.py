@@ -9,15 +9,16 @@ from toolspan.agents.instances import AgentInstances
 from toolspan.agents.shared import SharedObjects
 from toolspan.context.session import LiveSession
 from toolspan.objects.classes import is_holder
-from toolspan.objects.contents import reachable
+from toolspan.objects.contents import paths_in, reachable
 from toolspan.objects.copying import Copier
+from toolspan.objects.live_data import is_iterator
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.envelope import Envelope, Progress
 from toolspan.state.format1 import Format1Reader
-from toolspan.state.names import MISSING, Names, paths_in
+from toolspan.state.names import MISSING, Names
 from toolspan.state.oversize import encode_within_limit
 from toolspan.state.reader import Reader
-from toolspan.state.recipes import Recipes, is_iterator
+from toolspan.state.recipes import Recipes
 from toolspan.state.writer import Node, Writer
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.toolset import Toolset
@@ -38,7 +39,9 @@ class StoredInstances(AgentInstances):
     def __init__(self, shared: SharedObjects, session: LiveSession, baselines: Baselines) -> None:
         super().__init__(shared, session)
         self.baselines, self.names = baselines, Names(self)
-        self.recipes = Recipes(self._construct_again, set(self.names.ids))
+        self.recipes = Recipes(
+            lambda source: self._import_toolkits(self._construct_again(source)), set(self.names.ids)
+        )
         self.private_copy = self._private_copy
         self._reported: dict[int, Any] = {}
         self._last_stored: str | None = None
@@ -175,6 +178,7 @@ class StoredInstances(AgentInstances):
             return
         source = sample if sample is None or id(sample) in self.shared.by_id else None
         source = value._call if source is None else source
+        self._import_toolkits(value)
         arguments = set(map(id, reachable(source))) if isinstance(source, partial) else set()
 
         def is_foreign(each: Any) -> bool:
@@ -183,6 +187,15 @@ class StoredInstances(AgentInstances):
             return bool(arguments) and isinstance(each, ToolHolder) and each._born < value._born
 
         self.recipes.survey(value, source, is_foreign)
+
+    def _import_toolkits(self, holder: Any) -> Any:
+        """A toolkit that no sample has is taken for a client until it has been imported."""
+        for each in holder._given if isinstance(holder, ToolHolder) else ():
+            if isinstance(each, Toolset):
+                self._import_toolkits(each)
+            elif not callable(each):
+                list(self.flattener.offered([each]))
+        return holder
 
     def _private_copy(self, value: Any) -> Any:
         def shared(each: Any) -> Any:

@@ -3,15 +3,17 @@
 import enum
 import math
 from collections.abc import Callable
-from itertools import chain
 from typing import Any
 
 from toolspan.objects.classes import IMMUTABLE_BASES, Kind, is_holder, is_toolkit, layout_of
 from toolspan.objects.contents import attributes_of, has_secret, is_live, items_of, labelled, same
+from toolspan.objects.live_data import mark_of
 from toolspan.objects.scalars import JSON_SCALARS, SCALARS
+from toolspan.objects.secrets import is_secret
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.names import Names
-from toolspan.state.recipes import Recipe, Recipes, mark_of
+from toolspan.state.plain_json import containers_if_plain
+from toolspan.state.recipes import Made, Recipe, Recipes
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.tool import Tool
 from toolspan.types.errors import StateError
@@ -21,7 +23,6 @@ Node = dict[str, Any]
 
 LOST: Node = {"$": "lost"}
 KEPT: Node = {"$": "kept"}
-_JSON = {float, dict, list, *JSON_SCALARS}
 _BULK = 32  # From this length on, a container is worth testing as a whole.
 _INLINE_DEPTH = 12  # Deeper objects go in the table, since JSON parsers limit nesting.
 
@@ -68,6 +69,11 @@ class Writer:
                 for made in recipe.made:
                     if made.is_hidden and not made.is_shared:
                         self._refer(made.value)
+        if self.lost:  # One of those may be a client from deep in the dependencies.
+            known = len(self._names.ids)
+            self._names.name_deeper_dependencies()
+            self._tabled.update(self._names.ids)
+            self.must_repeat |= len(self._names.ids) > known
         numbers = self._numbers
         return nodes, [
             {
@@ -96,11 +102,13 @@ class Writer:
         cls = type(value)
         layout = layout_of(cls)
         if name := self._names.name_of(value):
-            return {"$": "name", "v": [name]}
+            return {"$": "name", "v": name}
         if cls is str:
             return value
         if isinstance(value, enum.Enum):
-            return {"$": self._baselines.classes.name(cls), "value": self.write(value.value, depth)}
+            is_plain = type(value.value) in JSON_SCALARS
+            member = {"value": value.value} if is_plain else {"member": value.name}
+            return {"$": self._baselines.classes.name(cls), **member}
         if layout.kind is not Kind.OBJECT and is_live(value):
             return self._write_live(value, depth)
         if layout.base in IMMUTABLE_BASES:
@@ -131,8 +139,6 @@ class Writer:
         return {"$": "ref", "v": self._numbers[id(value)]}
 
     def _lose(self, value: Any, reason: str = "") -> Node:
-        if path := self._names.search_dependencies(value):
-            return {"$": "name", "v": path}
         self.lost.append((value, reason or f"is a {type(value).__qualname__}"))
         return LOST
 
@@ -163,7 +169,7 @@ class Writer:
         cls = type(value)
         if not depth and (made := self._recipes.made.get(id(value))):
             if made.is_shared or (is_live(value) and made.baseline is None):
-                return {"$": "made"}
+                return self._write_changes(made)
             if made.baseline and made.is_hidden:
                 attributes = self._write_attributes(attributes_of(value), made.baseline, depth)
                 return {"$": "made", **attributes}
@@ -180,12 +186,16 @@ class Writer:
         if depth and cls in self._records:  # There may be thousands of these.
             (name, fields), attributes = self._records[cls], attributes_of(value)
             if attributes.keys() >= fields:
-                losses, node = (
-                    len(self.lost),
-                    {"$": name, "v": self._write_values(attributes, depth)},
-                )
-                return node if len(self.lost) == losses else self._unless_client(value, node)
+                node = {"$": name, "v": self._write_values(attributes, depth)}
+                return self._without_secrets(value, node) if self.lost else node
         return self._write_object(value, depth)
+
+    def _write_changes(self, made: Made) -> Node:
+        changes = made.changes()
+        for name in [name for name, each in changes.items() if _holds_secret(name, each)]:
+            del changes[name]
+            self._lose(made.value, f"is a live object whose secret, {name}, has changed")
+        return {"$": "made", "set": self._write_values(changes, 0)} if changes else {"$": "made"}
 
     def _write_values(self, entries: dict[str, Any], depth: int) -> dict[str, Any]:
         as_is = self._as_is
@@ -216,14 +226,15 @@ class Writer:
         node |= self._write_attributes(attributes, baseline, depth, layout.fields)
         if baseline.name and (baseline.settings or is_holder(value)):
             node["like"] = baseline.name
-        return node if own_baseline or not self.lost else self._unless_client(value, node)
+        return node if own_baseline or not self.lost else self._without_secrets(value, node)
 
-    def _unless_client(self, value: Any, node: Node) -> Node:
-        """An object with a secret beside something unstorable is a client, and is lost whole."""
-        tables = (each for each in attributes_of(value).values() if type(each) is dict)
-        if LOST in node["v"].values() and any(map(has_secret, (value, *tables))):
-            name = type(value).__qualname__
-            return self._lose(value, f"is a {name}, with a secret and a live object")
+    def _without_secrets(self, value: Any, node: Node) -> Node:
+        """A secret beside a client that is lost may be that client's, so it goes too."""
+        if LOST in node["v"].values():
+            for name, each in attributes_of(value).items():
+                if _holds_secret(name, each):
+                    node["v"][name] = LOST
+                    self.lost.append((value, f"has a secret, {name}, beside a live object"))
         return node
 
     def _write_attributes(
@@ -281,25 +292,12 @@ class Writer:
         return attributes
 
     def _is_plain_json(self, level: list[Any]) -> bool:
-        """Whether there is nothing to translate. Whole levels are tested at once, for speed."""
-        found: set[int] = set()
-        for _ in range(_INLINE_DEPTH):
-            kinds = set(map(type, level))
-            if not kinds <= _JSON or (
-                float in kinds and not all(math.isfinite(v) for v in level if type(v) is float)
-            ):
-                return False
-            dicts = [each for each in level if type(each) is dict] if dict in kinds else []
-            lists = [each for each in level if type(each) is list] if list in kinds else []
-            if not (dicts or lists):
-                if self._has_special(found) or not found.isdisjoint(self._seen):
-                    return False
-                self._seen |= found
-                return True
-            count = len(found) + len(dicts) + len(lists)
-            found.update(map(id, dicts), map(id, lists))
-            keys = list(chain.from_iterable(dicts))
-            if len(found) < count or not {str}.issuperset(map(type, keys)) or "$" in set(keys):
-                return False
-            level = [*chain.from_iterable(map(dict.values, dicts)), *chain.from_iterable(lists)]
-        return False
+        found = containers_if_plain(level, _INLINE_DEPTH)
+        if found is None or self._has_special(found) or not found.isdisjoint(self._seen):
+            return False
+        self._seen |= found
+        return True
+
+
+def _holds_secret(name: str, value: Any) -> bool:
+    return is_secret(name, value) or (type(value) is dict and has_secret(value))
