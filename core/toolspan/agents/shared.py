@@ -10,7 +10,7 @@ from typing import Any
 
 from toolspan.agents.registry import AgentRegistry
 from toolspan.objects.classes import is_holder, is_library, is_toolkit, note_app_module, package_of
-from toolspan.objects.contents import children, clients_in, is_live, is_value, paths_in, reachable
+from toolspan.objects.contents import is_live, is_value, reachable
 from toolspan.objects.copying import (
     copy_class_members,
     copy_class_members_within,
@@ -18,6 +18,7 @@ from toolspan.objects.copying import (
     own_members,
 )
 from toolspan.objects.live_data import is_buffer
+from toolspan.objects.paths import children, clients_in, paths_in
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder
 from toolspan.types.errors import DefinitionError

@@ -1,10 +1,9 @@
 """What an object holds, and whether that makes it data. Nothing here runs a user's code."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from random import Random
 from types import FunctionType, ModuleType
 from typing import Any
@@ -16,9 +15,6 @@ FIELDS_SET = "$set"
 """The attribute that lists the fields that a pydantic model was given, if not all."""
 
 _NEARBY = 50  # A client shows itself this soon. Looking further would take quadratic time.
-_MAX_SEARCHED = 10_000
-
-Path = tuple[str, ...]
 
 
 def attributes_of(value: Any, *, cached: bool = True) -> dict[str, Any]:
@@ -91,16 +87,15 @@ def _is_client(value: Any) -> bool:
 
 
 def _holds_client(value: Any, owner: Any) -> bool:
-    return any(is_live(each) or _keeps_secret(each) for each in _nearby(value, owner))
+    return any(is_live(each) or keeps_secret(each) for each in _nearby(value, owner))
 
 
-def _keeps_secret(value: Any) -> bool:
+def keeps_secret(value: Any) -> bool:
     """An ordinary object with a secret is taken for a client. A dict or a record is data."""
     layout = layout_of(type(value))
     if layout.kind is not Kind.OBJECT or layout.fields is not None:
         return False
-    tables = (each for each in attributes_of(value, cached=False).values() if type(each) is dict)
-    return any(map(has_secret, (value, *tables)))
+    return any(holds_secret(*each) for each in attributes_of(value, cached=False).items())
 
 
 def _nearby(value: Any, besides: Any = None) -> Iterator[Any]:
@@ -136,79 +131,17 @@ def is_only_data(value: Any) -> bool:
     return not any(is_live(each) or is_holder(each) for each in reachable(value))
 
 
+def holds_secret(name: str, value: Any) -> bool:
+    """Whether an attribute is a secret, or a dict with one."""
+    return is_secret(name, value) or (type(value) is dict and has_secret(value))
+
+
 def has_secret(value: Any) -> bool:
     """Whether one of its own attributes or entries is a secret."""
     if layout_of(type(value)).kind in (Kind.LIVE, Kind.VALUE):
         return False
     entries = dict(value) if type(value) is dict else attributes_of(value, cached=False)
     return any(is_secret(name, each) for name, each in entries.items())
-
-
-def children(value: Any) -> dict[str, Any]:
-    """The objects directly in an object, live or not, by the step that leads to each."""
-    if isinstance(value, type | ModuleType):
-        return {}
-    found = {f".{name}": each for name, each in attributes_of(value).items()}
-    if type(value) is FunctionType:
-        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        found |= {f".{name}": each for name, each in (*vars(value).items(), *cells)}
-    if isinstance(value, dict):
-        for index, (key, item) in enumerate(list(dict.items(value))):
-            step = f"[{key!r}]" if is_value(key) else f"[{index}]"
-            found |= {f"{step}.key": key, step: item}
-    else:
-        found |= labelled(items_of(value))
-    return {step: each for step, each in found.items() if not is_value(each)}
-
-
-def paths_in(
-    root: Any, skip: Callable[[Any], bool] = lambda _: False
-) -> Iterator[tuple[Path, Any]]:
-    """Each object in the root with the shortest path to it. Live objects are not opened."""
-    seen, waiting = {id(root)}, [(Path(), root)]
-    for path, value in waiting:
-        yield path, value
-        if not is_live(value):
-            for step, child in children(value).items():
-                if id(child) not in seen and not skip(child):
-                    seen.add(id(child))
-                    waiting.append(((*path, step), child))
-
-
-def clients_in(name: str, root: Any) -> Iterator[tuple[str, Any]]:
-    """The live objects in something shared, and the app's objects that wrap one, by name."""
-    for path, each in islice(paths_in(root, skip=is_holder), _MAX_SEARCHED):
-        is_row = any(step[1:-1].isdigit() for step in path)  # A deploy may move another there.
-        if is_live(each) or (not is_row and _is_wrapper(each)):
-            yield name + "".join(path), each
-
-
-def _is_wrapper(value: Any) -> bool:
-    parts = attributes_of(value).values() if layout_of(type(value)).kind is Kind.OBJECT else ()
-    return any(is_live(each) and not callable(each) for each in parts) or _keeps_secret(value)
-
-
-def labelled(items: list[Any]) -> dict[str, Any]:
-    """Items by their place. Tools go by name, so that adding one does not move the others."""
-    found: dict[str, Any] = {}
-    counts: Counter[str] = Counter()
-    for index, item in enumerate(items):
-        label = _label_of(item) or str(index)
-        found[f"[{label}{'+' * counts[label]}]"] = item
-        counts[label] += 1
-    return found
-
-
-def _label_of(item: Any) -> str | None:
-    if type(item) is FunctionType or type(item) in METHODS:
-        return str(item.__name__)
-    if is_holder(item):
-        own_id = vars(item).get("id") if hasattr(type(item), "id") else None  # A toolset's.
-        return type(item).__name__ + (f":{own_id}" if own_id else "")
-    if callable(item) or (layout_of(type(item)).is_model and is_live(item)):
-        own = getattr(item, "__dict__", {})
-        return name if type(name := own.get("name") or own.get("__name__")) is str else None
-    return None
 
 
 def same(one: Any, other: Any, visited: dict[int, Any] | None = None) -> bool:

@@ -11,14 +11,8 @@ from typing import Any
 
 from toolspan.objects.building import Builder
 from toolspan.objects.classes import IMMUTABLE_BASES, Kind, is_holder, layout_of
-from toolspan.objects.contents import (
-    attributes_of,
-    is_live,
-    is_value,
-    items_of,
-    paths_in,
-    reachable,
-)
+from toolspan.objects.contents import attributes_of, is_live, is_value, items_of, reachable
+from toolspan.objects.paths import paths_in
 from toolspan.objects.scalars import JSON_SCALARS
 
 _WRAPPER_DEPTH = 8

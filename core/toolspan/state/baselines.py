@@ -18,11 +18,11 @@ from toolspan.objects.contents import (
     has_secret,
     holds_live,
     is_live,
-    labelled,
     reachable,
     same,
 )
 from toolspan.objects.copying import Copier, mutable_members
+from toolspan.objects.paths import labelled
 from toolspan.objects.secrets import is_secret, may_be_key, may_name_secret
 from toolspan.state.classes import Classes
 from toolspan.tools.annotations import innermost

@@ -6,10 +6,11 @@ from typing import Any
 from toolspan.agents.templates import Templates
 from toolspan.objects.classes import layout_of
 from toolspan.objects.contents import FIELDS_SET, attributes_of, is_only_data
+from toolspan.objects.paths import Finder
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.classes import NO_DEFAULT, default_of, is_required
-from toolspan.state.names import MISSING
-from toolspan.state.recipes import Finder, Recipes
+from toolspan.state.nodes import MISSING
+from toolspan.state.recipes import Recipes
 
 
 class Filler:

@@ -6,20 +6,14 @@ So the constructors run once more here. The next dump writes the current format.
 from functools import partial
 from typing import Any
 
+from toolspan.agents.instances import AgentInstances
 from toolspan.agents.registry import unused_name
 from toolspan.objects.classes import IMMUTABLE_BASES, is_holder, layout_of
-from toolspan.objects.contents import (
-    FIELDS_SET,
-    attributes_of,
-    is_live,
-    is_value,
-    items_of,
-    paths_in,
-)
+from toolspan.objects.contents import FIELDS_SET, attributes_of, is_live, is_value, items_of
 from toolspan.objects.copying import copy_class_members
-from toolspan.state.names import MISSING
+from toolspan.objects.paths import paths_in
+from toolspan.state.nodes import MISSING, Node
 from toolspan.state.reader import Reader
-from toolspan.state.writer import Node
 from toolspan.tools.holder import ToolHolder, holder_of, next_birth
 from toolspan.tools.tool import Tool
 
@@ -56,8 +50,8 @@ def _upgraded(node: Any) -> Any:
 
 
 class Format1Reader(Reader):
-    def open(self, contents: Node) -> None:
-        contents, instances = _upgraded(contents), self._instances
+    def open(self, instances: AgentInstances, contents: Node) -> None:
+        contents, self._instances = _upgraded(contents), instances
         self._stored = {tuple(record["at"]): record for record in contents["holders"]}
         self._holders: dict[Address, Any] = {}
         self._made_tools: dict[int, dict[str, Tool]] = {}

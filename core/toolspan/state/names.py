@@ -6,14 +6,13 @@ from typing import Any
 from toolspan.agents.instances import AgentInstances
 from toolspan.agents.shared import is_constant
 from toolspan.objects.classes import IMMUTABLE_BASES, layout_of
-from toolspan.objects.contents import attributes_of, clients_in, is_live, is_value, reachable, same
+from toolspan.objects.contents import attributes_of, is_live, is_value, reachable, same
+from toolspan.objects.paths import clients_in
 from toolspan.objects.secrets import is_secret, may_name_secret
 from toolspan.state.classes import GoneError
+from toolspan.state.nodes import MISSING
 from toolspan.tools.holder import holder_of
 from toolspan.tools.tool import Tool
-
-MISSING: Any = object()
-"""Stands for code or a live object that a deploy has removed."""
 
 
 class Names:

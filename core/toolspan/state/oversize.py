@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from toolspan.state.envelope import Envelope
-from toolspan.state.writer import LOST
+from toolspan.state.nodes import LOST
 from toolspan.types.errors import StateError
 from toolspan.types.limits import MAX_STATE_BYTES
 

@@ -6,22 +6,35 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from toolspan.agents.instances import AgentInstances
+from toolspan.agents.templates import Templates
 from toolspan.objects.building import Builder, set_attributes
-from toolspan.objects.classes import IMMUTABLE_BASES, TOOLKITS, Kind, layout_of
+from toolspan.objects.classes import IMMUTABLE_BASES, Kind, layout_of
 from toolspan.objects.contents import FIELDS_SET
+from toolspan.objects.paths import Finder
 from toolspan.objects.scalars import SCALARS
 from toolspan.state.baselines import NO_BASELINE, Baseline, Baselines
 from toolspan.state.classes import GoneError
 from toolspan.state.filling import Filler
-from toolspan.state.names import MISSING, Names
-from toolspan.state.recipes import Finder, Made, Recipe, Recipes
-from toolspan.state.writer import KEPT, LOST, Node
+from toolspan.state.names import Names
+from toolspan.state.nodes import (
+    KEPT,
+    LOST,
+    MISSING,
+    UNSTORED,
+    Node,
+    class_of,
+    class_or_none,
+    is_gap,
+    is_removed_toolset,
+    tag_of,
+    without_gaps,
+)
+from toolspan.state.recipes import Made, Recipe, Recipes
 from toolspan.tools.holder import ToolHolder
 
 log = logging.getLogger("toolspan")
 
-_LOST: Any = object()
+_DATA = (Kind.CONTAINER, Kind.OBJECT)
 _NESTED = {dict, list}
 _SCALAR_READERS = {scalar.tag: scalar.read for scalar in SCALARS.values()}
 
@@ -35,11 +48,11 @@ class Reader(Builder):
     """
 
     def __init__(
-        self, instances: AgentInstances, names: Names, baselines: Baselines, recipes: Recipes
+        self, templates: Templates, names: Names, baselines: Baselines, recipes: Recipes
     ) -> None:
         super().__init__()
         self._names, self._baselines, self._recipes = names, baselines, recipes
-        self._instances, self._filler = instances, Filler(instances.templates, baselines, recipes)
+        self._filler = Filler(templates, baselines, recipes)
         self.objects: dict[int, Any] = {}
         self.replacements: list[tuple[Any, list[Any]]] = []
         self._table: list[Any] = []
@@ -72,13 +85,15 @@ class Reader(Builder):
                 raise
             root = None  # It lacks an argument, which was reported when that was lost.
             for number, _ in stored["made"]:
-                if _is_made(self._table[number]):
+                if tag_of(self._table[number]) == "made":
                     self._table[number] = LOST
         recipe, finder = Recipe(source, root, is_checked=True), Finder(root)
         for number, path in stored["made"]:
             node, value = self._table[number], finder.find(tuple(path))
-            is_live = _is_made(node)
-            if value is None or not (is_live or type(value) is self._class_or_none(node)):
+            is_live = tag_of(node) == "made"
+            if value is None or not (
+                is_live or type(value) is class_or_none(node, self._baselines)
+            ):
                 continue  # A deploy has changed the constructor.
             made = Made(recipe, tuple(path), value, is_hidden=is_live and "v" in node)
             made.is_shared = is_live and not made.is_hidden and layout_of(type(value)).kind in _DATA
@@ -99,22 +114,20 @@ class Reader(Builder):
         gaps = self._gaps
         if type(node) is list:
             items = node if _NESTED.isdisjoint(map(type, node)) else self._read_all(node)
-            return items if self._gaps == gaps else _without_gaps(items, items)
+            return items if self._gaps == gaps else without_gaps(items, items)
         if type(node) is not dict:
             return node
         if "$" not in node:
             entries = self._read_values(node)
-            return (
-                entries
-                if self._gaps == gaps
-                else {k: v for k, v in entries.items() if not _is_gap(v)}
-            )
+            if self._gaps == gaps:
+                return entries
+            return {key: each for key, each in entries.items() if not is_gap(each)}
         # There may be thousands of one class, so those with just today's fields go a short way.
         record = self._records.get(node["$"])
         if record and len(node) == 2 and record[1] <= node["v"].keys() <= record[2]:
             attributes = self._read_values(node["v"])
             if self._gaps != gaps:
-                attributes = {k: None if _is_gap(v) else v for k, v in attributes.items()}
+                attributes = {k: None if is_gap(v) else v for k, v in attributes.items()}
             set_attributes(value := object.__new__(record[0]), attributes)
             return value
         return self._read_tagged(node["$"], node)
@@ -132,10 +145,10 @@ class Reader(Builder):
             case "tool":
                 return self._tool(node["v"])
             case "lost":
-                return self._gap_if_missing(_LOST)
+                return self._gap_if_missing(UNSTORED)
         if tag in _SCALAR_READERS:
             return _SCALAR_READERS[tag](node["v"])
-        cls = self._class_of(node)
+        cls = class_of(node, self._baselines)
         if issubclass(cls, enum.Enum):
             return cls[node["member"]] if "member" in node else cls(self.read(node["value"]))
         if layout_of(cls).base in IMMUTABLE_BASES:
@@ -152,7 +165,7 @@ class Reader(Builder):
         return {k: self.read(v) if type(v) in _NESTED else v for k, v in nodes.items()}
 
     def _gap_if_missing(self, value: Any) -> Any:
-        self._gaps += _is_gap(value)
+        self._gaps += is_gap(value)
         return value
 
     def _object(self, number: int) -> Any:
@@ -160,43 +173,15 @@ class Reader(Builder):
             self._run(self._recipes_to_run[number])
         if number not in self.objects:
             node = self._table[number]
-            tag = node.get("$") if type(node) is dict else None
+            tag = tag_of(node)
             if tag in ("lost", "name"):
                 return self.read(node)
-            if tag == "made" or (tag and self._is_removed_toolset(node)):
+            if tag == "made" or (tag and is_removed_toolset(node, self._baselines)):
                 log.warning("Stored state holds a %s that this program no longer has", tag)
                 return self._gap_if_missing(MISSING)
-            self.objects[number] = value = self.allocate(self._class_of(node))
+            self.objects[number] = value = self.allocate(class_of(node, self._baselines))
             self.waiting.append(partial(self._fill, value, node))
         return self.objects[number]
-
-    def _is_removed_toolset(self, node: Node) -> bool:
-        """A toolkit works only as its constructor made it, or as a copy of its template."""
-        cls = self._class_or_none(node)
-        if "like" in node and node["like"].startswith("toolkit:"):
-            return cls is None or self._baselines.find(cls, node["like"]) is NO_BASELINE
-        return "tools" in node if cls is None else cls in TOOLKITS
-
-    def _class_of(self, node: Any) -> Any:
-        if type(node) is list or "$" not in node:
-            return type(node)
-        if node["$"] == "json":
-            return type(node["v"])
-        try:
-            cls = self._baselines.classes.find(node["$"])
-        except GoneError:
-            if "tools" not in node or node.get("like") not in self._baselines.by_name:
-                raise
-            cls = type(self._names.named(node["like"]))  # Only the class was renamed.
-        if layout_of(cls).kind is Kind.LIVE:
-            raise ValueError(f"it holds a {node['$']}, which is not data")
-        return cls
-
-    def _class_or_none(self, node: Any) -> Any:
-        try:
-            return self._class_of(node)
-        except GoneError:
-            return None
 
     def _tool(self, description: list[Any]) -> Any:
         kind, source, name = self._read_all(description)
@@ -204,7 +189,7 @@ class Reader(Builder):
             self.finish()
         key = (kind, id(source), name)
         if key not in self._tools:
-            self._tools[key] = MISSING if _is_gap(source) else self._names.tool(kind, source, name)
+            self._tools[key] = MISSING if is_gap(source) else self._names.tool(kind, source, name)
         return self._gap_if_missing(self._tools[key])
 
     def _immutable(self, cls: Any, node: Node) -> Any:
@@ -213,11 +198,11 @@ class Reader(Builder):
         if layout.fields is not None and layout.base is tuple:
             return self.allocate(cls, [attributes[name] for name in cls._fields])
         if layout.base is frozenset:
-            items = [each for each in items if not _is_gap(each)]
-        elif items and _is_gap(items[0]) and layout.base is not tuple:
+            items = [each for each in items if not is_gap(each)]
+        elif items and is_gap(items[0]) and layout.base is not tuple:
             return items[0]  # A method without its object, or a partial without its function.
         try:
-            value = self.allocate(cls, [None if _is_gap(each) else each for each in items])
+            value = self.allocate(cls, [None if is_gap(each) else each for each in items])
         except AttributeError:  # A deploy has removed the method.
             return self._gap_if_missing(MISSING)
         if attributes:
@@ -225,7 +210,7 @@ class Reader(Builder):
         return value
 
     def _fill(self, value: Any, node: Any, baseline: Baseline | None = None) -> None:
-        if type(node) is list or node.get("$", "json") == "json":
+        if tag_of(node) in (None, "json"):
             contents = self.read(node)
             value.clear()
             (value.extend if type(value) is list else value.update)(contents)
@@ -233,13 +218,13 @@ class Reader(Builder):
         cls = type(value)
         baseline = baseline or self._baselines.find(cls, node.get("like"))
         attributes = self._attributes(cls, node, baseline, value)
-        items = _without_gaps(value, self._read_all(node["items"])) if "items" in node else []
+        items = without_gaps(value, self._read_all(node["items"])) if "items" in node else []
         if isinstance(value, ToolHolder):
             value._is_local, self._recipes.surveyed[id(value)] = True, value
             attributes["_given"] = self._given(value, node["tools"], baseline)
             if "replacement" in node:
                 tools = self._read_all(node["replacement"])
-                self.replacements.append((value, [each for each in tools if not _is_gap(each)]))
+                self.replacements.append((value, [each for each in tools if not is_gap(each)]))
         self.fill(value, attributes, items)
 
     def _attributes(self, cls: Any, node: Node, baseline: Baseline, value: Any) -> dict[str, Any]:
@@ -259,9 +244,9 @@ class Reader(Builder):
                 if name in expected or not expected:
                     raise
                 each = MISSING  # The field went with its class.
-            if each is _LOST and name in expected:
+            if each is UNSTORED and name in expected:
                 attributes[name] = None
-            elif _is_gap(each):
+            elif is_gap(each):
                 del attributes[name]
                 kept += [name] if node["v"][name] == KEPT else []
         if missing := expected - attributes.keys():
@@ -273,30 +258,10 @@ class Reader(Builder):
         if stored is None and baseline.fixed is not None:
             return baseline.fixed
         if isinstance(stored, list):
-            return [each for each in self._read_all(stored) if not _is_gap(each)]
+            return [each for each in self._read_all(stored) if not is_gap(each)]
         labels = stored if baseline is NO_BASELINE and stored else baseline.tools
         given = {label: self.read(stored[label]) for label in labels if stored and label in stored}
         given = {label: each for label, each in given.items() if each is not MISSING}
         others = baseline.tools.keys() - given.keys() - baseline.closures
         given |= self._filler.copied({k: baseline.tools[k] for k in others}, baseline, holder)
-        return [given[label] for label in labels if not _is_gap(given.get(label, MISSING))]
-
-
-_DATA = (Kind.CONTAINER, Kind.OBJECT)
-
-
-def _is_made(node: Any) -> bool:
-    return type(node) is dict and node.get("$") == "made"
-
-
-def _is_gap(value: Any) -> bool:
-    return value is _LOST or value is MISSING
-
-
-def _without_gaps(container: Any, items: list[Any]) -> list[Any]:
-    if isinstance(container, dict):
-        pairs = zip(items[::2], items[1::2], strict=True)
-        return [each for pair in pairs if not any(map(_is_gap, pair)) for each in pair]
-    if isinstance(container, set):
-        return [each for each in items if not _is_gap(each)]
-    return [None if each is _LOST else each for each in items if each is not MISSING]
+        return [given[label] for label in labels if not is_gap(given.get(label, MISSING))]

@@ -7,9 +7,10 @@ from types import CellType, FunctionType
 from typing import Any
 
 from toolspan.objects.classes import PROCESS_PACKAGES, Kind, is_library, layout_of, package_of
-from toolspan.objects.contents import Path, children, is_live, paths_in, same
+from toolspan.objects.contents import is_live, same
 from toolspan.objects.copying import Copier
 from toolspan.objects.live_data import mark_of, own_attributes
+from toolspan.objects.paths import Finder, Path, children, paths_in
 from toolspan.state.baselines import Baseline, beside_a_client
 from toolspan.tools.holder import ToolHolder
 
@@ -129,22 +130,6 @@ class Recipes:
             else:
                 del self.made[id(made.value)]
         recipe.made = [each for each in recipe.made if id(each.value) in self.made]
-
-
-class Finder:
-    """Follows paths from what a constructor has made."""
-
-    def __init__(self, root: Any) -> None:
-        self._root = root
-        self._children: dict[Path, dict[str, Any]] = {}
-
-    def find(self, path: Path) -> Any:
-        value = self._root
-        for index, step in enumerate(path):
-            if (here := path[:index]) not in self._children:
-                self._children[here] = children(value)
-            value = self._children[here].get(step)
-        return value
 
 
 def _owners(value: Any, found: dict[int, tuple[Path, Any, Any]]) -> Iterator[tuple[Path, Any]]:

@@ -2,29 +2,32 @@
 
 import logging
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from toolspan.agents.agent import Agent
 from toolspan.agents.instances import AgentInstances
 from toolspan.agents.shared import SharedObjects
 from toolspan.context.session import LiveSession
 from toolspan.objects.classes import is_holder
-from toolspan.objects.contents import paths_in, reachable
+from toolspan.objects.contents import reachable
 from toolspan.objects.copying import Copier
 from toolspan.objects.live_data import is_iterator
+from toolspan.objects.paths import paths_in
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.envelope import Envelope, Progress
 from toolspan.state.format1 import Format1Reader
-from toolspan.state.names import MISSING, Names
+from toolspan.state.names import Names
+from toolspan.state.nodes import MISSING, Node
 from toolspan.state.oversize import encode_within_limit
 from toolspan.state.reader import Reader
 from toolspan.state.recipes import Recipes
-from toolspan.state.writer import Node, Writer
+from toolspan.state.writer import Writer
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.toolset import Toolset
 from toolspan.types.errors import DefinitionError, StateError, UnsupportedError
 
 log = logging.getLogger("toolspan")
+R = TypeVar("R", bound=Reader)
 
 _FIX = (
     "Keep a live object in App(dependencies=...) or in a cached_property, or make it in the "
@@ -39,9 +42,7 @@ class StoredInstances(AgentInstances):
     def __init__(self, shared: SharedObjects, session: LiveSession, baselines: Baselines) -> None:
         super().__init__(shared, session)
         self.baselines, self.names = baselines, Names(self)
-        self.recipes = Recipes(
-            lambda source: self._import_toolkits(self._construct_again(source)), set(self.names.ids)
-        )
+        self.recipes = Recipes(self._construct_again, set(self.names.ids))
         self.private_copy = self._private_copy
         self._reported: dict[int, Any] = {}
         self._last_stored: str | None = None
@@ -59,9 +60,7 @@ class StoredInstances(AgentInstances):
             if envelope.contents is None:
                 self.begin()
             elif envelope.version == 1:
-                Format1Reader(self, self.names, self.baselines, self.recipes).open(
-                    envelope.contents
-                )
+                self._reader(Format1Reader).open(self, envelope.contents)
             else:
                 self._read(envelope.contents)
         except Exception as error:
@@ -69,8 +68,11 @@ class StoredInstances(AgentInstances):
             raise StateError(f"The stored state cannot be opened: {reason}.") from error
         return envelope.progress
 
+    def _reader(self, cls: type[R]) -> R:
+        return cls(self.templates, self.names, self.baselines, self.recipes)
+
     def _read(self, contents: Node) -> None:
-        reader = Reader(self, self.names, self.baselines, self.recipes)
+        reader = self._reader(Reader)
         reader.load(contents["table"], contents["recipes"])
         for name, node in contents["copies"].items():
             if name in self.shared.by_name and (own := reader.read(node)) is not MISSING:
@@ -139,7 +141,7 @@ class StoredInstances(AgentInstances):
                 "declared": len(self),
             }
             contents["table"], contents["recipes"] = writer.finish()
-            if not writer.must_repeat:
+            if not writer.table.must_repeat:
                 return contents, writer.lost
 
     def _baseline_of(self, value: Any) -> Baseline | None:
@@ -176,8 +178,7 @@ class StoredInstances(AgentInstances):
     def note_constructed(self, value: Any, sample: Any) -> None:
         if id(value) in self.recipes.surveyed or (sample is None and not hasattr(value, "_call")):
             return
-        source = sample if sample is None or id(sample) in self.shared.by_id else None
-        source = value._call if source is None else source
+        source = sample if sample is not None and id(sample) in self.shared.by_id else value._call
         self._import_toolkits(value)
         arguments = set(map(id, reachable(source))) if isinstance(source, partial) else set()
 
@@ -207,13 +208,14 @@ class StoredInstances(AgentInstances):
     def _construct_again(self, source: Any) -> Any:
         """What a recipe's source makes. Nothing of this conversation's own is given to it."""
         if isinstance(source, partial):
-            return self._private_copy(source)()
+            return self._import_toolkits(self._private_copy(source)())
         if source is self.shared.userdata:
             return self.shared.make_userdata()
         spec = self.registry.declaration_of(source) if isinstance(source, Agent) else None
         made = spec.source() if spec and callable(spec.source) else source
         is_new = isinstance(made, Agent) and not (made._place or self.templates.is_template(made))
-        return made if is_new else self.templates.first_call(made, lambda each: each)()
+        made = made if is_new else self.templates.first_call(made, lambda each: each)()
+        return self._import_toolkits(made)
 
     def check_replacement(self, tools: list[Any]) -> None:
         known = self.registry.by_tool_name

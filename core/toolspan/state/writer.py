@@ -6,33 +6,30 @@ from collections.abc import Callable
 from typing import Any
 
 from toolspan.objects.classes import IMMUTABLE_BASES, Kind, is_holder, is_toolkit, layout_of
-from toolspan.objects.contents import attributes_of, has_secret, is_live, items_of, labelled, same
+from toolspan.objects.contents import (
+    attributes_of,
+    holds_secret,
+    is_live,
+    items_of,
+)
 from toolspan.objects.live_data import mark_of
+from toolspan.objects.paths import labelled
 from toolspan.objects.scalars import JSON_SCALARS, SCALARS
-from toolspan.objects.secrets import is_secret
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.names import Names
-from toolspan.state.plain_json import containers_if_plain
+from toolspan.state.nodes import KEPT, LOST, Node
 from toolspan.state.recipes import Made, Recipe, Recipes
+from toolspan.state.table import INLINE_DEPTH, Table
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.tool import Tool
 from toolspan.types.errors import StateError
 from toolspan.types.limits import MAX_STATE_BYTES, MAX_TUPLE_DEPTH
 
-Node = dict[str, Any]
-
-LOST: Node = {"$": "lost"}
-KEPT: Node = {"$": "kept"}
 _BULK = 32  # From this length on, a container is worth testing as a whole.
-_INLINE_DEPTH = 12  # Deeper objects go in the table, since JSON parsers limit nesting.
 
 
 class Writer:
-    """One pass over the objects.
-
-    Objects whose ids are in `recipes.tabled` are written once, in `table`, and referred to by
-    number. If another turns out to be reached twice, it is added there, and the pass must be
-    repeated.
+    """One pass over the objects. It must be repeated if `table.must_repeat` says so.
 
     Attributes:
         lost: The values that could not be stored, each with the reason.
@@ -47,11 +44,8 @@ class Writer:
     ) -> None:
         self._names, self._baselines, self._recipes = names, baselines, recipes
         self._tabled, self._baseline_of = recipes.tabled, baseline_of
-        self.table: list[Any] = []
+        self.table = Table(names, recipes.tabled)
         self.lost: list[tuple[Any, str]] = []
-        self.must_repeat = False
-        self._numbers: dict[int, int] = {}
-        self._seen: set[int] = set()
         self._used: dict[Recipe, Any] = {}
         self._room = MAX_STATE_BYTES
         # Text needs a look only if it could be one of the dependencies' secrets.
@@ -60,30 +54,22 @@ class Writer:
 
     def finish(self) -> tuple[list[Any], list[Node]]:
         """The table, and the recipes of the live objects in it."""
-        nodes: list[Any] = []
-        while len(nodes) < len(self.table) or None in self._used.values():
-            while len(nodes) < len(self.table):
-                nodes.append(self._contents(self.table[len(nodes)], 0))
+        nodes, objects, numbers = list[Any](), self.table.objects, self.table.numbers
+        while len(nodes) < len(objects) or None in self._used.values():
+            while len(nodes) < len(objects):
+                nodes.append(self._contents(objects[len(nodes)], 0))
             for recipe in [each for each, source in self._used.items() if source is None]:
                 self._used[recipe] = self.write(recipe.source)
                 for made in recipe.made:
                     if made.is_hidden and not made.is_shared:
-                        self._refer(made.value)
-        if self.lost:  # One of those may be a client from deep in the dependencies.
-            known = len(self._names.ids)
-            self._names.name_deeper_dependencies()
-            self._tabled.update(self._names.ids)
-            self.must_repeat |= len(self._names.ids) > known
-        numbers = self._numbers
-        return nodes, [
-            {
-                "source": source,
-                "made": [
-                    [numbers[id(m.value)], m.path] for m in recipe.made if id(m.value) in numbers
-                ],
-            }
-            for recipe, source in self._used.items()
-        ]
+                        self.table.refer(made.value)
+        if self.lost:
+            self.table.name_deeper_dependencies()
+        recipes = []
+        for recipe, source in self._used.items():
+            paths = [[numbers[id(m.value)], m.path] for m in recipe.made if id(m.value) in numbers]
+            recipes.append({"source": source, "made": paths})
+        return nodes, recipes
 
     def write(self, value: Any, depth: int = 0) -> Any:
         """The value as JSON data, which may share parts with it."""
@@ -92,11 +78,11 @@ class Writer:
             return value
         if scalar := SCALARS.get(cls):
             return {"$": scalar.tag, "v": scalar.write(value)}
-        is_special = key in self._tabled or key in self._names.shared_ids or depth > _INLINE_DEPTH
+        is_special = key in self._tabled or key in self._names.shared_ids or depth > INLINE_DEPTH
         is_common = (cls is list or cls is dict or cls in self._records) and not is_special
         if not is_common and (node := self._write_unless_inline(value, depth)) is not None:
             return node
-        return self._contents(value, depth + 1) if self._visit(key) else None
+        return self._contents(value, depth + 1) if self.table.visit(key) else None
 
     def _write_unless_inline(self, value: Any, depth: int) -> Any:
         cls = type(value)
@@ -113,30 +99,11 @@ class Writer:
             return self._write_live(value, depth)
         if layout.base in IMMUTABLE_BASES:
             return self._write_immutable(value, depth)
-        if is_holder(value) or id(value) in self._tabled or depth > _INLINE_DEPTH:
-            return self._refer(value)
+        if is_holder(value) or id(value) in self._tabled or depth > INLINE_DEPTH:
+            return self.table.refer(value)
         if self._baselines.is_plain_record(cls):
             self._records[cls] = (self._baselines.classes.name(cls), layout.fields)
         return None
-
-    def _visit(self, key: int) -> bool:
-        """Whether this is the first time that the object is reached."""
-        if key in self._seen:
-            self._tabled.add(key)
-            self.must_repeat = True
-            return False
-        self._seen.add(key)
-        return True
-
-    def _has_special(self, ids: set[int]) -> bool:
-        return not (ids.isdisjoint(self._tabled) and self._names.shared_ids.keys().isdisjoint(ids))
-
-    def _refer(self, value: Any) -> Node:
-        if id(value) not in self._numbers:
-            self._visit(id(value))
-            self._numbers[id(value)] = len(self.table)
-            self.table.append(value)
-        return {"$": "ref", "v": self._numbers[id(value)]}
 
     def _lose(self, value: Any, reason: str = "") -> Node:
         self.lost.append((value, reason or f"is a {type(value).__qualname__}"))
@@ -151,7 +118,7 @@ class Writer:
             self._used.setdefault(made.recipe)
             if not made.is_shared and made.mark != mark_of(value):
                 self.lost.append((value, f"is a {type(value).__qualname__} that holds data"))
-            return self._refer(value)
+            return self.table.refer(value)
         return self._lose(value)
 
     def _write_immutable(self, value: Any, depth: int) -> Node:
@@ -175,12 +142,12 @@ class Writer:
                 return {"$": "made", **attributes}
         if cls is list:
             items = list(value)  # A copy, because a tool in a thread may be changing the original.
-            if len(items) >= _BULK and self._is_plain_json(items):
+            if len(items) >= _BULK and self.table.take_if_plain(items):
                 return {"$": "json", "v": items}
             is_flat = self._as_is.issuperset(map(type, items))
             return items if is_flat else self._write_items(items, depth)
         if cls is dict and "$" not in value and {str}.issuperset(map(type, entries := dict(value))):
-            if len(entries) >= _BULK and self._is_plain_json(list(entries.values())):
+            if len(entries) >= _BULK and self.table.take_if_plain(list(entries.values())):
                 return {"$": "json", "v": entries}
             return self._write_values(entries, depth)
         if depth and cls in self._records:  # There may be thousands of these.
@@ -192,7 +159,7 @@ class Writer:
 
     def _write_changes(self, made: Made) -> Node:
         changes = made.changes()
-        for name in [name for name, each in changes.items() if _holds_secret(name, each)]:
+        for name in [name for name, each in changes.items() if holds_secret(name, each)]:
             del changes[name]
             self._lose(made.value, f"is a live object whose secret, {name}, has changed")
         return {"$": "made", "set": self._write_values(changes, 0)} if changes else {"$": "made"}
@@ -232,7 +199,7 @@ class Writer:
         """A secret beside a client that is lost may be that client's, so it goes too."""
         if LOST in node["v"].values():
             for name, each in attributes_of(value).items():
-                if _holds_secret(name, each):
+                if holds_secret(name, each):
                     node["v"][name] = LOST
                     self.lost.append((value, f"has a secret, {name}, beside a live object"))
         return node
@@ -246,7 +213,7 @@ class Writer:
     ) -> Node:
         as_is, settings = self._as_is, baseline.settings
         for name, each in attributes.items():
-            if name in settings and self._is_unchanged(each, baseline.attributes[name]):
+            if name in settings and self.table.take_if_unchanged(each, baseline.attributes[name]):
                 attributes[name] = KEPT
             elif type(each) not in as_is:
                 attributes[name] = self.write(each, depth)
@@ -254,18 +221,6 @@ class Writer:
         if absent := expected - attributes.keys():
             return {"v": attributes, "absent": sorted(absent)}
         return {"v": attributes}
-
-    def _is_unchanged(self, value: Any, original: Any) -> bool:
-        """It must also be nobody else's, or the two references would come back as two objects."""
-        inside: dict[int, Any] = {}
-        if value is original:
-            return type(value) in self._as_is or not self._names.name_of(value) or is_live(value)
-        if not same(value, original, inside) or any(map(is_holder, inside.values())):
-            return False
-        mutable = {k for k, v in inside.items() if not isinstance(v, tuple) and not is_live(v)}
-        if self._has_special(mutable):
-            return False
-        return all([self._visit(key) for key in mutable])  # noqa: C419  (each one must be visited)
 
     def _write_tools(self, holder: Any, given: list[Any], baseline: Baseline) -> Node:
         """Those like the baseline's go by label, so that a deploy can add and remove some."""
@@ -290,14 +245,3 @@ class Writer:
                 if name not in baseline.attributes:
                     del attributes[name]
         return attributes
-
-    def _is_plain_json(self, level: list[Any]) -> bool:
-        found = containers_if_plain(level, _INLINE_DEPTH)
-        if found is None or self._has_special(found) or not found.isdisjoint(self._seen):
-            return False
-        self._seen |= found
-        return True
-
-
-def _holds_secret(name: str, value: Any) -> bool:
-    return is_secret(name, value) or (type(value) is dict and has_secret(value))

@@ -1,0 +1,97 @@
+"""The way from one object to another, in steps that mean the same in another process."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from types import FunctionType, ModuleType
+from typing import Any
+
+from toolspan.objects.classes import METHODS, Kind, is_holder, layout_of
+from toolspan.objects.contents import attributes_of, is_live, is_value, items_of, keeps_secret
+
+Path = tuple[str, ...]
+
+_MAX_SEARCHED = 10_000
+
+
+class Finder:
+    """Follows paths from what a constructor has made."""
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        self._children: dict[Path, dict[str, Any]] = {}
+
+    def find(self, path: Path) -> Any:
+        value = self._root
+        for index, step in enumerate(path):
+            if (here := path[:index]) not in self._children:
+                self._children[here] = children(value)
+            value = self._children[here].get(step)
+        return value
+
+
+def children(value: Any) -> dict[str, Any]:
+    """The objects directly in an object, live or not, by the step that leads to each."""
+    if isinstance(value, type | ModuleType):
+        return {}
+    found = {f".{name}": each for name, each in attributes_of(value).items()}
+    if type(value) is FunctionType:
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        found |= {f".{name}": each for name, each in (*vars(value).items(), *cells)}
+    if isinstance(value, dict):
+        for index, (key, item) in enumerate(list(dict.items(value))):
+            step = f"[{key!r}]" if is_value(key) else f"[{index}]"
+            found |= {f"{step}.key": key, step: item}
+    else:
+        found |= labelled(items_of(value))
+    return {step: each for step, each in found.items() if not is_value(each)}
+
+
+def paths_in(
+    root: Any, skip: Callable[[Any], bool] = lambda _: False
+) -> Iterator[tuple[Path, Any]]:
+    """Each object in the root with the shortest path to it. Live objects are not opened."""
+    seen, waiting = {id(root)}, [(Path(), root)]
+    for path, value in waiting:
+        yield path, value
+        if not is_live(value):
+            for step, child in children(value).items():
+                if id(child) not in seen and not skip(child):
+                    seen.add(id(child))
+                    waiting.append(((*path, step), child))
+
+
+def clients_in(name: str, root: Any) -> Iterator[tuple[str, Any]]:
+    """The live objects in something shared, and the app's objects that wrap one, by name."""
+    for path, each in islice(paths_in(root, skip=is_holder), _MAX_SEARCHED):
+        is_row = any(step[1:-1].isdigit() for step in path)  # A deploy may move another there.
+        if is_live(each) or (not is_row and _is_wrapper(each)):
+            yield name + "".join(path), each
+
+
+def _is_wrapper(value: Any) -> bool:
+    parts = attributes_of(value).values() if layout_of(type(value)).kind is Kind.OBJECT else ()
+    return any(is_live(each) and not callable(each) for each in parts) or keeps_secret(value)
+
+
+def labelled(items: list[Any]) -> dict[str, Any]:
+    """Items by their place. Tools go by name, so that adding one does not move the others."""
+    found: dict[str, Any] = {}
+    counts: Counter[str] = Counter()
+    for index, item in enumerate(items):
+        label = _label_of(item) or str(index)
+        found[f"[{label}{'+' * counts[label]}]"] = item
+        counts[label] += 1
+    return found
+
+
+def _label_of(item: Any) -> str | None:
+    if type(item) is FunctionType or type(item) in METHODS:
+        return str(item.__name__)
+    if is_holder(item):
+        own_id = vars(item).get("id") if hasattr(type(item), "id") else None  # A toolset's.
+        return type(item).__name__ + (f":{own_id}" if own_id else "")
+    if callable(item) or (layout_of(type(item)).is_model and is_live(item)):
+        own = getattr(item, "__dict__", {})
+        return name if type(name := own.get("name") or own.get("__name__")) is str else None
+    return None
