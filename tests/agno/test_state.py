@@ -143,7 +143,8 @@ async def test_no_tool_runs_on_the_state_before_a_failed_save(build, scripted_mo
     assert scripted_model.last.results[-1] == '["tea","jam","pie"]'
 
 
-async def test_a_toolkit_that_no_sample_has(toolspan_backend, scripted_model):
+@pytest.mark.parametrize("is_global", [False, True])
+async def test_a_toolkit_that_no_sample_has(toolspan_backend, scripted_model, is_global):
     class Diary(Toolkit):
         def __init__(self):
             self.days = []
@@ -153,16 +154,19 @@ async def test_a_toolkit_that_no_sample_has(toolspan_backend, scripted_model):
             self.days.append(1)
             return len(self.days)
 
+    diaries = {1: Diary()} if is_global else {}
+
     class Desk(Agent):
         def __init__(self, day):
-            super().__init__(f"It is day {int(day)}.", tools=[Diary()])
+            super().__init__(tools=[diaries.get(int(day)) or Diary()])
 
     def begin() -> Desk:
         return Desk("1")
 
     app = App(Agent(tools=[begin]), tools=[function_tool(lambda: 0, name="book")])
-    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
-        for name in ("begin", "book", "book"):
-            scripted_model.add(call(name), "Done.")
-            await chat.send("Go on.")
-    assert scripted_model.last.results[-2:] == ["1", "2"]
+    for _ in range(2):
+        async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+            for name in ("begin", "book", "book"):
+                scripted_model.add(call(name), "Done.")
+                await chat.send("Go on.")
+        assert scripted_model.last.results[-2:] == ["1", "2"]

@@ -575,3 +575,16 @@ def test_a_queue_in_a_class_body_is_refused(Replica):
 
     with pytest.raises(DefinitionError, match=r"Kitchen\.orders holds a Queue"):
         Replica(App(Kitchen))
+
+
+async def test_a_lazy_proxy_among_the_globals_is_not_woken(Replica, monkeypatch):
+    class Lazy:
+        __slots__ = ()
+
+        @property
+        def __class__(self):
+            raise RuntimeError("There is no request yet.")
+
+    monkeypatch.setitem(globals(), "REQUEST", Lazy())
+    monkeypatch.setitem(globals(), "PROXIES", {"request": Lazy()})
+    assert await Replica(App(Agent(tools=[spare]))).call("spare") == "spare ran"

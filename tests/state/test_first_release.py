@@ -106,7 +106,20 @@ def tally(ctx: RunContext):
     return repr([totals, totals.form.model_fields_set])
 
 
+TABS = {"late": Tab("wine")}
+
+
+class Lounge(Agent):
+    def __init__(self, hour):
+        super().__init__(tools=[TABS[hour]])
+
+
+def to_lounge() -> Lounge:
+    return Lounge("late")
+
+
 APPS = {
+    "chosen": (lambda: App(Agent(tools=[to_lounge])), "to_lounge wine wine wine"),
     "parts": (lambda: App(Bar), "beer wine again wine retool beer wine beer"),
     "templates": (lambda: App(Agent(tools=[Tab("tea"), Tab("jam")])), "tea jam jam tea"),
     "emptied": (lambda: basket(Checkout), "begin pay pay pay"),

@@ -301,6 +301,18 @@ async def test_keys_beside_an_agents_client_are_not_stored(Replica):
     assert KEY not in replica.state
 
 
+async def test_a_key_that_is_no_secret_stays_on_another_replica(Replica):
+    def make(day):
+        class Desk(Agent):
+            def __init__(self):
+                self.day_key = f"2030-01-0{day}"
+
+        return App(Desk)
+
+    state = (await Replica(make(1)).open()).dump()
+    assert (await Replica(make(2), state).open()).session.agents["desk"].day_key == "2030-01-01"
+
+
 async def test_the_apps_own_settings_are_data(Replica):
     class Settings(pytest.importorskip("pydantic_settings").BaseSettings):
         api_key: str = KEY

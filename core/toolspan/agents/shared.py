@@ -8,6 +8,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from toolspan.agents.probe import named_in_constructor
 from toolspan.agents.registry import AgentRegistry
 from toolspan.objects.classes import is_holder, is_library, is_toolkit, note_app_module, package_of
 from toolspan.objects.contents import is_live, is_value, reachable
@@ -20,7 +21,9 @@ from toolspan.objects.copying import (
 from toolspan.objects.live_data import is_buffer
 from toolspan.objects.paths import children, clients_in, paths_in
 from toolspan.tools.annotations import innermost
-from toolspan.tools.holder import ToolHolder
+from toolspan.tools.holder import SEARCH_DEPTH, ToolHolder, leaves
+from toolspan.tools.tool import Tool
+from toolspan.tools.toolset import Toolset
 from toolspan.types.errors import DefinitionError
 
 
@@ -56,7 +59,9 @@ class SharedObjects:
         roots = [("userdata", self.userdata)]
         roots += [(f"agent:{name}", spec.sample) for name, spec in registry.agents.items()]
         roots += [(f"toolset:{name}", each) for name, each in registry.templates.items()]
-        toolkits = {id(tool.toolkit): tool.toolkit for tool in tools if tool.toolkit is not None}
+        toolsets, imported = _on_other_branches(registry)
+        roots += [(f"toolset:{each.id}", each) for each in toolsets]
+        toolkits = {id(t.toolkit): t.toolkit for t in tools + imported if t.toolkit is not None}
         roots += [(f"toolkit:{type(each).__name__}", each) for each in toolkits.values()]
         roots = [(self._add(name, root), root) for name, root in roots]
         for name, owners in registry.by_tool_name.items():
@@ -71,14 +76,14 @@ class SharedObjects:
         found = list(_globals_of([*code, *(root for _, root in roots)]))
         self.global_ids = {id(value) for _, value in found}
         for name, value in found:
-            self._add(f"{'function' if callable(value) else 'global'}:{name}", value)
+            self._add(_global_name(name, value), value)
         if has_class_members(self.userdata):
             copy_class_members(self.userdata)
         for name, root in roots:
             self._add_contents(name, root)
         for name, value in found:
-            for path, each in () if callable(value) else clients_in(f"global:{name}", value):
-                self._add(path, each)
+            for path, each in () if callable(value) else clients_in(name, value):
+                self._add(_global_name(path, each), each)
         for _, root in roots:
             _check_class_body(type(root))
         parts = (each for _, root in roots for _, each in paths_in(root) if not is_holder(each))
@@ -123,6 +128,29 @@ class SharedObjects:
                 waiting.append((path + step, child, is_row))
 
 
+def _on_other_branches(registry: AgentRegistry) -> tuple[list[Toolset], list[Tool]]:
+    """The global toolsets and imported tools that a constructor picks from by its arguments."""
+    named = (
+        v for spec in registry.agents.values() for v in named_in_constructor(type(spec.sample))
+    )
+    found = {id(each): each for each in leaves(named, SEARCH_DEPTH)}
+    for template in registry.templates.values():
+        found.pop(id(template), None)
+    toolsets, imported = list[Toolset](), list[Tool]()
+    for each in found.values():
+        if issubclass(type(each), Toolset):
+            toolsets.append(each)
+        elif is_live(each) and not callable(each):
+            with suppress(Exception):  # Most of these are clients, not toolkits.
+                imported += registry.flattener.offered([each])
+    return toolsets, imported
+
+
+def _global_name(name: str, value: Any) -> str:
+    """A conversation goes on without a function that a deploy removes, but not without data."""
+    return f"{'function' if callable(value) else 'global'}:{name}"
+
+
 def _check_class_body(cls: type) -> None:
     for name, member in own_members(cls).items() if not is_library(cls.__module__) else ():
         if found := [each for each in reachable(member) if is_buffer(each)]:
@@ -145,8 +173,8 @@ def _source_of(value: Any) -> Any:
 
 def _uses_toolspan(module: str) -> bool:
     """A library's function can be a tool too, but that does not make the library the app's."""
-    members = list(vars(sys.modules[module]).values())
-    sources = (each for each in members if isinstance(each, type | FunctionType))
+    members = list(vars(sys.modules[module]).values())  # isinstance would wake a lazy proxy.
+    sources = (each for each in members if issubclass(type(each), type | FunctionType))
     is_imported = any(each is sys.modules["toolspan"] for each in members)
     return is_imported or any(package_of(each.__module__ or "") == "toolspan" for each in sources)
 

@@ -184,4 +184,4 @@ def is_toolkit(value: Any) -> bool:
 
 def is_holder(value: Any) -> bool:
     """Whether it is an agent, a toolset or a platform's toolkit."""
-    return isinstance(value, OwnedByApp) or type(value) in TOOLKITS
+    return issubclass(type(value), OwnedByApp) or type(value) in TOOLKITS

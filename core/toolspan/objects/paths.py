@@ -32,13 +32,13 @@ class Finder:
 
 def children(value: Any) -> dict[str, Any]:
     """The objects directly in an object, live or not, by the step that leads to each."""
-    if isinstance(value, type | ModuleType):
+    if issubclass(type(value), type | ModuleType):  # isinstance would wake a lazy proxy.
         return {}
     found = {f".{name}": each for name, each in attributes_of(value).items()}
     if type(value) is FunctionType:
         cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
         found |= {f".{name}": each for name, each in (*vars(value).items(), *cells)}
-    if isinstance(value, dict):
+    if issubclass(type(value), dict):
         for index, (key, item) in enumerate(list(dict.items(value))):
             step = f"[{key!r}]" if is_value(key) else f"[{index}]"
             found |= {f"{step}.key": key, step: item}

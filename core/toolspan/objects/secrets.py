@@ -18,7 +18,7 @@ def is_secret(name: object, value: object) -> bool:
 
 
 def may_name_secret(name: object) -> bool:
-    """A looser test, for where a wrong guess loses nothing."""
+    """A looser test, which also takes in such names as `stripe_key`."""
     return bool(_LIKELY_NAME.search(str(name)))
 
 

@@ -63,11 +63,10 @@ def _secrets(attributes: dict[str, Any]) -> set[str]:
 
 
 def _holds_secret(name: str, value: Any) -> bool:
-    if type(value) in (dict, list, tuple):
-        return may_name_secret(name) or any(
-            type(v) is dict and has_secret(v) for v in reachable(value)
-        )
-    return is_secret(name, value) or (type(value) is str and bool(value) and may_name_secret(name))
+    parts = list(reachable(value)) if type(value) in (dict, list, tuple) else [value]
+    if may_name_secret(name) and any(map(may_be_key, parts)):
+        return True
+    return is_secret(name, value) or any(type(each) is dict and has_secret(each) for each in parts)
 
 
 def _of_sample(name: str, value: Any, global_ids: Container[int]) -> Baseline:
@@ -117,7 +116,7 @@ class Baselines:
             if not self.by_name[name].closures:
                 self.by_name[name] = self.by_name[name]._replace(fixed=spec.fixed)
         for value in shared.by_name.values():
-            if isinstance(value, type) and "<locals>" in value.__qualname__:
+            if issubclass(type(value), type) and "<locals>" in value.__qualname__:
                 self.classes.learn(value)  # No import would find it.
 
     def is_plain_record(self, cls: type) -> bool:

@@ -153,7 +153,10 @@ class Format1Reader(Reader):
     def _note(self, address: Address, root: ToolHolder, since: int) -> None:
         """Give addresses to a holder and to the parts that its constructor has just made."""
         self._holders[address], parts = root, dict[str, ToolHolder]()
-        known = {id(root), *self._instances.templates.originals, *map(id, self._holders.values())}
+        # The copy of a template that no sample has was counted as a part.
+        copies, declared = self._instances.templates.copies, self._instances.registry.templates
+        known = {id(copies.get(id(each))) for each in declared.values()}
+        known.update(map(id, self._holders.values()))
         waiting = [root]
         for holder in waiting:
             held = [each for each in holder._held() if isinstance(each, Tool)]

@@ -80,15 +80,16 @@ class ToolHolder(OwnedByApp):
 
     def _held(self) -> Iterator[Any]:
         """Its given tools and its attributes, with their containers opened."""
-        return _leaves(attributes_of(self).values(), SEARCH_DEPTH)
+        return leaves(attributes_of(self).values(), SEARCH_DEPTH)
 
 
-def _leaves(values: Iterable[Any], depth: int) -> Iterator[Any]:
+def leaves(values: Iterable[Any], depth: int) -> Iterator[Any]:
+    """The values, with their containers opened to that depth."""
     for value in values:
         if type(value) not in CONTAINERS:
             yield value
         elif depth:
-            yield from _leaves(list(value.values() if type(value) is dict else value), depth - 1)
+            yield from leaves(list(value.values() if type(value) is dict else value), depth - 1)
 
 
 def holder_of(value: Any) -> ToolHolder | None:
