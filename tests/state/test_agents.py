@@ -4,6 +4,7 @@ import json
 import logging
 import queue
 import threading
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Annotated, ClassVar
@@ -588,3 +589,22 @@ async def test_a_lazy_proxy_among_the_globals_is_not_woken(Replica, monkeypatch)
     monkeypatch.setitem(globals(), "REQUEST", Lazy())
     monkeypatch.setitem(globals(), "PROXIES", {"request": Lazy()})
     assert await Replica(App(Agent(tools=[spare]))).call("spare") == "spare ran"
+
+
+async def test_a_record_with_a_defaultdict_is_copied_for_each_conversation(Replica):
+    @dataclass
+    class Order:
+        counts: defaultdict = field(default_factory=lambda: defaultdict(int))
+
+    class Till(Toolset):
+        def __init__(self, order):
+            self.order = order
+
+        @function_tool
+        def add(self):
+            self.order.counts["tea"] += 1
+            return self.order.counts["tea"]
+
+    app = App(Agent(tools=[Till(Order())]))
+    for replica in (Replica(app), Replica(app)):
+        assert [await replica.call("add") for _ in range(2)] == ["1", "2"]

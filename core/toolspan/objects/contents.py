@@ -122,8 +122,9 @@ def reachable(value: Any) -> Iterator[Any]:
 
 
 def holds_live(value: Any) -> bool:
-    """Whether there is a live object in it, at any depth."""
-    return any(map(is_live, reachable(value)))
+    """Whether there is a live object in it, at any depth. Code, as in a defaultdict, is none."""
+    parts = (each for each in reachable(value) if not issubclass(type(each), type | FunctionType))
+    return any(map(is_live, parts))
 
 
 def is_only_data(value: Any) -> bool:
