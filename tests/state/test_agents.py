@@ -608,3 +608,17 @@ async def test_a_record_with_a_defaultdict_is_copied_for_each_conversation(Repli
     app = App(Agent(tools=[Till(Order())]))
     for replica in (Replica(app), Replica(app)):
         assert [await replica.call("add") for _ in range(2)] == ["1", "2"]
+
+
+async def test_a_new_link_inside_a_class_member_is_a_change(Replica):
+    class Desk(Agent):
+        seats = {"window": [], "aisle": []}
+
+        @function_tool
+        def join(self):
+            was_joined = self.seats["aisle"] is self.seats["window"]
+            self.seats["aisle"] = self.seats["window"]
+            return was_joined
+
+    replica = Replica(App(Desk))
+    assert [await replica.call("join") for _ in range(2)] == ["false", "true"]

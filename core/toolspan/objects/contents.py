@@ -146,9 +146,9 @@ def has_secret(value: Any) -> bool:
 
 
 def same(one: Any, other: Any, visited: dict[int, Any] | None = None) -> bool:
-    """Equal and of the same types throughout. `visited` collects the objects inside `one`."""
+    """Equal, of the same types and linked alike. `visited` collects the objects inside `one`."""
     visited = {} if visited is None else visited
-    waiting = [(one, other)]
+    waiting, compared, taken = [(one, other)], set(), set()
     for mine, theirs in waiting:
         if mine is theirs:
             continue
@@ -157,8 +157,12 @@ def same(one: Any, other: Any, visited: dict[int, Any] | None = None) -> bool:
         if is_value(mine):
             if mine != theirs:
                 return False
-        elif id(mine) not in visited:
+        elif (id(mine), id(theirs)) not in compared:
+            if (id(mine) in visited or id(theirs) in taken) and not isinstance(mine, tuple):
+                return False  # One object on this side stands where the other side has two.
             visited[id(mine)] = mine
+            compared.add((id(mine), id(theirs)))
+            taken.add(id(theirs))
             if (pairs := _paired(mine, theirs)) is None:
                 return False
             waiting += pairs
