@@ -2,7 +2,9 @@
 
 import json
 import logging
+import queue
 import threading
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Annotated, ClassVar
@@ -18,6 +20,7 @@ from pydantic import (
 from toolspan import (
     Agent,
     App,
+    DefinitionError,
     Model,
     RunContext,
     Toolset,
@@ -523,3 +526,99 @@ async def test_nothing_mutable_in_a_class_body_is_shared(Replica):
     for replica in (Replica(app), Replica(app)):
         await replica.call("put", item="a")
         assert [await replica.call("add") for _ in range(2)][1] == '[2,2,2,"a"]'
+
+
+class Tab:
+    charges = []
+
+
+@dataclass
+class WithoutAnnotation:
+    charges = []
+
+
+@dataclass(slots=True)
+class WithDefault:
+    tab: Ledger = Ledger()  # noqa: RUF009
+
+
+class ModelWithDefault(BaseModel, arbitrary_types_allowed=True):
+    tab: Ledger = Ledger()
+
+
+class WithTab:
+    def __init__(self):
+        self.tab = Tab()
+
+
+@pytest.mark.parametrize("userdata", [WithoutAnnotation, WithDefault, ModelWithDefault, WithTab])
+async def test_no_class_body_in_userdata_or_on_an_agent_is_shared(Replica, userdata):
+    class Desk(Agent):
+        def __init__(self):
+            self.tabs = [Tab()]
+
+        @function_tool
+        def add(self, ctx: RunContext):
+            tabs = [getattr(ctx.userdata, "tab", ctx.userdata), *self.tabs]
+            for each in tabs:
+                each.charges.append(1)
+            return [len(each.charges) for each in tabs]
+
+    app = App(Desk, userdata=userdata)
+    for replica in (Replica(app), Replica(app)):
+        assert [await replica.call("add") for _ in range(2)] == ["[1,1]", "[2,2]"]
+
+
+def test_a_queue_in_a_class_body_is_refused(Replica):
+    class Kitchen(Agent):
+        ALL_ORDERS = queue.Queue()
+        orders = {"hot": queue.Queue()}
+
+    with pytest.raises(DefinitionError, match=r"Kitchen\.orders holds a Queue"):
+        Replica(App(Kitchen))
+
+
+async def test_a_lazy_proxy_among_the_globals_is_not_woken(Replica, monkeypatch):
+    class Lazy:
+        __slots__ = ()
+
+        @property
+        def __class__(self):
+            raise RuntimeError("There is no request yet.")
+
+    monkeypatch.setitem(globals(), "REQUEST", Lazy())
+    monkeypatch.setitem(globals(), "PROXIES", {"request": Lazy()})
+    assert await Replica(App(Agent(tools=[spare]))).call("spare") == "spare ran"
+
+
+async def test_a_record_with_a_defaultdict_is_copied_for_each_conversation(Replica):
+    @dataclass
+    class Order:
+        counts: defaultdict = field(default_factory=lambda: defaultdict(int))
+
+    class Till(Toolset):
+        def __init__(self, order):
+            self.order = order
+
+        @function_tool
+        def add(self):
+            self.order.counts["tea"] += 1
+            return self.order.counts["tea"]
+
+    app = App(Agent(tools=[Till(Order())]))
+    for replica in (Replica(app), Replica(app)):
+        assert [await replica.call("add") for _ in range(2)] == ["1", "2"]
+
+
+async def test_a_new_link_inside_a_class_member_is_a_change(Replica):
+    class Desk(Agent):
+        seats = {"window": [], "aisle": []}
+
+        @function_tool
+        def join(self):
+            was_joined = self.seats["aisle"] is self.seats["window"]
+            self.seats["aisle"] = self.seats["window"]
+            return was_joined
+
+    replica = Replica(App(Desk))
+    assert [await replica.call("join") for _ in range(2)] == ["false", "true"]
