@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 from uuid import UUID, uuid4
 
 import pytest
@@ -622,3 +622,45 @@ async def test_a_new_link_inside_a_class_member_is_a_change(Replica):
 
     replica = Replica(App(Desk))
     assert [await replica.call("join") for _ in range(2)] == ["false", "true"]
+
+
+async def test_a_tools_choices_from_a_constructors_argument_are_kept(Replica):
+    class Menu(Agent):
+        def __init__(self, dishes=("tea",)):
+            def order(dish: Literal[dishes]):
+                return dish
+
+            super().__init__(tools=[order])
+
+    def lunch() -> Menu:
+        return Menu(("pie", "soup"))
+
+    replica = Replica(App(Agent(tools=[lunch])))
+    await replica.call("lunch")
+    assert [await replica.call("order", dish="pie") for _ in range(2)] == ["pie", "pie"]
+
+
+class Daybook:
+    def __init__(self):
+        self.rows = []
+
+
+DAYBOOKS = {"north": Daybook(), "south": Daybook()}
+
+
+async def test_an_object_picked_from_a_global_stays_that_object(Replica):
+    class Branch(Agent):
+        def __init__(self, region="north"):
+            self.daybook = DAYBOOKS[region]
+
+        @function_tool
+        def pay(self):
+            self.daybook.rows.append(5)
+
+    def south() -> Branch:
+        return Branch("south")
+
+    replica = Replica(App(Agent(tools=[south])))
+    for name in ("south", "pay", "pay"):
+        await replica.call(name)
+    assert (DAYBOOKS["south"].rows, DAYBOOKS["north"].rows, replica.errors) == ([5, 5], [], [])

@@ -135,6 +135,8 @@ async def test_a_conversation_goes_on_from_any_step(Replica, name):
     for done, sample in enumerate(samples, 1):
         state = json.dumps(sample["state"])
         for step, later in zip(steps.split()[done:], samples[done:], strict=True):
+            if step == "again":  # There 0.1.0 made a new agent, and now the active one stays.
+                break
             replica = Replica(make(), state)
             assert (await replica.call(step), replica.errors) == (later["result"], [])
             state = replica.state

@@ -10,7 +10,15 @@ from typing import Any
 
 from toolspan.agents.probe import named_in_constructor
 from toolspan.agents.registry import AgentRegistry
-from toolspan.objects.classes import is_holder, is_library, is_toolkit, note_app_module, package_of
+from toolspan.objects.classes import (
+    Kind,
+    is_holder,
+    is_library,
+    is_toolkit,
+    layout_of,
+    note_app_module,
+    package_of,
+)
 from toolspan.objects.contents import is_live, is_value, reachable
 from toolspan.objects.copying import (
     copy_class_members,
@@ -19,7 +27,7 @@ from toolspan.objects.copying import (
     own_members,
 )
 from toolspan.objects.live_data import is_buffer
-from toolspan.objects.paths import children, clients_in, paths_in
+from toolspan.objects.paths import children, paths_in, services_in, wraps_a_client
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import SEARCH_DEPTH, ToolHolder, leaves
 from toolspan.tools.tool import Tool
@@ -82,7 +90,9 @@ class SharedObjects:
         for name, root in roots:
             self._add_contents(name, root)
         for name, value in found:
-            for path, each in () if callable(value) else clients_in(name, value):
+            for path, each in (
+                () if callable(value) else services_in(name, value, _is_global_service)
+            ):
                 self._add(_global_name(path, each), each)
         for _, root in roots:
             _check_class_body(type(root))
@@ -144,6 +154,13 @@ def _on_other_branches(registry: AgentRegistry) -> tuple[list[Toolset], list[Too
             with suppress(Exception):  # Most of these are clients, not toolkits.
                 imported += registry.flattener.offered([each])
     return toolsets, imported
+
+
+def _is_global_service(value: Any) -> bool:
+    """A record in a global is data. Any other object may be a repository that tools write to."""
+    layout = layout_of(type(value))
+    is_ordinary = layout.kind is Kind.OBJECT and layout.fields is None and not layout.base
+    return is_ordinary or wraps_a_client(value)
 
 
 def _global_name(name: str, value: Any) -> str:

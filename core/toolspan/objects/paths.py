@@ -61,15 +61,17 @@ def paths_in(
                     waiting.append(((*path, step), child))
 
 
-def clients_in(name: str, root: Any) -> Iterator[tuple[str, Any]]:
-    """The live objects in something shared, and the app's objects that wrap one, by name."""
+def services_in(
+    name: str, root: Any, is_service: Callable[[Any], bool]
+) -> Iterator[tuple[str, Any]]:
+    """The live objects in something shared, and the app's objects that pass the test, by name."""
     for path, each in islice(paths_in(root, skip=is_holder), _MAX_SEARCHED):
         is_row = any(step[1:-1].isdigit() for step in path)  # A deploy may move another there.
-        if is_live(each) or (not is_row and _is_wrapper(each)):
+        if is_live(each) or (not is_row and is_service(each)):
             yield name + "".join(path), each
 
 
-def _is_wrapper(value: Any) -> bool:
+def wraps_a_client(value: Any) -> bool:
     parts = attributes_of(value).values() if layout_of(type(value)).kind is Kind.OBJECT else ()
     return any(is_live(each) and not callable(each) for each in parts) or keeps_secret(value)
 

@@ -1,5 +1,6 @@
 """What stored state refers to by name: dependencies, globals, templates and tools."""
 
+from operator import attrgetter
 from types import FunctionType
 from typing import Any
 
@@ -7,7 +8,7 @@ from toolspan.agents.instances import AgentInstances
 from toolspan.agents.shared import is_constant
 from toolspan.objects.classes import IMMUTABLE_BASES, layout_of
 from toolspan.objects.contents import attributes_of, is_live, is_value, reachable, same
-from toolspan.objects.paths import clients_in
+from toolspan.objects.paths import services_in, wraps_a_client
 from toolspan.objects.secrets import is_secret, may_name_secret
 from toolspan.state.classes import GoneError
 from toolspan.state.nodes import MISSING
@@ -33,7 +34,8 @@ class Names:
         """An immutable value has none, so that it stays what it was when it was copied."""
         name = self.ids.get(id(value)) or self.shared_ids.get(id(value))
         if name is None and type(value) is FunctionType and is_constant(value):
-            return self.shared_ids.get(id(value.__code__))
+            name = self.shared_ids.get(id(value.__code__))
+            return name if name and _is_declared_alike(value, self._shared.by_name[name]) else None
         if (
             name in (None, "dependencies")
             or is_value(value)
@@ -44,7 +46,8 @@ class Names:
 
     def name_deeper_dependencies(self) -> None:
         """Name the clients inside the dependencies' members. That is slow, and seldom needed."""
-        for name, each in clients_in("dependencies", self._own.get("dependencies")):
+        dependencies = self._own.get("dependencies")
+        for name, each in services_in("dependencies", dependencies, wraps_a_client):
             if self._own.setdefault(name, each) is each and not is_value(each):
                 self.ids.setdefault(id(each), name)
 
@@ -83,6 +86,12 @@ class Names:
             return next((tool for tool in tools if tool.name == name), MISSING)
         declared = self.named(name)
         return declared if source is None or declared is MISSING else declared.rebound(source)
+
+
+def _is_declared_alike(one: FunctionType, other: FunctionType) -> bool:
+    """A constructor may set a function's choices or description from its own arguments."""
+    parts = attrgetter("__name__", "__doc__", "__annotations__")
+    return bool(parts(one) == parts(other))
 
 
 def _definition(tool: Tool) -> tuple[Any, ...]:
