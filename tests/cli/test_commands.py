@@ -151,9 +151,9 @@ def test_chat_shows_events_and_saves_a_file_that_simulate_passes(toolspan, shop,
 
 
 def test_a_chat_that_went_badly_still_replays(toolspan, shop, scripted_model):
-    scripted_model.add(
-        Step(status=401), "", call("invented"), "", call("add_item", item="pie"), "A"
-    )
+    nothing = ["", ""]
+    scripted_model.add(Step(status=401), *nothing, call("invented"), *nothing)
+    scripted_model.add(call("add_item", item="pie"), "A")
     variables = {"TOOLSPAN_MODEL__BASE_URL": scripted_model.url}
     assert toolspan("chat", "--save", "a.yaml", stdin="1\n2\n3\n4\n", **variables).returncode == 1
     assert toolspan("simulate", "a.yaml", *ON_LOCAL).returncode == 0

@@ -18,7 +18,8 @@ from toolspan.testing.script import Request, Step
 from toolspan.testing.server import ScriptedModel
 from toolspan.types.errors import ConfigError, ModelError, StateError, UnsupportedError, suggest
 
-_ANY_GREETING = "(A greeting.)"
+_SILENCE = "(Silence.)"
+"""Stands in for a step with no words, because an empty reply would be retried."""
 
 
 @dataclass
@@ -45,21 +46,23 @@ async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
     if lacking := [each for each in scenario.needs if not backend.capabilities.has(each)]:
         return Run(skipped=f"it has no {', '.join(lacking)}")
     run, place = Run(), "the greeting"
-    greeting = scenario.greeting if backend.capabilities.has("greeting") else []
+    greeting = _audible(scenario.greeting) if backend.capabilities.has("greeting") else []
     # A file need not script a greeting, but it must script every turn.
-    with ScriptedModel(*greeting, otherwise=None if greeting else _ANY_GREETING) as model:
+    with ScriptedModel(*greeting, otherwise=None if greeting else _SILENCE) as model:
         plan = app.prepare(backend, model=model.model, text_chat=True).plan
         check_names(scenario, plan)
         declared = {tool.name for tool in plan.tools}
         try:
             async with app.chat(backend, model=model.model, **scenario.claims) as chat:
-                run.greeting = " ".join(chat.greeting.replace(_ANY_GREETING, "").split())
+                run.greeting = _heard(chat.greeting)
                 model.otherwise = None
                 for exchange in scenario.turns:
                     run.failures += _unused(model, place)
                     place = f"line {exchange.line}"
-                    model.add(*(partial(_as_offered, each, declared) for each in exchange.steps))
-                    run.turns.append(observed(chat, await chat.send(exchange.caller)))
+                    steps = _audible(exchange.steps)
+                    model.add(*(partial(_as_offered, each, declared) for each in steps))
+                    turn = await chat.send(exchange.caller)
+                    run.turns.append(observed(chat, turn._replace(text=_heard(turn.text))))
                     run.failures += [
                         f"{place}: {e}" for e in _unmet(exchange.expect, run.turns[-1])
                     ]
@@ -67,6 +70,14 @@ async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
         except (ModelError, StateError, UnsupportedError) as error:
             run.failures.append(f"{place}: {model.faults[0] if model.faults else error}")
     return run
+
+
+def _audible(steps: list[Step]) -> list[Step]:
+    return [each if each.calls or each.text.strip() else Step(_SILENCE) for each in steps]
+
+
+def _heard(text: str) -> str:
+    return " ".join(filter(None, map(str.strip, text.split(_SILENCE))))
 
 
 def _as_offered(step: Step, declared: set[str], request: Request) -> Step:
