@@ -125,6 +125,8 @@ def realtime(scripted_model):
     from livekit.agents import NOT_GIVEN, llm
     from livekit.plugins import openai
 
+    scripted_model.strict = False  # A realtime server takes its items in any order.
+
     async def each_of(items):
         for item in items:
             yield item

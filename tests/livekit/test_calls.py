@@ -73,7 +73,7 @@ async def test_a_stream_that_is_retried_half_way_runs_its_call_once(dial):
 async def test_a_slow_model_ends_the_turn(scripted_model):
     scripted_model.add(Step("Late.", delay=60))
     async with app.chat("livekit", model=scripted_model.model, model_timeout=0.2) as chat:
-        with pytest.raises(ModelError, match="timed out"):
+        with pytest.raises(ModelError, match="no answer within"):
             await chat.send("Hello?")
 
 

@@ -18,6 +18,8 @@ from livekit.plugins import openai
 
 @pytest.fixture
 def host(scripted_model):
+    scripted_model.strict = False  # LiveKit's own client writes these requests.
+
     @contextlib.asynccontextmanager
     async def start(*tools, kind=agents.Agent, **options):
         async with openai.LLM(base_url=scripted_model.url, api_key="key") as model:

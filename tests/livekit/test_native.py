@@ -184,6 +184,7 @@ async def test_what_is_set_on_the_native_agent_takes_effect(either, scripted_mod
 
 
 async def test_a_reply_can_be_limited_to_some_tools(either, scripted_model):
+    scripted_model.strict = False  # LiveKit's own client sends no user line.
     scripted_model.add("Hello.")
     async with either(look, sign_up) as line:
         await line.session.generate_reply(tools=["look"])

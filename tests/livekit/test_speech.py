@@ -9,9 +9,7 @@ from toolspan.testing import Step, call
 
 pytest.importorskip("livekit.agents")
 
-from livekit.agents import APIConnectOptions
 from livekit.agents.testing import fake_job_context
-from livekit.agents.voice.agent_session import SessionConnectOptions
 
 
 @pytest.mark.parametrize("hold", ["say", "generate_reply"])
@@ -176,10 +174,8 @@ async def test_the_first_answer_waits_for_on_start_even_if_that_speaks(scripted_
 
 
 async def test_the_call_survives_an_outage_with_an_apology(dial, scripted_model):
-    once = APIConnectOptions(max_retry=0)
-    no_retries = {"conn_options": SessionConnectOptions(llm_conn_options=once)}
-    scripted_model.add(*[Step(status=503)] * 5, "Back again.")
-    async with dial(App(Agent()), apology="Sorry.", session_options=no_retries) as line:
+    scripted_model.add(*[Step(status=401)] * 5, "Back again.")
+    async with dial(App(Agent()), apology="Sorry.") as line:
         for _ in range(6):
             await line.session.run(user_input="Hello?")
     assert line.voice.spoken == [*["Sorry."] * 5, "Back again."]

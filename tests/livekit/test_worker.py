@@ -98,7 +98,7 @@ def test_a_job_process_holds_a_conversation_and_finishes_its_tool_at_shutdown(
     folder, _, environment = project
     (folder / "main.py").write_text(SIMULATION.format(settings=settings))
     scripted_model.add(call("to_till"), call("pay"))
-    scripted_model.otherwise = "Paid."
+    scripted_model.otherwise, scripted_model.strict = "Paid.", model == "configured"
     worker = subprocess.run(
         [sys.executable, "main.py"], cwd=folder, env=environment, capture_output=True, timeout=110
     )

@@ -50,9 +50,9 @@ async def test_history_survives_requests_that_carry_messages(host, dial, scripte
         lines += [("assistant", "A"), ("assistant", "Still there?"), ("user", "Bye.")]
         await platform.request(*lines)
     assert scripted_model.last.instructions == "Help the caller."
-    assert history(scripted_model.last) == [
+    assert history(scripted_model.last)[1:] == [  # A stand-in for the caller opens the request.
         *(("assistant", "Clinic, hello."), ("user", "Yes."), ("assistant", "Let me see.")),
-        *(("assistant", None), ("tool", "Booked for Monday."), ("assistant", "You are booked in.")),
+        *(("tool", "Booked for Monday."), ("assistant", "You are booked in.")),
         *(("user", "Yes."), ("assistant", "A"), ("assistant", "Still there?"), ("user", "Bye.")),
     ]
 
