@@ -90,9 +90,7 @@ class SharedObjects:
         for name, root in roots:
             self._add_contents(name, root)
         for name, value in found:
-            for path, each in (
-                () if callable(value) else services_in(name, value, _is_global_service)
-            ):
+            for path, each in () if callable(value) else services_in(name, value, _is_service):
                 self._add(_global_name(path, each), each)
         for _, root in roots:
             _check_class_body(type(root))
@@ -156,7 +154,7 @@ def _on_other_branches(registry: AgentRegistry) -> tuple[list[Toolset], list[Too
     return toolsets, imported
 
 
-def _is_global_service(value: Any) -> bool:
+def _is_service(value: Any) -> bool:
     """A record in a global is data. Any other object may be a repository that tools write to."""
     layout = layout_of(type(value))
     is_ordinary = layout.kind is Kind.OBJECT and layout.fields is None and not layout.base
