@@ -15,7 +15,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
@@ -317,6 +317,10 @@ def everything(conversation):
 
 @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
 @given(apps, conversations)
+@example(
+    ([0, "bodied"], [0], Counter, [([0], [0], "template", None)], False),
+    [("make", {"number": 0, "to": [0]})] * 2,
+)
 @pytest.mark.timeout(0)
 def test_stored_state_behaves_as_held_state(Replica, app, conversation):
     async def compare():

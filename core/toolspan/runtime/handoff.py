@@ -112,4 +112,6 @@ def _is_same(wanted: BoundAgent, other: BoundAgent) -> bool:
 
 
 def _contents(agent: Agent) -> dict[str, Any]:
-    return attributes_of(agent) | {"_given": list(agent._given)}
+    """The attributes are sorted, because stored state does not keep their order."""
+    attributes = attributes_of(agent) | {"_given": list(agent._given)}
+    return {name: attributes[name] for name in sorted(attributes)}
