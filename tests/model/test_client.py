@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from toolspan import Agent, App, Model, ModelError
+from toolspan import Agent, App, DefinitionError, Model, ModelError
 from toolspan.adapter.model import ModelClient, assistant_message, tool_message, user_message
 from toolspan.testing import ScriptedModel, Step, call
 
@@ -43,6 +43,18 @@ async def test_no_key_reaches_any_logger(toolspan_backend, scripted_model, caplo
         with pytest.raises(ModelError, match=r"401.*The key \*\*\* is wrong"):
             await chat.send("Hi.")
     assert "scripted-key" not in caplog.text + "".join(capfd.readouterr())
+
+
+async def test_openais_key_is_masked_even_where_it_was_not_sent(scripted_model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-openai")
+    scripted_model.add(Step("Upstream refused sk-openai.", status=401))
+    with pytest.raises(ModelError, match=r"Upstream refused \*\*\*\."):
+        await ask(Model("m", scripted_model.url))
+
+
+def test_a_key_in_a_url_is_refused():
+    with pytest.raises(DefinitionError, match="move the key from base_url to api_key"):
+        Model("m", "https://shop.test/v1?key=secret")
 
 
 def test_an_older_azure_url_keeps_its_version():

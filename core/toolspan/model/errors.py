@@ -1,5 +1,6 @@
 """Why a request to a model failed, and how to say so without its key."""
 
+import os
 import re
 import time
 from contextlib import suppress
@@ -72,8 +73,10 @@ def model_error(model: Model | None, cause: object) -> ModelError:
     origin = next((each for each in chain if isinstance(each, ReplyError)), None)
     kind = f"{type(cause).__name__}: " if isinstance(cause, Exception) else ""
     text = str(origin or f"{kind}{cause}")
-    if model and model.has_key:
-        for spelling in (model.key, repr(model.key.encode(errors="replace"))[2:-1]):
+    # A gateway may quote the key that it uses upstream, which is often this process's too.
+    keys = [model.key if model and model.has_key else "", os.environ.get("OPENAI_API_KEY", "")]
+    for key in filter(None, map(str.strip, keys)):
+        for spelling in (key, repr(key.encode(errors="replace"))[2:-1]):
             text = text.replace(spelling, "***")
     text = " ".join(text.split())[:_MAX_SHOWN]
     statuses = (getattr(each, "status", getattr(each, "status_code", None)) for each in chain)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -38,6 +39,8 @@ class Model:
             )
         if token_budget is not None and (type(token_budget) is not int or token_budget < 1):
             raise DefinitionError("token_budget= takes a whole number of tokens above zero.")
+        if re.search(r"(?i)[?&](api[-_]?)?key=", base_url or ""):
+            raise DefinitionError("URLs get logged, so move the key from base_url to api_key.")
         self.name = name
         self.base_url = base_url
         self.api_key = api_key
