@@ -10,6 +10,7 @@ from agno.agent import Agent
 from agno.exceptions import InputCheckError
 
 from toolspan import ConfigError
+from toolspan_agno.models import Endpoint
 
 _ATTRIBUTES = {
     "identity": "id name model db user_id session_id metadata role team_id workflow_id",
@@ -68,6 +69,8 @@ def check_attributes(agent: Agent, tools: list[Any]) -> None:
     """Raises `ConfigError` for a setting that would be ignored, or would repeat a tool."""
     changed = [] if agent.tools == tools else ["tools"]
     changed += [k for k, unused in _fixed_attributes().items() if getattr(agent, k) not in unused]
+    if isinstance(agent.model, Endpoint):
+        changed += [f"model.{name}" for name in agent.model.unused_changes()]
     if changed:
         raise ConfigError(
             f"A built app cannot have its {' or '.join(changed)} set. Change the App, or use "

@@ -104,7 +104,7 @@ class AgnoLoop(ToolLoop):
         self, view: View, messages: list[ChatMessage]
     ) -> AsyncGenerator[str | FunctionCall, None]:
         """Agno's events carry more than text, so they go straight to the run."""
-        request, is_first = self._request, True
+        request, is_first, said = self._request, True, ""
         tools: Any = view.tools.translated(openai_tool, self.settings.tool_schema)
         options = {"stream_model_response": request["stream_model_response"]}
         if is_step := self.speech and self.speech.task is asyncio.current_task():
@@ -124,6 +124,7 @@ class AgnoLoop(ToolLoop):
             async with aclosing(events):
                 async for event in events:
                     if event.content:
+                        said += str(event.content)
                         self._report_speech(event, is_first)
                         is_first = False
                     else:
@@ -132,6 +133,8 @@ class AgnoLoop(ToolLoop):
                     if event.event == ModelResponseEvent.model_request_completed.value:
                         break  # Agno would go on to run the calls, on arguments that it rewrites.
         except Exception as cause:
+            if said:  # The client has already been sent this.
+                self.conversation.history.add_assistant(said)
             raise model_error(view.model, cause) from None
         finally:
             asking.reset(token)

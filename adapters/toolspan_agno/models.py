@@ -16,6 +16,8 @@ from toolspan_agno.internals import KeepsCallIds
 asking: ContextVar[ModelClient | None] = ContextVar("asking", default=None)
 """The client of the conversation whose request this is."""
 
+_SET_BY_SOURCE = ("id", "base_url", "api_key", "default_headers", "extra_headers", "extra_query")
+
 _by_loop: dict[asyncio.AbstractEventLoop, dict[object, Any]] = {}
 
 
@@ -39,6 +41,11 @@ class Endpoint(KeepsCallIds):
     """A `Model` as one of Agno's. Its requests go through toolspan's client."""
 
     source: Model
+    as_built: dict[str, Any]
+
+    def unused_changes(self) -> list[str]:
+        """The attributes that were changed in vain, because `source` decides where requests go."""
+        return [name for name, value in self.as_built.items() if getattr(self, name) != value]
 
     def get_async_client(self) -> AsyncOpenAI:
         shared, timeout = _of_this_loop(), float(self.timeout or 0)
@@ -59,7 +66,7 @@ class Endpoint(KeepsCallIds):
 def endpoint(model: Model, timeout: float) -> Endpoint:
     """toolspan's model as one of Agno's."""
     made = Endpoint(id=model.name, extra_body=model.params, **client_options(model, timeout))
-    made.source = model
+    made.source, made.as_built = model, {name: getattr(made, name) for name in _SET_BY_SOURCE}
     return made
 
 

@@ -34,6 +34,15 @@ def lacking(model: object, has_voice: bool) -> set[str]:
     return features
 
 
+class RoutedLLM(openai.LLM):
+    """Its failures end a turn, never the call."""
+
+    def emit(self, event: Any, *args: Any) -> None:
+        if event == "error":  # Otherwise LiveKit hangs up at the fourth, and it counts drafts too.
+            args[0].recoverable = True
+        super().emit(event, *args)
+
+
 class Models:
     """One conversation's clients. Shared ones would report each failure to every session."""
 
@@ -74,4 +83,4 @@ class Models:
     def _openai(self, model: Model) -> LLM[Any]:
         """LiveKit's own plugin, for its metrics, with toolspan's client as its transport."""
         client = AsyncOpenAI(**routed_options(lambda: self._model_client, model))
-        return openai.LLM(model=model.name, client=client, extra_body=model.params)
+        return RoutedLLM(model=model.name, client=client, extra_body=model.params)

@@ -156,6 +156,8 @@ class Runtime(SessionHost):
         except Exception as cause:
             error = model_error(view.model, cause.__cause__ or cause) if view else cause
             await private.until_scheduled(speech)
+            if self.conversation.excuses(error):
+                return
             if speech in self._own_speeches:
                 self.conversation.report(error)
             else:
@@ -197,6 +199,8 @@ class Runtime(SessionHost):
         super()._after_speech(speech)
         if isinstance(error := speech.exception(), llm.RealtimeError):
             self.conversation.report(model_error(None, error))
+        elif isinstance(error, agents.APIError) and speech.scheduled:  # An `AgentTask`'s reply.
+            self.conversation.apologise(model_error(None, error), self._settings.apology)
         if speech.scheduled and self.live.reply_instructions and not self._batches:
             self.spawn(self._settle())  # A greeting's instructions are for that one reply.
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import httpx
 
-from toolspan import Model, Outcome, ToolspanError
+from toolspan import Model, ModelError, Outcome, ToolspanError
 from toolspan.adapter import Caller, CallFinished, Emit, Ended, FunctionCall, Spoke
 from toolspan.adapter.model import ChatMessage, ModelClient, assistant_message, tool_message
 
@@ -84,7 +84,12 @@ class StandIn:
         try:
             while asks and not self._ended and refused < _MAX_REFUSED_BATCHES:
                 offered = self._offered()
-                calls = await self._ask(offered)
+                try:
+                    calls = await self._ask(offered)
+                except ModelError:
+                    if not deferred:
+                        raise
+                    calls = []  # These were only last words, and the actions after them go ahead.
                 due = list(deferred)
                 replies = await self._run_batch(calls, offered, deferred)
                 refused = 0 if any(call.name in offered for call in calls) else refused + 1

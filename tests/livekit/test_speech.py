@@ -9,6 +9,9 @@ from toolspan.testing import Step, call
 
 pytest.importorskip("livekit.agents")
 
+from livekit.agents import APIError
+from livekit.agents.beta.workflows import GetEmailTask
+from livekit.agents.llm import ChatContext
 from livekit.agents.testing import fake_job_context
 
 
@@ -212,3 +215,28 @@ async def test_a_hung_tool_that_forbids_interruptions_does_not_keep_the_call(dia
         await started.wait()
     assert len(ended) == 1
     release.set()
+
+
+async def test_drafts_that_fail_do_not_end_the_call(dial, scripted_model):
+    scripted_model.otherwise = Step(status=429, retry_after=60)
+    async with dial(App(Agent()), apology="Sorry.") as line:
+        closed = []
+        line.session.on("close", closed.append)
+        for _ in range(5):
+            with pytest.raises(APIError):
+                await line.session.llm.chat(chat_ctx=ChatContext()).collect()
+        scripted_model.otherwise = "Back again."
+        await line.session.run(user_input="Hello?")
+        assert (line.voice.spoken, closed) == (["Back again."], [])
+
+
+async def test_a_failure_inside_a_workflow_gets_an_apology(dial, scripted_model, eventually):
+    async def sign_up() -> str:
+        return (await GetEmailTask()).email_address
+
+    scripted_model.add(call("sign_up"), "Your address?", Step(status=401))
+    async with dial(App(Agent(tools=[sign_up]), end_timeout=1), apology="Sorry.") as line:
+        await line.session.run(user_input="Sign me up.")
+        line.session.generate_reply(user_input="It is ada at example.")
+        await eventually(lambda: "Sorry." in line.voice.spoken)
+        assert line.voice.spoken == ["Your address?", "Sorry."]

@@ -20,10 +20,12 @@ async def ask(model, messages=None, client=None):
 
 async def test_openais_key_goes_only_to_its_own_endpoints(scripted_model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-openai")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "shop")
     scripted_model.add(Step("Who are you?", status=401), "Hello.")
     with pytest.raises(ModelError, match=r"No key was sent\. Set TOOLSPAN_MODEL__API_KEY"):
         await ask(Model("m", scripted_model.url))
     assert "sk-openai" not in str(scripted_model.last.headers)
+    assert "openai-project" not in scripted_model.last.headers
     urls = [
         None,
         "https://eu.api.openai.com/v1",
@@ -34,6 +36,7 @@ async def test_openais_key_goes_only_to_its_own_endpoints(scripted_model, monkey
     monkeypatch.setenv("OPENAI_BASE_URL", scripted_model.url)
     await ask(Model("m", scripted_model.url))
     assert scripted_model.last.headers["authorization"] == "Bearer sk-openai"
+    assert scripted_model.last.headers["openai-project"] == "shop"
 
 
 async def test_no_key_reaches_any_logger(toolspan_backend, scripted_model, caplog, capfd):
@@ -159,3 +162,13 @@ async def test_a_password_in_the_url_is_not_logged(scripted_model, caplog):
     await ask(Model("m", scripted_model.url.replace("//", "//me:hunter2@")))
     assert scripted_model.last.headers["authorization"].startswith("Basic")
     assert "hunter2" not in caplog.text
+
+
+async def test_a_stall_is_remembered_by_endpoint_too(scripted_model):
+    scripted_model.otherwise = Step(delay=30)
+    with ScriptedModel(otherwise="Here.") as other:
+        model = Model("m", scripted_model.url, fallback=Model("m", other.url))
+        client = ModelClient(0.5)
+        assert [await ask(model, client=client) for _ in range(2)] == [["Here."]] * 2
+        await client.aclose()
+    assert len(scripted_model.requests) == 1

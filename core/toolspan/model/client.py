@@ -13,6 +13,7 @@ from toolspan.model.attempts import TOOL_PARAMS, Attempts, Tools
 from toolspan.model.calls import new_call_id
 from toolspan.model.errors import EmptyReplyError, RefusedError, ReplyError, StallError, model_error
 from toolspan.model.messages import ChatMessage
+from toolspan.model.providers import model_key
 from toolspan.model.reply import Reply
 from toolspan.tools.dialects import Dialect
 from toolspan.tools.tool import Tool
@@ -81,13 +82,23 @@ class ModelClient:
                     yield each
 
     async def ask(
-        self, model: Model, messages: Sequence[ChatMessage], tools: Tools, params: dict[str, Any]
+        self,
+        model: Model,
+        messages: Sequence[ChatMessage],
+        tools: Tools,
+        params: dict[str, Any],
+        *,
+        whole: bool = False,
     ) -> AsyncGenerator[str | Finished, None]:
-        """As `stream`. Once a word is out nothing is asked again, or it would be said twice."""
+        """As `stream`. Once a word is out nothing is asked again, or it would be said twice.
+
+        With `whole`, text is held until the reply is complete, so any failure can be retried.
+        """
         failures: list[ModelError] = []
         # A caller must not sit through the same stall at every step, so that model goes last.
         stalled, now = self._notes.setdefault("stalled", {}), time.time()
-        for each in sorted(model.with_fallbacks(), key=lambda m: stalled.get(m.name, 0) > now):
+        models = sorted(model.with_fallbacks(), key=lambda m: stalled.get(model_key(m), 0) > now)
+        for each in models:
             attempts = Attempts(each, self._notes.setdefault("models", {}), messages, tools)
             # An SDK's parameters were chosen for the first model, and another may refuse them.
             own = each.params | (params if each is model else _for_any_model(params))
@@ -95,14 +106,15 @@ class ModelClient:
                 reply = Reply()
                 try:
                     async with aclosing(self._request(each, attempts.body(own), reply)) as texts:
+                        held = [text async for text in texts] if whole else []
                         async for text in texts:
                             yield text
                     finished = self._finish(reply, attempts)
                 except ReplyError as error:
                     failure = model_error(each, error)
                     if isinstance(error, StallError):
-                        stalled[each.name] = time.time() + _AVOID_SECONDS
-                    if reply.text.has_begun:
+                        stalled[model_key(each)] = time.time() + _AVOID_SECONDS
+                    if reply.text.has_begun and not whole:
                         raise failure from None
                     if (delay := attempts.delay_after(error)) is None:
                         failures.append(failure)
@@ -112,6 +124,8 @@ class ModelClient:
                 else:
                     if failures:
                         log.warning("The fallback %r answered. %s", each.name, failures[0])
+                    for text in held:
+                        yield text
                     yield finished
                     return
         raise ModelError(" ".join(map(str, failures)))

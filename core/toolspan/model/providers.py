@@ -22,13 +22,17 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 _TOOLS_ONLY_WITHOUT_REASONING = re.compile(r"gpt-5\.6")
 
 
+def model_key(model: Model) -> str:
+    """Names a model at an endpoint in stored state, where a URL's credentials must not be."""
+    return hashlib.sha256(f"{model.url} {model.name}".encode()).hexdigest()[:12]
+
+
 class Provider:
     """One model at one endpoint, in one conversation. `memory` is JSON data that lasts for it."""
 
     def __init__(self, model: Model, memory: dict[str, Any]) -> None:
         self._model = model
-        key = hashlib.sha256(f"{model.url} {model.name}".encode()).hexdigest()[:12]
-        self.memory: dict[str, Any] = memory.setdefault(key, {})
+        self.memory: dict[str, Any] = memory.setdefault(model_key(model), {})
 
     def keep(self, calls: Sequence[Draft], of_the_message: dict[str, Any]) -> None:
         """Note the fields that came with a reply's calls, by the ids that those now have."""

@@ -47,7 +47,7 @@ class _Transport(httpx.AsyncBaseTransport):
         messages, tools = params.pop("messages"), params.pop("tools", None) or ()
         if not (is_streamed := params.pop("stream", False)):
             params["stream_options"] = {"include_usage": True}  # A whole reply always has that.
-        pieces = self._client().ask(self._model, messages, tools, params)
+        pieces = self._client().ask(self._model, messages, tools, params, whole=not is_streamed)
         head = {"id": new_id(), "created": 0, "model": self._model.name}
         try:
             if not is_streamed:

@@ -63,7 +63,8 @@ class Window:
                 break
             if is_needed or size <= limit * _REFILL or index - head in (0, self._start):
                 start = index
-            if index - head <= self._start and count > 1:
+            # Older turns come back while there is room, since a platform may drop some itself.
+            if index - head <= self._start and count > 1 and size > limit * _REFILL:
                 break
         self._start = 0 if start is None else start - head
         return _shortened(messages[head + self._start :], limit)

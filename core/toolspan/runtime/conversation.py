@@ -346,6 +346,13 @@ class Conversation:
         """Complete a waiting handoff at once. Says if there was one."""
         return await self._handoff.commit()
 
+    def excuses(self, error: BaseException) -> bool:
+        """A failed last word needs no apology: the call ends, or the next agent speaks."""
+        is_last_word = bool(self.session.ending) or self._handoff.in_farewell
+        if is_excused := is_last_word and isinstance(error, ModelError):
+            log.warning("Conversation %r: %s", self.session.id, error)
+        return is_excused
+
     def apologise(self, error: BaseException, apology: str) -> None:
         """A turn has failed: log and report that, and have the caller hear something."""
         if not self._progress.closed:

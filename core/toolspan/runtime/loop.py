@@ -294,6 +294,10 @@ class ToolLoop(Host, ABC):
                         self.speak(piece, False)
                     else:
                         calls.append(piece)
+        except Exception as error:
+            if not self.conversation.excuses(error):
+                raise
+            calls = []
         finally:
             if pieces:  # Even half a sentence was heard.
                 self.speak("", True)

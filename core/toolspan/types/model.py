@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from toolspan.types.errors import DefinitionError
 
 _OPENAI = "https://api.openai.com/v1"
+_BILLING_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
 class Model:
@@ -63,7 +64,7 @@ class Model:
     def key(self) -> str:
         """The key to use. Never empty: SDKs insist on one, though local servers need none."""
         key = self.api_key
-        if not key and _origin(self.url) in map(_origin, (_OPENAI, Model("").url)):
+        if not key and self._is_openai():
             key = os.environ.get("OPENAI_API_KEY")
         return (key or "").strip() or "none"
 
@@ -77,7 +78,14 @@ class Model:
         """Azure's older endpoints take a JWT as a bearer, but a key only in their own header."""
         key = self.key
         is_azure_key = "api-version=" in self.url and key.count(".") != 2
-        return {"api-key": key} if is_azure_key else {"Authorization": f"Bearer {key}"}
+        headers = {"api-key": key} if is_azure_key else {"Authorization": f"Bearer {key}"}
+        billing = {header: os.environ.get(name, "") for header, name in _BILLING_HEADERS.items()}
+        if any(billing.values()) and self._is_openai():
+            headers |= {header: value for header, value in billing.items() if value}
+        return headers
+
+    def _is_openai(self) -> bool:
+        return _origin(self.url) in map(_origin, (_OPENAI, Model("").url))
 
     def with_fallbacks(self) -> list["Model"]:
         """This model, and then those to ask if it fails."""

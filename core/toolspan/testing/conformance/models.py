@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from toolspan import App, Chat, Model, ModelError, RunContext, Tool
+from toolspan import Agent, App, Chat, Model, ModelError, RunContext, Tool, function_tool
 from toolspan.testing.conformance.rig import Rig, Rules, app_with, needs
 from toolspan.testing.script import Request, ScriptStep, Step, call
 from toolspan.testing.server import ScriptedModel
@@ -95,6 +95,27 @@ class Models(Rules):
             assert (await chat.send("Go.")).text == "Done."
             with pytest.raises(ModelError, match="empty"):
                 await chat.send("Again.")
+
+    @needs("end")
+    async def test_nothing_to_add_to_a_goodbye(self, rig: Rig) -> None:
+        """An empty reply after `end` is no failure, and gets no apology."""
+
+        def hang_up(ctx: RunContext[Any]) -> str:
+            ctx.session.end()
+            return "Ended."
+
+        steps = Step("Goodbye.", [call("hang_up")]), "", ""
+        async with greeted(rig, app_with(hang_up), *steps) as chat:
+            assert (await chat.send("Bye.")).text == "Goodbye."
+
+    @needs("handoff")
+    async def test_an_empty_farewell(self, rig: Rig) -> None:
+        """If the outgoing agent has nothing to say, the next one still answers."""
+        desk = Agent("Desk.", name="desk")
+        onward = function_tool(lambda: (desk, "Say bye."), name="onward")
+        app = App(Agent(tools=[onward]), agents=[desk])
+        async with greeted(rig, app, call("onward"), "", "", "Desk here.") as chat:
+            assert ((await chat.send("Go.")).text, chat.agent) == ("Desk here.", "desk")
 
     async def test_a_passing_failure(self, rig: Rig) -> None:
         """A 429, a 5xx or a dropped connection is retried, and nothing is said or run twice."""
