@@ -108,7 +108,7 @@ class Models(Rules):
         async with greeted(rig, app_with(hang_up), *steps) as chat:
             assert (await chat.send("Bye.")).text == "Goodbye."
 
-    @needs("handoff")
+    @needs("handoff", "turns")
     async def test_an_empty_farewell(self, rig: Rig) -> None:
         """If the outgoing agent has nothing to say, the next one still answers."""
         desk = Agent("Desk.", name="desk")
