@@ -325,13 +325,13 @@ async def test_a_class_may_hold_a_table_that_is_filled_later(Replica):
 
 async def test_agents_that_took_userdata_do_not_pile_up(Replica):
     class Next(Agent):
-        def __init__(self, basket):
-            self.basket = basket
+        def __init__(self, basket, number=1):
+            self.basket, self.number = basket, number
 
         @function_tool
         def onward(self) -> Agent:
             self.basket.previous = self
-            return Next(self.basket)
+            return Next(self.basket, self.number + 1)
 
     def begin(ctx: RunContext) -> Next:
         return Next(ctx.userdata)
