@@ -28,6 +28,7 @@ from toolspan.objects.copying import (
 )
 from toolspan.objects.live_data import is_buffer
 from toolspan.objects.paths import children, paths_in, services_in, wraps_a_client
+from toolspan.objects.secrets import is_named_key
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import SEARCH_DEPTH, ToolHolder, leaves
 from toolspan.tools.tool import Tool
@@ -44,6 +45,7 @@ class SharedObjects:
     Attributes:
         userdata: A sample of the userdata.
         global_ids: The ids of what the app's modules, classes and closures hold.
+        secrets: The text among those that is named like a secret, by name.
         samples: Each sample and template and all the objects in them, by name.
         origins: For each of those names, the sample or template and the path from it.
     """
@@ -82,6 +84,8 @@ class SharedObjects:
         for module in (type(self.userdata).__module__, *filter(_uses_toolspan, modules)):
             note_app_module(module)
         found = list(_globals_of([*code, *(root for _, root in roots)]))
+        self.secrets = {f"global:{name}": text for name, text in found if is_named_key(name, text)}
+        found = [(name, value) for name, value in found if not is_value(value)]
         self.global_ids = {id(value) for _, value in found}
         for name, value in found:
             self._add(_global_name(name, value), value)
@@ -216,7 +220,7 @@ def _globals_of(code: list[Any]) -> Iterator[tuple[str, Any]]:
                 own[name + "+" * sum(key.rstrip("+") == name for key in own)] = cell.cell_contents
     for scope, values in scopes.items():
         for name, value in values.items():
-            if not (name.startswith("__") or is_value(value)):
+            if not name.startswith("__"):
                 yield f"{scope}.{name}", value
 
 

@@ -22,6 +22,13 @@ def may_name_secret(name: object) -> bool:
     return bool(_LIKELY_NAME.search(str(name)))
 
 
+def is_named_key(name: str, value: object) -> bool:
+    """Whether a global or an environment variable holds a secret, by its name and its shape."""
+    name = name.rpartition(".")[2]
+    is_named = type(value) is str and (may_name_secret(name) or is_secret(name, value))
+    return is_named and may_be_key(value)
+
+
 def may_be_key(value: object) -> bool:
     """Whether text has the shape of a key, which a word, a number or a date does not."""
     if type(value) is not str:

@@ -1,5 +1,7 @@
 """What stored state refers to by name: dependencies, globals, templates and tools."""
 
+import os
+from functools import cached_property, partial
 from operator import attrgetter
 from types import FunctionType
 from typing import Any
@@ -9,7 +11,7 @@ from toolspan.agents.shared import is_constant
 from toolspan.objects.classes import IMMUTABLE_BASES, layout_of
 from toolspan.objects.contents import attributes_of, is_live, is_value, reachable, same
 from toolspan.objects.paths import services_in, wraps_a_client
-from toolspan.objects.secrets import is_secret, may_name_secret
+from toolspan.objects.secrets import is_named_key, is_secret, may_be_key, may_name_secret
 from toolspan.state.classes import GoneError
 from toolspan.state.nodes import MISSING
 from toolspan.tools.holder import holder_of
@@ -25,6 +27,7 @@ class Names:
         self.ids = {id(instances.session): "session", id(instances): "agents"}
         self.shared_ids = self._shared.by_id
         self.has_secrets = False
+        self._arguments: list[str] = []  # Kept, so that no other object takes their ids.
         for name, value in instances.dependencies.items():
             if (is_key := is_secret(name, value)) or not is_value(value):
                 self.ids[id(value)] = name
@@ -51,6 +54,21 @@ class Names:
             if self._own.setdefault(name, each) is each and not is_value(each):
                 self.ids.setdefault(id(each), name)
 
+    def name_secret_arguments(self, call: Any) -> None:
+        """A constructor's arguments are stored, so a key among them goes by where it came from."""
+        arguments = (*call.args, *call.keywords.values()) if type(call) is partial else ()
+        for each in arguments:
+            if type(each) is str and id(each) not in self.ids and may_be_key(each):
+                sources = (name for name, text in self._secrets.items() if text == each)
+                if name := next(sources, None):
+                    self.ids[id(each)], self.has_secrets = name, True
+                    self._arguments.append(each)
+
+    @cached_property
+    def _secrets(self) -> dict[str, str]:
+        variables = {f"env:{k}": text for k, text in os.environ.items() if is_named_key(k, text)}
+        return variables | self._shared.secrets
+
     def named(self, name: str) -> Any:
         if name.startswith("dependencies") and name not in self._own:
             self.name_deeper_dependencies()
@@ -58,7 +76,9 @@ class Names:
         if found is MISSING and name.startswith("tool:"):  # It may have moved to another agent.
             tools = set(self._shared.registry.by_tool_name.get(name.split(".")[-1], {}).values())
             found = tools.pop() if len(tools) == 1 else MISSING
-        if found is MISSING and name.startswith(("dependencies", "global:")):
+        if found is MISSING and name.startswith(("global:", "env:")):
+            found = self._secrets.get(name, MISSING)
+        if found is MISSING and name.startswith(("dependencies", "global:", "env:")):
             raise GoneError(f"it refers to {name}, which this program does not have")
         return found
 

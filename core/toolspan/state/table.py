@@ -43,12 +43,11 @@ class Table:
             self.objects.append(value)
         return {"$": "ref", "v": self.numbers[id(value)]}
 
-    def name_deeper_dependencies(self) -> None:
-        """A value that seems lost may be one of those, and the next pass will name it."""
-        known = len(self._names.ids)
-        self._names.name_deeper_dependencies()
-        self._tabled.update(self._names.ids)
-        self.must_repeat |= len(self._names.ids) > known
+    def repeat_if_named_since(self, known: int) -> None:
+        """What was given a name during this pass has been written without it."""
+        if len(self._names.ids) > known:
+            self._tabled.update(self._names.ids)
+            self.must_repeat = True
 
     def take_if_unchanged(self, value: Any, original: Any) -> bool:
         """It must also be nobody else's, or the two references would come back as two objects."""

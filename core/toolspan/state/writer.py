@@ -63,8 +63,12 @@ class Writer:
                 for made in recipe.made:
                     if made.is_hidden and not made.is_shared:
                         self.table.refer(made.value)
-        if self.lost:
-            self.table.name_deeper_dependencies()
+        known = len(self._names.ids)
+        if self.lost:  # A value that seems lost may be one of those.
+            self._names.name_deeper_dependencies()
+        for recipe in self._used:
+            self._names.name_secret_arguments(recipe.source)
+        self.table.repeat_if_named_since(known)
         recipes = []
         for recipe, source in self._used.items():
             paths = [[numbers[id(m.value)], m.path] for m in recipe.made if id(m.value) in numbers]
