@@ -16,8 +16,11 @@ NO_RESULT = "The result was lost, so the outcome is unknown. Do not repeat it wi
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def repaired(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-    """The messages for a request. Those that are given are not changed."""
+def repaired(messages: Sequence[ChatMessage], *, join: bool = True) -> list[ChatMessage]:
+    """The messages for a request. Those that are given are not changed.
+
+    Without `join`, the words before a call stay a message of their own.
+    """
     fixed: list[ChatMessage] = []
     last, ids = "system", set[str]()
     for index, message in enumerate(messages):
@@ -30,7 +33,7 @@ def repaired(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
             fixed.append({"role": "user", "content": YOUR_TURN})
         if calls:
             # Gemini takes calls only straight after a user's message or a result.
-            if fixed[-1]["role"] == "assistant" and not message.get("content"):
+            if join and fixed[-1]["role"] == "assistant" and not message.get("content"):
                 message = message | {"content": fixed.pop()["content"]}
             fixed += _with_results(message, _results_after(messages, index), ids)
         else:

@@ -285,7 +285,8 @@ class ToolLoop(Host, ABC):
         calls: list[FunctionCall] = []
         messages = [*system, *view.messages]
         if not (self.repairs_requests or type(self).stream is ToolLoop.stream):
-            messages = repaired(messages)
+            # An adapter's own conversion may take a message with calls to have no words.
+            messages = repaired(messages, join=False)
         try:
             async with aclosing(self.stream(view, messages)) as reply:
                 async for piece in reply:
