@@ -2,11 +2,8 @@
 
 import ipaddress
 import logging
-from urllib.parse import urlsplit
 
-from starlette.responses import PlainTextResponse
-
-from toolspan.adapter.serving import AsgiApp, Receive, Scope, Send, has_bearer
+from toolspan.adapter.serving import AsgiApp, Receive, Scope, Send, has_bearer, refuse
 from toolspan_smallest.settings import SmallestSettings
 
 log = logging.getLogger("toolspan")
@@ -27,10 +24,7 @@ class Guard:
             await self._app(scope, receive, send)
             return
         log.warning("A connection was refused: %s", reason)
-        if scope["type"] == "websocket":
-            await send({"type": "websocket.close", "code": 1008})
-        else:
-            await PlainTextResponse("Forbidden", 403)(scope, receive, send)
+        await refuse(scope, send, 403, "Forbidden")
 
     def _refusal(self, scope: Scope) -> str | None:
         if token := self._settings.token:
@@ -39,10 +33,6 @@ class Guard:
             return None
         if _is_public((scope.get("server") or [""])[0]):
             return "a public address needs the setting token, or hosting_authenticates."
-        # A browser lets any site open a WebSocket to loopback.
-        origin = dict(scope["headers"]).get(b"origin", b"//localhost").decode("latin-1")
-        if urlsplit(origin).hostname not in ("localhost", "127.0.0.1", "::1"):
-            return "it came from a web page of another site."
         return None
 
 

@@ -12,6 +12,7 @@ from smallestai.atoms.crew.server import SessionHandler
 from starlette.websockets import WebSocketDisconnect
 
 from toolspan.adapter import Plan
+from toolspan.adapter.serving import GracefulShutdown, LoopbackGuard
 from toolspan_smallest.guard import Guard
 from toolspan_smallest.private import logging_left_alone
 from toolspan_smallest.runtime import AgentNode
@@ -48,6 +49,8 @@ class CrewApp(AtomsCrewApp):
         self.nodes: set[AgentNode] = set()
         self.session_handler = _Sessions(self.nodes)
         self.app.add_middleware(Guard, settings)
+        self.app.add_middleware(LoopbackGuard, settings, authenticated=bool(settings.token))
+        self.app.add_middleware(GracefulShutdown, settings.drain_timeout)
         self.app.router.add_event_handler("shutdown", self._drain)
 
     def run(self, **kwargs: Any) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, SecretStr
+from pydantic import Field, PositiveFloat, SecretStr
 from smallestai.atoms.crew.clients.base import BaseLLMClient
 
 from toolspan.adapter import ModelSettings, ServerSettings
@@ -13,6 +13,8 @@ class SmallestSettings(ServerSettings, ModelSettings):
 
     token: SecretStr | None = Field(default=None, min_length=1)
     """The bearer token that a connection must carry."""
+    drain_timeout: PositiveFloat = 1800.0
+    """Long enough for a phone call to finish."""
     model: BaseLLMClient | None = None
     """One of Smallest's own model clients, in place of `[model]`."""
     on_hold_music: Literal["ringtone", "relaxing_sound", "uplifting_beats", "none"] | None = None

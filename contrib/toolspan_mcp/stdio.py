@@ -5,6 +5,7 @@ import signal
 
 from mcp.server.stdio import stdio_server
 
+from toolspan.adapter.serving import exit_after
 from toolspan_mcp.server import ToolServer
 
 _FLUSH_SECONDS = 0.25  # For the last results to be written.
@@ -16,6 +17,7 @@ async def serve_stdio(server: ToolServer) -> None:
 
     def on_signal(number: int, frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)
+        exit_after(server.settings.drain_timeout)
         asyncio.run_coroutine_threadsafe(_stop(server, number), loop)
 
     async with stdio_server() as (read, write):  # From here on, `print` goes to stderr.
@@ -29,9 +31,8 @@ async def serve_stdio(server: ToolServer) -> None:
 async def _stop(server: ToolServer, number: int) -> None:
     """The SDK reads stdin in a thread that cannot be cancelled, so the signal ends the process."""
     try:
-        async with asyncio.timeout(server.settings.drain_timeout):
-            await asyncio.gather(*(each.close() for each in server.conversations.values()))
-            await server.plan.drain()
+        await asyncio.gather(*(each.close() for each in server.conversations.values()))
+        await server.plan.drain()
         await asyncio.sleep(_FLUSH_SECONDS)
     finally:
         signal.raise_signal(number)

@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolspan.adapter import Plan
-from toolspan.adapter.serving import has_bearer
+from toolspan.adapter.serving import LoopbackGuard, has_bearer
 from toolspan_mcp.settings import MCPSettings
 
 _PROBES = ("/health", "/ready")
@@ -19,23 +19,17 @@ _PROBES = ("/health", "/ready")
 
 def http_options(settings: MCPSettings) -> dict[str, Any]:
     """Arguments for the SDK's `streamable_http_app`."""
-    hosts = [f"{host}:*" for host in (settings.host, "127.0.0.1", "localhost", "[::1]")]
-    # With no authentication, only this keeps a web page from reaching a loopback server.
-    security = TransportSecuritySettings(
-        enable_dns_rebinding_protection=not (settings.token or settings.hosting_authenticates),
-        allowed_hosts=hosts,
-        allowed_origins=[f"http://{host}" for host in hosts],
-    )
     return {
         "json_response": True,  # SIGTERM cuts event streams, which would lose results.
         "max_sessions": settings.max_sessions,
         "session_idle_timeout": settings.session_idle_timeout,
-        "transport_security": security,
+        # `LoopbackGuard` does this job, by the same settings as on every backend.
+        "transport_security": TransportSecuritySettings(enable_dns_rebinding_protection=False),
     }
 
 
 def guard(app: Starlette, plan: Plan, settings: MCPSettings) -> Starlette:
-    """Add the token, the probes and the app's start and end."""
+    """Add the guards, the probes and the app's start and end."""
     sessions = app.router.lifespan_context
 
     @asynccontextmanager
@@ -50,6 +44,7 @@ def guard(app: Starlette, plan: Plan, settings: MCPSettings) -> Starlette:
         app.add_route(path, lambda request: JSONResponse({"status": "ok"}))
     if settings.token:
         app.add_middleware(_require_token, token=settings.token.get_secret_value())
+    app.add_middleware(LoopbackGuard, settings, authenticated=bool(settings.token))
     return app
 
 

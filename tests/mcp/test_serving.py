@@ -140,8 +140,8 @@ async def test_http_clients_have_their_own_state_and_are_told_of_a_handoff(shop,
 
 async def test_with_no_token_a_web_page_and_a_client_with_no_session_are_refused(shop, http):
     url = http()
-    for headers, status in [({"Origin": "http://example.com"}, 403), ({"Host": "a.test"}, 421)]:
-        assert httpx.post(url, json=INITIALIZE, headers=ACCEPT | headers).status_code == status
+    for headers in ({"Origin": "http://example.com"}, {"Host": "a.test"}):
+        assert httpx.post(url, json=INITIALIZE, headers=ACCEPT | headers).status_code == 403
     async with Client(url, mode="2026-07-28") as client:
         with pytest.raises(MCPError, match="sessions"):
             await client.call_tool("pay")

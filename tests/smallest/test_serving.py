@@ -148,7 +148,7 @@ COMMANDS = {
 
 @pytest.mark.parametrize("command", COMMANDS)
 async def test_a_server_process(command, tmp_path, start_server, free_port, dial, scripted_model):
-    """SIGTERM lets the tool finish, the app's logging survives, and no log holds call data."""
+    """SIGTERM lets the call go on, the app's logging survives, and no log holds call data."""
     port, notes = free_port(), tmp_path / "notes"
     notes.touch()
     (tmp_path / "shop.py").write_text(SHOP)
@@ -163,7 +163,9 @@ async def test_a_server_process(command, tmp_path, start_server, free_port, dial
         process = start_server(
             [sys.executable, *COMMANDS[command]], port, env=os.environ | environment, **options
         )
-    scripted_model.add(call("pay", cart="typo-secret"), call("pay", card="card-secret"))
+    scripted_model.add(
+        call("pay", cart="typo-secret"), call("pay", card="card-secret"), "Paid.", "Bye."
+    )
     async with dial(
         port,
         caller={"user_number": "number-secret"},
@@ -174,9 +176,10 @@ async def test_a_server_process(command, tmp_path, start_server, free_port, dial
         await platform.begin("speech-secret")
         await eventually(lambda: "paying" in notes.read_text(), 60)
         process.terminate()
-        await platform.connection.wait_closed()
-    assert process.poll() is None
-    (tmp_path / "release").touch()
+        await eventually(lambda: "live calls" in (tmp_path / "logging.log").read_text(), 60)
+        (tmp_path / "release").touch()
+        assert platform.speech(await platform.until("system.llm.request")) == "Paid."
+        assert await platform.say("Thanks.") == "Bye."
     await asyncio.to_thread(process.wait, 60)
 
     steps = notes.read_text().split()

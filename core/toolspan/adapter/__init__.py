@@ -13,7 +13,8 @@ from toolspan.runtime.loop import ToolLoop
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.text import TextLoop
 from toolspan.runtime.view import Settled, View
-from toolspan.serving.asgi import ServerSettings, serve_asgi
+from toolspan.serving.server import serve_asgi
+from toolspan.serving.settings import ServerSettings
 from toolspan.serving.store import Store
 from toolspan.settings import ModelSettings, Settings
 from toolspan.types.calls import FunctionCall

@@ -1,16 +1,24 @@
 """For adapters that listen on a port."""
 
-from toolspan.serving.asgi import AsgiApp, Receive, Scope, Send, has_bearer, open_store
+from toolspan.serving.asgi import AsgiApp, Receive, Scope, Send, has_bearer, refuse
+from toolspan.serving.loopback import LoopbackGuard
 from toolspan.serving.naming import import_name
+from toolspan.serving.open_store import open_store
+from toolspan.serving.shutdown import GracefulShutdown, exit_after, seconds_for_calls
 from toolspan.serving.store import MemoryStore
 
 __all__ = [
     "AsgiApp",
+    "GracefulShutdown",
+    "LoopbackGuard",
     "MemoryStore",
     "Receive",
     "Scope",
     "Send",
+    "exit_after",
     "has_bearer",
     "import_name",
     "open_store",
+    "refuse",
+    "seconds_for_calls",
 ]

@@ -1,0 +1,67 @@
+"""Runs a backend's ASGI app under uvicorn, in one process or several."""
+
+import math
+import pickle
+import socket
+from collections.abc import Callable
+from functools import partial
+
+from toolspan.serving.asgi import AsgiApp
+from toolspan.serving.logs import log_to_stderr
+from toolspan.serving.loopback import LoopbackGuard
+from toolspan.serving.settings import ServerSettings
+from toolspan.serving.shutdown import GracefulShutdown, seconds_for_calls
+from toolspan.types.errors import ConfigError
+
+
+def serve_asgi(app: AsgiApp, settings: ServerSettings, factory: Callable[[], AsgiApp]) -> None:
+    """Run `app` under uvicorn, inside `LoopbackGuard` and `GracefulShutdown`.
+
+    Each of several workers calls `factory`, which must pickle.
+    """
+    import uvicorn
+    from uvicorn.supervisors import Multiprocess
+
+    _check_address(settings)
+    # An adapter's own settings may hold clients, which cannot be sent to a worker.
+    common = ServerSettings(**settings.model_dump(include=set(ServerSettings.model_fields)))
+    wrap = partial(_wrapped, settings=common, authenticated=settings._has_credentials)
+    several = settings.workers > 1
+    config = uvicorn.Config(
+        partial(_start_worker, factory, wrap) if several else wrap(app),
+        factory=several,
+        host=settings.host,
+        port=settings.port,
+        workers=settings.workers,
+        timeout_graceful_shutdown=math.ceil(seconds_for_calls(settings.drain_timeout)),
+        access_log=False,  # URLs carry tokens.
+        log_config=None,
+    )
+    if several:
+        pickle.dumps(factory)  # Fail here with the cause, not later in each worker.
+        Multiprocess(config, sockets=[config.bind_socket()]).run()
+    else:
+        uvicorn.Server(config).run()
+
+
+def _check_address(settings: ServerSettings) -> None:
+    """Uvicorn would open the dependencies first, and then only log that the port is taken."""
+    try:
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        with socket.socket(family) as probe:  # It must not listen, or the server would look up.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((settings.host, settings.port))
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Set another "
+            "host or port."
+        ) from None
+
+
+def _wrapped(app: AsgiApp, settings: ServerSettings, authenticated: bool) -> AsgiApp:
+    return GracefulShutdown(LoopbackGuard(app, settings, authenticated), settings.drain_timeout)
+
+
+def _start_worker(factory: Callable[[], AsgiApp], wrap: Callable[[AsgiApp], AsgiApp]) -> AsgiApp:
+    log_to_stderr()
+    return wrap(factory())
