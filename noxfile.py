@@ -37,7 +37,7 @@ def docs(session):
 
 @nox.session
 def benchmarks(session):
-    """Print the speed ratios. `-- load` runs the load scripts, and `-- speed_agno` just one."""
+    """Print the speed ratios. `-- load`, `-- faults` or `-- speed_agno` runs those scripts."""
     session.install("pydantic-ai-slim", "-e", EVERYTHING)
     for prefix in session.posargs or ["speed"]:
         for script in sorted(Path("benchmarks").glob(f"{prefix}*.py")):
