@@ -143,6 +143,7 @@ def test_chat_shows_events_and_saves_a_file_that_simulate_passes(toolspan, shop,
     for shown in ('add_item(item="pie") → Added.', "counter → checkout", '{"items": ["pie"]}'):
         assert shown in result.stdout
     assert "[red]One pie.[/red] \\x1b[2J" in result.stdout
+    assert (shop / "conversations" / "saved.yaml").stat().st_mode & 0o077 == 0
     replay = toolspan("simulate", "conversations/saved.yaml", "--json", *ON_LOCAL)
     turns = json.loads(replay.stdout)["conversations"][0]["backends"]["local"]["turns"]
     assert replay.returncode == 0

@@ -59,6 +59,7 @@ class Recorder:
         """Write the file, if anything was said."""
         if "turns" in self._file:
             text = yaml.dump(self._file, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+            path.touch(mode=0o600)  # It holds what the caller said.
             path.write_text(text, encoding="utf-8")
         return "turns" in self._file
 
