@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from livekit.agents import AgentSession, RunContext, llm
+from livekit.agents import AgentServer, AgentSession, RunContext, llm
 from livekit.agents.llm.chat_context import Instructions
 from livekit.agents.voice import SpeechHandle, generation
 from livekit.agents.voice.agent import _set_activity_task_info
@@ -13,6 +13,7 @@ __all__ = [
     "ActivityClosedError",
     "adopt_task",
     "current_speech",
+    "drain_timeout",
     "hold_run_open",
     "set_instructions",
     "until_scheduled",
@@ -34,6 +35,11 @@ def adopt_task(context: RunContext[Any]) -> None:
     if task := asyncio.current_task():
         speech, call = context.speech_handle, context.function_call
         _set_activity_task_info(task, speech_handle=speech, function_call=call, inline_task=True)
+
+
+def drain_timeout(server: AgentServer) -> int:
+    """The setting, or what LiveKit's `--drain-timeout` flag has put in its place."""
+    return server._drain_timeout
 
 
 def hold_run_open(session: AgentSession[Any], work: asyncio.Future[Any]) -> None:

@@ -138,7 +138,7 @@ class LiveKitSettings(Pipeline, ModelSettings):
     port: int = Field(default=8081, ge=0, le=65535)
     """Where the health check listens. Calls do not come in there."""
     drain_timeout: PositiveInt = 1800
-    """Seconds that calls in progress get to finish after SIGTERM."""
+    """Seconds from SIGTERM until the process is gone. Live calls may finish meanwhile."""
     record: bool = False
     """Upload audio, transcripts and traces to LiveKit Cloud."""
     room_options: Annotated[Any, _takes(RoomOptions)] = None

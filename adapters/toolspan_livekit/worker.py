@@ -6,17 +6,28 @@ import dataclasses
 import pickle
 import pkgutil
 import signal
+import threading
 from typing import Any
 
-from livekit.agents import AgentServer, AgentSession, JobContext, JobProcess
+from livekit.agents import (
+    NOT_GIVEN,
+    AgentServer,
+    AgentSession,
+    CloseEvent,
+    CloseReason,
+    JobContext,
+    JobProcess,
+    NotGivenOr,
+)
 from livekit.agents.voice.room_io import RoomOptions
 from pydantic import SecretStr
 
-from toolspan.adapter import Plan
+from toolspan.adapter import Ended, Plan
 from toolspan.adapter.model import tls_context
-from toolspan.adapter.serving import import_name
+from toolspan.adapter.serving import exit_after, import_name, seconds_for_calls
 from toolspan_livekit.calls import native_tool
 from toolspan_livekit.phone import Phone
+from toolspan_livekit.private import drain_timeout
 from toolspan_livekit.runtime import Runtime
 from toolspan_livekit.session import uses
 from toolspan_livekit.settings import LiveKitSettings, made
@@ -30,6 +41,7 @@ class Server(AgentServer):
 
     def __init__(self, plan: Plan, settings: LiveKitSettings) -> None:
         self.jobs = Jobs(plan, settings, self)
+        self._deadline: threading.Timer | None = None
         options: dict[str, Any] = {
             "ws_url": settings.url,
             "api_key": _revealed(settings.api_key),
@@ -44,6 +56,21 @@ class Server(AgentServer):
         }
         super().__init__(**options | settings.server_options)
         self.rtc_session(self.jobs.run, agent_name=settings.agent_name)
+
+    async def drain(self, timeout: NotGivenOr[int | None] = NOT_GIVEN) -> None:
+        """Let calls finish. Every command that runs a worker calls this at SIGTERM.
+
+        LiveKit alone would go on to wait for a hung tool, well past `drain_timeout`.
+        """
+        if timeout is NOT_GIVEN and (seconds := drain_timeout(self)) and not self._deadline:
+            self._deadline = exit_after(seconds)
+            timeout = max(1, int(seconds_for_calls(seconds)))
+        await super().drain(timeout)
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        if self._deadline:  # The jobs are over, and the program may have more to do.
+            self._deadline.cancel()
 
     async def run_until_signalled(self) -> None:
         """Take jobs until SIGTERM or SIGINT, then let those in progress finish."""
@@ -96,12 +123,20 @@ class Jobs:
             room = dataclasses.replace(room, participant_identity=participant.identity)
             options = {"room": job.room, "room_options": room}
 
+        hanging_up: list[asyncio.Task[None]] = []
+
+        def on_close(event: CloseEvent) -> None:
+            if event.reason is CloseReason.ERROR:  # LiveKit would leave the caller in silence.
+                how = runtime.live.ending or Ended()
+                hanging_up.append(asyncio.create_task(phone.hang_up(how)))
+            job.shutdown(event.reason.value)
+
         async def finish() -> None:
-            await runtime.close()
+            await asyncio.gather(*hanging_up, runtime.close())
             await self.plan.drain()
 
         job.add_shutdown_callback(finish)
-        runtime.session.on("close", lambda event: job.shutdown(event.reason.value))
+        runtime.session.on("close", on_close)
         await runtime.start(phone.caller(), record=self.settings.record, **options)
 
     def _default_room(self, session: AgentSession[Any]) -> RoomOptions:

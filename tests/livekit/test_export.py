@@ -135,3 +135,24 @@ async def test_a_tool_runs_outside_a_session():
     tools = llm.ToolContext(export_tools([book], "livekit"))
     result = await llm.utils.execute_function_call(request, tools)
     assert result.fnc_call_out.output == '{"day":"2030-01-02","each":40}'
+
+
+async def test_an_interruption_loses_no_result(host, scripted_model):
+    started, release = asyncio.Event(), asyncio.Event()
+
+    async def pay() -> str:
+        started.set()
+        await release.wait()
+        return "receipt-77"
+
+    scripted_model.add(call("pay"))
+    scripted_model.otherwise = "Yes?"
+    async with host(pay) as session:
+        speech = session.generate_reply(user_input="Pay.")
+        await started.wait()
+        session.interrupt()
+        await asyncio.sleep(0.05)
+        release.set()
+        await speech
+        await session.run(user_input="Did it work?")
+    assert "receipt-77" in str(scripted_model.last.messages)

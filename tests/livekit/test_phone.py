@@ -146,6 +146,22 @@ async def test_end_closes_the_room(ring, cloud):
     assert cloud.requests == [api.DeleteRoomRequest(room="console")]
 
 
+async def test_a_session_that_errors_close_does_not_strand_the_caller(
+    cloud, scripted_model, eventually
+):
+    listener = openai.STT(base_url=scripted_model.url, api_key="key")
+    given = {"model": scripted_model.model, "room_options": NO_MEDIA, "stt": listener}
+    server = App(Agent()).build("livekit", turn_handling={"turn_detection": "manual"}, **given)
+    failure = agents.stt.STTError(timestamp=0, label="stt", error=OSError(), recoverable=False)
+    async with job_with(SIP) as job:
+        await server.jobs.run(job)
+        for _ in range(job.primary_session.conn_options.max_unrecoverable_errors + 1):
+            listener.emit("error", failure)
+        await eventually(lambda: cloud.requests)
+        await job.primary_session.runtime.close()
+    assert cloud.requests == [api.DeleteRoomRequest(room="console")]
+
+
 @pytest.mark.parametrize(
     ("kind", "metadata", "number", "plan"),
     [(SIP, '{"plan": "gold"}', "+15550100", "gold"), (WEB, "not JSON", None, "claimed")],

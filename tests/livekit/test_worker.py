@@ -1,6 +1,7 @@
 """The worker as it is deployed, in processes of its own. LiveKit's server is a mock on loopback."""
 
 import asyncio
+import contextlib
 import json
 import os
 import subprocess
@@ -72,6 +73,22 @@ if __name__ == "__main__":
 """
 
 
+UNTIL_SIGTERM = """
+import asyncio, functools
+from shop import app
+
+server = app.build("livekit", drain_timeout={seconds})
+server.run = functools.partial(server.run, unregistered=True)
+
+def take_a_call():
+    server.call = asyncio.create_task(server.simulate_job("room", fake_job=True))
+
+if __name__ == "__main__":
+    server.on("worker_started", take_a_call)
+    asyncio.run(server.run_until_signalled())
+"""
+
+
 @pytest.fixture
 def project(tmp_path, free_port, scripted_model):
     port = free_port()
@@ -107,6 +124,30 @@ def test_a_job_process_holds_a_conversation_and_finishes_its_tool_at_shutdown(
     assert ended.pop("pid") != int(worker.stdout)
     assert ended == {"agent": "till", "paid": True}
     assert {each.body["model"] for each in scripted_model.requests} == {model}
+
+
+async def test_a_call_goes_on_after_sigterm_but_a_hung_tool_keeps_no_process(
+    project, scripted_model, start_server, eventually
+):
+    folder, port, environment = project
+    (folder / "main.py").write_text(UNTIL_SIGTERM.format(seconds=4))
+    hang = "    @function_tool\n    def hang(self):\n        time.sleep(1000)\n\nclass Door"
+    (folder / "shop.py").write_text(SHOP.replace("class Door", hang))
+    scripted_model.add(call("to_till"), call("pay"), call("hang"))
+    worker = start_server([sys.executable, "main.py"], port, cwd=folder, env=environment)
+    await eventually((folder / "paying").exists)
+    family = psutil.Process(worker.pid).children(recursive=True)
+    worker.terminate()
+    (folder / "stopping").touch()
+    assert await asyncio.to_thread(worker.wait, 60) == 1
+    assert scripted_model.last.results[-1] == "Paid."
+    await eventually(lambda: not any(map(is_alive, family)))
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 @pytest.mark.parametrize("command", ["toolspan serve", "livekit.agents start main.py"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import multiprocessing
 import os
 import signal
 import threading
@@ -18,16 +19,19 @@ def seconds_for_calls(drain_timeout: float) -> float:
     return drain_timeout - min(5.0, drain_timeout / 10)
 
 
-def exit_after(seconds: float) -> None:
-    """End the process then, even if a tool blocks the event loop or a thread never returns."""
+def exit_after(seconds: float) -> threading.Timer:
+    """End the process and its workers then, even if a tool blocks the event loop or a thread."""
 
     def give_up() -> None:
         log.error("drain_timeout is over. The outcome of any tool still running is unknown.")
+        for child in multiprocessing.active_children():
+            child.kill()
         os._exit(1)
 
     timer = threading.Timer(seconds, give_up)
     timer.daemon = True
     timer.start()
+    return timer
 
 
 class GracefulShutdown:
