@@ -15,6 +15,11 @@ from toolspan_smallest.export import ExportedRegistry
 from toolspan_smallest.server import CrewApp
 from toolspan_smallest.settings import SmallestSettings
 
+_REDACTION = (
+    "An agent made in Smallest's dashboard redacts names, emails and numbers, so tools get "
+    "placeholders. Turn that off there. `smallestai agent-crew doctor` says whether it is on."
+)
+
 
 class SmallestAdapter(Adapter[SmallestSettings]):
     Settings = SmallestSettings
@@ -40,6 +45,7 @@ class SmallestAdapter(Adapter[SmallestSettings]):
 
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
         if production:
+            yield Finding(_REDACTION)
             try:
                 self.settings.require_authentication(self.settings.token, "token")
             except ConfigError as error:

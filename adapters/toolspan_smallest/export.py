@@ -2,21 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from smallestai.atoms.crew import OutputCrewNode
 from smallestai.atoms.crew.clients.types import ToolCall, ToolResult
 
-from toolspan import Outcome, Tool
+from toolspan import Tool
 from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, Message, Speech, call_exported
 from toolspan.adapter.actions import Action, Say
-from toolspan.adapter.helpers import new_id, offers_exported
+from toolspan.adapter.helpers import Repeats, new_id, offers_exported
 from toolspan.adapter.model import as_history
 from toolspan.adapter.schema import Dialect
 from toolspan.backends import Capabilities
 from toolspan_smallest.tools import Registry
-
-_running: set[asyncio.Future[Any]] = set()
 
 
 class _NodeHost(Host):
@@ -39,6 +38,7 @@ class ExportedRegistry(Registry):
         super().__init__(tools, dialect)
         self._session = LiveSession(Caller(new_id()), Host(), {})
         self._node: Any = None
+        self._repeats = Repeats()
 
     @property
     def userdata(self) -> Any:
@@ -79,25 +79,22 @@ class ExportedRegistry(Registry):
     ) -> list[ToolResult]:
         """Run the calls. `ctx.native` is `context`, or else the owner."""
         self._session.loop, speech = asyncio.get_running_loop(), Speech()
+        native = self._node if context is None else context
+
+        async def execute_one(sent: ToolCall) -> ToolResult:
+            if (tool := self.tools.get(sent.name)) is None:
+                return (await Registry.execute(self, [sent], context))[0]
+            call = FunctionCall(sent.id, sent.name, sent.arguments)
+            given = {"agent": self._node, "native": native, "speech": speech}
+            start = partial(call_exported, tool, call, self._session, **given)
+            outcome = await self.run(call, partial(run_once, call, sent, start))
+            return ToolResult(call.id, call.name, outcome.text, outcome.is_error)
+
         try:
-            if parallel and len(tool_calls) > 1:
-                return await asyncio.gather(*(self._one(c, context, speech) for c in tool_calls))
-            return [await self._one(each, context, speech) for each in tool_calls]
+            with self._repeats.batch() as run_once:
+                if parallel and len(tool_calls) > 1:
+                    return await asyncio.gather(*map(execute_one, tool_calls))
+                return [await execute_one(each) for each in tool_calls]
         except asyncio.CancelledError:  # That is how Smallest interrupts a node.
             speech.interrupt()
             raise
-
-    async def _one(self, sent: ToolCall, context: Any, speech: Speech) -> ToolResult:
-        if (tool := self.tools.get(sent.name)) is None:
-            return (await super().execute([sent], context))[0]
-        call = FunctionCall(sent.id, sent.name, sent.arguments)
-        native = self._node if context is None else context
-
-        def start() -> Awaitable[Outcome]:
-            work = call_exported(
-                tool, call, self._session, agent=self._node, native=native, speech=speech
-            )
-            return asyncio.shield(LiveSession.watch(asyncio.create_task(work), _running))
-
-        outcome = await self.run(call, start)
-        return ToolResult(call.id, call.name, outcome.text, outcome.is_error)

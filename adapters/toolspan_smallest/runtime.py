@@ -16,6 +16,7 @@ from smallestai.atoms.crew.events import (
     SDKSystemLLMRequestEvent,
     SDKSystemUserJoinedEvent,
     TransferOption,
+    TransferOptionType,
 )
 
 from toolspan import Media, Outcome
@@ -75,12 +76,15 @@ class CrewLoop(ToolLoop):
         self._node.voice.speak(text, final)
 
     async def hang_up(self, how: Ended) -> None:
+        # Smallest plays hold music only in a warm transfer.
+        is_warm = self.settings.on_hold_music not in (None, "none")
+        kind = TransferOptionType.WARM_TRANSFER if is_warm else TransferOptionType.COLD_TRANSFER
         self._node.voice.finish_with(
             SDKAgentEndCallEvent()
             if how.transferred_to is None
             else SDKAgentTransferConversationEvent(
                 transfer_call_number=how.transferred_to,
-                transfer_options=TransferOption(),
+                transfer_options=TransferOption(type=kind),
                 on_hold_music=self.settings.on_hold_music,
             )
         )

@@ -9,7 +9,7 @@ import anyio
 from loguru import logger
 from smallestai.atoms.crew import AtomsCrewApp, CrewSession
 from smallestai.atoms.crew.server import SessionHandler
-from starlette.websockets import WebSocketDisconnect
+from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from toolspan.adapter import Plan
 from toolspan.adapter.serving import GracefulShutdown, LoopbackGuard
@@ -19,6 +19,11 @@ from toolspan_smallest.runtime import AgentNode
 from toolspan_smallest.settings import SmallestSettings
 
 log = logging.getLogger("toolspan")
+
+_NO_HANDSHAKE = (
+    "A connection was closed, because it did not begin with a system.init event that this version "
+    "of smallestai can read. Set sdk_logs = true to see the cause."
+)
 
 
 class _Sessions(SessionHandler):
@@ -68,8 +73,11 @@ class CrewApp(AtomsCrewApp):
         super().run(**defaults | kwargs)
 
     async def _hold_call(self, session: CrewSession) -> None:
-        if session.session_context is None:  # The start-up check, or a failed handshake.
+        if not isinstance(session.websocket, WebSocket):  # The SDK's start-up check.
             await self._warm_up()
+            return
+        if session.session_context is None:
+            log.warning(_NO_HANDSHAKE)
             with suppress(RuntimeError, WebSocketDisconnect):  # The client may have gone first.
                 await session.websocket.close()
             return

@@ -18,6 +18,6 @@ class SmallestSettings(ServerSettings, ModelSettings):
     model: BaseLLMClient | None = None
     """One of Smallest's own model clients, in place of `[model]`."""
     on_hold_music: Literal["ringtone", "relaxing_sound", "uplifting_beats", "none"] | None = None
-    """What the caller hears during a transfer."""
+    """What the caller hears during a transfer. Music makes it a warm one."""
     sdk_logs: bool = False
     """Let Smallest's SDK write to loguru. It logs phone numbers and call variables."""

@@ -28,7 +28,7 @@ from toolspan.adapter import (
     call_exported,
     model_error,
 )
-from toolspan.adapter.helpers import new_id, offers_exported
+from toolspan.adapter.helpers import new_id, offers_exported, start_to_finish
 from toolspan.adapter.model import ChatMessage, routed_options
 from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents import CAPABILITIES
@@ -142,7 +142,7 @@ def _exported(tool: Tool, dialect: Dialect) -> agents.FunctionTool:
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
         call = FunctionCall(context.tool_call_id, tool.name, arguments)
         running = call_exported(tool, call, session(context), agent=context.agent, native=context)
-        return (await running).text
+        return (await start_to_finish(running)).text
 
     native = native_tool(tool, dialect, invoke)
     if tool.enabled:

@@ -32,6 +32,7 @@ from toolspan.adapter import (
     Spoke,
     call_exported,
 )
+from toolspan.adapter.helpers import start_to_finish
 from toolspan.adapter.schema import unroll
 from toolspan_pipecat.service import AgentService
 
@@ -126,5 +127,5 @@ class PipecatAdapter(Adapter[ModelSettings]):
 async def _handle_exported(tool: Tool, params: FunctionCallParams) -> None:
     session = LiveSession(Caller(params.pipeline_worker.name), Host(), params.app_resources)
     call = FunctionCall(params.tool_call_id, tool.name, params.arguments)
-    outcome = await call_exported(tool, call, session, native=params)
+    outcome = await start_to_finish(call_exported(tool, call, session, native=params))
     await params.result_callback(outcome.text)

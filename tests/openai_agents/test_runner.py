@@ -199,3 +199,22 @@ async def test_exported_tools(scripted_model):
     assert "zero" not in masked
     assert "cannot hand off" in handoff
     assert ["clear" in each.tools for each in scripted_model.requests[:2]] == [False, True]
+
+
+async def test_a_cancelled_run_does_not_cut_an_exported_tool_short(scripted_model):
+    steps, release = [], asyncio.Event()
+
+    async def pay() -> None:
+        steps.append("charged")
+        await release.wait()
+        steps.append("recorded")
+
+    scripted_model.add(call("pay"))
+    tools = export_tools([pay], "openai-agents")
+    agent = agents.Agent("own", tools=tools, model=sdk_model(scripted_model))
+    run = asyncio.create_task(agents.Runner.run(agent, "Pay."))
+    await eventually(lambda: steps)
+    run.cancel()
+    await asyncio.wait([run])
+    release.set()
+    await eventually(lambda: steps == ["charged", "recorded"])

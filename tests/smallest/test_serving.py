@@ -42,7 +42,11 @@ def test_a_public_address_needs_authentication():
 
 def test_check_reports_a_public_address_but_chat_may_have_one():
     _, adapter, plan = app_with(model="m").prepare("smallest", {"host": PUBLIC}, text_chat=True)
-    assert [each.is_error for each in adapter.check(plan, production=True)] == [True]
+    findings = adapter.check(plan, production=True)
+    assert [(each.is_error, "redacts" in each.message) for each in findings] == [
+        (False, True),
+        (True, False),
+    ]
     assert adapter.build(plan)
 
 
@@ -82,7 +86,7 @@ async def test_a_page_of_another_site_is_refused(host, dial):
         assert (await get(port, "/health")).json()["active_sessions"] == 1
 
 
-async def test_neither_start_up_nor_a_bad_handshake_is_a_call(host):
+async def test_neither_start_up_nor_a_bad_handshake_is_a_call(host, caplog):
     hooks = []
     port = await host(app_with(on_start=hooks.append, on_end=hooks.append))
     async with connect(f"ws://127.0.0.1:{port}/ws") as socket:
@@ -90,6 +94,7 @@ async def test_neither_start_up_nor_a_bad_handshake_is_a_call(host):
         with pytest.raises(ConnectionClosed):
             await socket.recv()
     assert ((await get(port, "/ready")).status_code, hooks) == (200, [])
+    assert caplog.text.count("did not begin with a system.init") == 1
 
 
 async def test_not_ready_without_dependencies(host, caplog):

@@ -138,6 +138,7 @@ async def test_a_transfer_follows_the_goodbye_and_does_not_wait_for_on_end(host,
         "+15550199",
         "ringtone",
     )
+    assert transfer["transfer_options"]["type"] == "warm_transfer"
     await eventually(lambda: saved == ["Connecting."])
 
 

@@ -2,12 +2,14 @@
 
 from toolspan.backends.backend import install_command
 from toolspan.calls.dispatch import log_call, unavailable
-from toolspan.calls.exported import offers_exported
+from toolspan.calls.exported import offers_exported, start_to_finish
+from toolspan.calls.repeats import Repeats
 from toolspan.context.context import new_id
 from toolspan.context.threads import background_loop, in_thread, run_sync
 from toolspan.settings import validated
 
 __all__ = [
+    "Repeats",
     "background_loop",
     "in_thread",
     "install_command",
@@ -15,6 +17,7 @@ __all__ = [
     "new_id",
     "offers_exported",
     "run_sync",
+    "start_to_finish",
     "unavailable",
     "validated",
 ]

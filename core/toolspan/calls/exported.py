@@ -1,7 +1,8 @@
 """A call from an agent that the user built with a platform's own API."""
 
+import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from toolspan.agents.instances import is_enabled
@@ -17,10 +18,17 @@ log = logging.getLogger("toolspan")
 
 _NO_HANDOFF = "The tool ran, but an exported tool cannot hand off. Run it in a toolspan App."
 
+_running: set[asyncio.Future[Any]] = set()
+
 
 def offers_exported(tool: Tool, session: LiveSession, *, agent: Any = None) -> bool:
     """Whether `enabled=` lets the model see a tool, for a host that asks before each step."""
     return is_enabled(tool, Context(session, agent=agent))
+
+
+def start_to_finish(call: Coroutine[Any, Any, Outcome]) -> asyncio.Future[Outcome]:
+    """Start a call that runs to its end even if the host cancels the wait for it."""
+    return asyncio.shield(LiveSession.watch(asyncio.create_task(call), _running))
 
 
 async def call_exported(
