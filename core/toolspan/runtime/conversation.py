@@ -217,6 +217,10 @@ class Conversation:
         """Whether `question` found its outcome, which `call` must still report."""
         return call.id in self._pauses.decided
 
+    def paused_key(self, call: FunctionCall) -> str | None:
+        """The idempotency key that `question` gave the call, if it paused."""
+        return self._pauses.key_of(call.id)
+
     def _tool_for(self, call: FunctionCall) -> Tool | Outcome:
         if self._agents.is_stale:
             return Outcome(_STALE, is_error=True)

@@ -48,6 +48,7 @@ class ToolLoop(Host, ABC):
         self.waiting: list[FunctionCall] = []
         """The calls that `resume` will take up. A platform that stores a pause restores them."""
         self._is_paused = False
+        self._keys: Mapping[str, str] = {}
         self._resolver: Resolver | None = None
         self._refusals: Mapping[str, Outcome] = {}
         self._one_turn = asyncio.Lock()
@@ -86,6 +87,10 @@ class ToolLoop(Host, ABC):
         """See a reply's calls before any runs. Gives, by id, those that the platform refuses."""
         return {}
 
+    async def before_batch(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
+        """Record calls that are about to start. Gives, by id, the idempotency keys it chose."""
+        return {}
+
     def execute(
         self, call: FunctionCall, speech: Speech, media: Sequence[Media]
     ) -> Awaitable[Outcome]:
@@ -95,6 +100,7 @@ class ToolLoop(Host, ABC):
             native=self.native_context,
             speech=speech,
             media=media,
+            idempotency_key=self._keys.get(call.id),
             resolver=self._resolver,
             refusal=self._refusals.get(call.id),
         )
@@ -254,6 +260,7 @@ class ToolLoop(Host, ABC):
         self, calls: list[FunctionCall], speech: Speech, media: Sequence[Media]
     ) -> None:
         session = self.conversation.session
+        self._keys = await self.before_batch(calls)
         running = [self.execute(call, speech, media) for call in calls]
         # Shielded, since an interruption cancels no tool, even one that has yet to start.
         await asyncio.shield(session.watch(asyncio.gather(*running), self._batches))

@@ -60,6 +60,10 @@ class Pauses:
         self.is_waiting = True
         return asked
 
+    def key_of(self, id: str) -> str | None:
+        key: str | None = self._session.adapter_data.get(_PAUSED, {}).get(id, [None])[0]
+        return key
+
     def resume(self, id: str, resolver: Resolver) -> tuple[str | None, dict[str, Any], Resolver]:
         """A paused call's key and arguments, and a resolver that holds it to what was shown."""
         shown = self._session.notes.get(_PAUSED, {}).pop(id, None)
