@@ -10,7 +10,7 @@ import math
 import os
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cache
 from typing import Any
@@ -35,6 +35,23 @@ redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 return 1
 """
 _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+# The keys are a receipt, the locks that we hold, the expected values, and then those to write.
+# The receipt lets a command that is sent again report what it did the first time.
+_SET_IF = """
+local locks, expected = 1 + ARGV[2], 1 + ARGV[2] + ARGV[3]
+if redis.call('GET', KEYS[1]) == ARGV[1] then return 1 end
+for i = 2, expected do
+    local found, wanted = redis.call('GET', KEYS[i]), ARGV[i + 3]
+    if i <= locks then found = found or wanted else found = found and '=' .. found or '' end
+    if found ~= wanted then return 0 end
+end
+for i = expected + 1, #KEYS do
+    local at = 2 * i - expected + 2
+    redis.call('SET', KEYS[i], ARGV[at], 'PX', ARGV[at + 1])
+end
+redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[4])
+return 1
+"""
 
 
 class RedisStore:
@@ -58,6 +75,7 @@ class RedisStore:
             ) from None
         self._url, self._lease, self._timeout = url, lease, timeout
         self._local = MemoryStore()
+        self._tokens: dict[str, str] = {}  # Of the locks that are held, by key.
 
     async def get(self, key: str) -> str | None:
         value: str | None = await self._send("GET", f"toolspan:value:{key}")
@@ -65,6 +83,20 @@ class RedisStore:
 
     async def set(self, key: str, value: str, ttl: float) -> None:
         await self._send("SET", f"toolspan:value:{key}", value, "PX", _milliseconds(ttl))
+
+    async def set_if(
+        self, expected: Mapping[str, str | None], values: Mapping[str, tuple[str, float]]
+    ) -> bool:
+        receipt = secrets.token_hex(16)
+        held = {key: token for key in expected if (token := self._tokens.get(key))}
+        keys = [f"toolspan:receipt:{receipt}", *(f"toolspan:lock:{key}" for key in held)]
+        keys += [f"toolspan:value:{key}" for key in (*expected, *values)]
+        arguments = [receipt, len(held), len(expected), _milliseconds(self._timeout)]
+        arguments += held.values()
+        arguments += ["" if value is None else f"={value}" for value in expected.values()]
+        for value, ttl in values.values():
+            arguments += [value, _milliseconds(ttl)]
+        return bool(await self._send("EVAL", _SET_IF, len(keys), *keys, *arguments))
 
     async def delete(self, *keys: str) -> None:
         if keys:
@@ -82,9 +114,11 @@ class RedisStore:
             released = asyncio.Event()
             loop = background_loop("redis")
             keeping = asyncio.run_coroutine_threadsafe(self._keep(name, token, released), loop)
+            self._tokens[key] = token
             try:
                 yield
             finally:
+                del self._tokens[key]
                 loop.call_soon_threadsafe(released.set)
                 await asyncio.shield(asyncio.wrap_future(keeping))
 

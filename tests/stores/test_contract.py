@@ -57,6 +57,22 @@ async def test_deleting_takes_any_number_of_keys_and_spares_the_rest(store, key)
     assert [await store.get(key + each) for each in "abc"] == [None, "b", None]
 
 
+async def test_set_if_writes_all_or_nothing(store, key):
+    other, values = f"{key}2", {key: ("żółw", 60), f"{key}3": ("brief", 0.0001)}
+    await store.set(key, "", 60)
+    for expected in ({key: None}, {key: "old"}, {key: "", other: ""}):
+        assert not await store.set_if(expected, values)
+    assert await store.get(key) == ""
+    assert await store.set_if({key: "", other: None}, values)
+    await asyncio.sleep(0.01)
+    assert [await store.get(each) for each in values] == ["żółw", None]
+
+
+async def test_only_one_of_many_equal_set_ifs_succeeds(store, key):
+    attempts = [store.set_if({key: None}, {key: ("taken", 60)}) for _ in range(20)]
+    assert sum(await asyncio.gather(*attempts)) == 1
+
+
 async def test_overlapping_writers_lose_nothing(store, key):
     await asyncio.gather(*(increment(store, key) for _ in range(50)))
     assert await store.get(key) == "50"

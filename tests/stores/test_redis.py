@@ -168,3 +168,23 @@ async def test_a_holder_that_lost_its_lease_does_not_free_the_next_one(own_redis
         await first.__aexit__(None, None, None)
         with pytest.raises(StoreError, match="still busy"):
             await take(RedisStore(url), "key")
+
+
+async def test_a_holder_cannot_write_while_another_has_taken_its_lock(redis_url):
+    stale, other, key = RedisStore(redis_url, lease=600), RedisStore(redis_url), uuid4().hex
+    async with stale.lock(key, 0):
+        assert await stale.set_if({key: None}, {key: ("first", 60)})
+        await other._send("DEL", f"toolspan:lock:{key}")  # As when its lease runs out.
+        async with other.lock(key, 0):
+            assert not await stale.set_if({key: "first"}, {key: ("stale", 60)})
+            assert await other.set_if({key: "first"}, {key: ("second", 60)})
+
+
+async def test_a_set_if_that_is_sent_twice_still_reports_success(redis_url):
+    class Resending(RedisStore):
+        async def _execute(self, *command):
+            await super()._execute(*command)
+            return await super()._execute(*command)
+
+    key = uuid4().hex
+    assert await Resending(redis_url).set_if({key: None}, {key: ("taken", 60)})

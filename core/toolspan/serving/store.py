@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Protocol
 
@@ -22,6 +22,17 @@ class Store(Protocol):
 
     async def set(self, key: str, value: str, ttl: float) -> None:
         """Keep the value for `ttl` seconds."""
+
+    async def set_if(
+        self, expected: Mapping[str, str | None], values: Mapping[str, tuple[str, float]]
+    ) -> bool:
+        """Compare and set, in one atomic step. Says whether the values were written.
+
+        Args:
+            expected: What each key must hold, or None if it must be missing. A store whose locks
+                can expire also refuses if it locked one of these keys and another has taken that.
+            values: Each key's new value, and the seconds to keep it for.
+        """
 
     async def delete(self, *keys: str) -> None:
         """Forget the values, if they are there."""
@@ -49,23 +60,39 @@ class MemoryStore:
         self._mutex = threading.Lock()
 
     async def get(self, key: str) -> str | None:
-        value, expires = self._values.get(key, (None, 0.0))
-        return value if expires > time.monotonic() else None
+        return self._read(key, time.monotonic())
 
     async def set(self, key: str, value: str, ttl: float) -> None:
-        now, values = time.monotonic(), self._values
         with self._mutex:
-            self._characters += len(value) - len(values.pop(key, ("",))[0])
-            values[key] = (value, now + ttl)
-            self._writes += 1
-            if self._writes * 4 >= len(
-                values
-            ):  # So a sweep costs each write the same, at any size.
-                self._writes = 0
-                for expired in [each for each, kept in values.items() if kept[1] <= now]:
-                    self._characters -= len(values.pop(expired)[0])
-            while len(values) > self._max_entries or self._characters > self._max_characters:
-                self._characters -= len(values.popitem(last=False)[1][0])
+            self._write(key, value, ttl, time.monotonic())
+
+    async def set_if(
+        self, expected: Mapping[str, str | None], values: Mapping[str, tuple[str, float]]
+    ) -> bool:
+        now = time.monotonic()
+        with self._mutex:
+            for key, wanted in expected.items():
+                if self._read(key, now) != wanted:
+                    return False
+            for key, (value, ttl) in values.items():
+                self._write(key, value, ttl, now)
+        return True
+
+    def _read(self, key: str, now: float) -> str | None:
+        value, expires = self._values.get(key, (None, 0.0))
+        return value if expires > now else None
+
+    def _write(self, key: str, value: str, ttl: float, now: float) -> None:
+        values = self._values
+        self._characters += len(value) - len(values.pop(key, ("",))[0])
+        values[key] = (value, now + ttl)
+        self._writes += 1
+        if self._writes * 4 >= len(values):  # So a sweep costs each write the same, at any size.
+            self._writes = 0
+            for expired in [each for each, kept in values.items() if kept[1] <= now]:
+                self._characters -= len(values.pop(expired)[0])
+        while len(values) > self._max_entries or self._characters > self._max_characters:
+            self._characters -= len(values.popitem(last=False)[1][0])
 
     async def delete(self, *keys: str) -> None:
         with self._mutex:
