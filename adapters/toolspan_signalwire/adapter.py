@@ -1,16 +1,17 @@
 """The adapter: build, serve, check, export, and the driver behind `chat`."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
 from toolspan import ConfigError, DefinitionError, Tool
-from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, serve_asgi
+from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, Store, serve_asgi
 from toolspan.adapter.schema import Schema
 from toolspan.adapter.serving import AsgiApp, MemoryStore, open_store
 from toolspan_signalwire.agent import ToolspanAgent
+from toolspan_signalwire.answers import Answers
 from toolspan_signalwire.driver import SignalWireDriver
 from toolspan_signalwire.export import exported
 from toolspan_signalwire.functions import Function, Functions, aliases
@@ -26,6 +27,11 @@ _MIN_SECRET_LENGTH = 32
 class SignalWireAdapter(Adapter[SignalWireSettings]):
     Settings = SignalWireSettings
 
+    def variants(self) -> Mapping[str, Mapping[str, Any]]:
+        if self.settings.chat_batches == "together":
+            return {"a batch one by one": {"chat_batches": "one_by_one"}}
+        return {"a batch together": {"chat_batches": "together"}}
+
     def build(self, plan: Plan) -> ToolspanAgent:
         settings = self.settings
         for name, declared in plan.agents.items():
@@ -34,11 +40,11 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
                     f"Agent {name!r} has the signalwire option {min(unknown)!r}. The only one is "
                     "'voice'."
                 )
-        if plan.text_chat:  # No proxy stands between the stand-in and the app.
-            direct = settings.model_copy(update={"public_url": "http://localhost"})
+        if plan.text_chat:  # No proxy stands before the app, and no other process takes part.
+            direct = settings.model_copy(update={"public_url": "http://localhost", "secret": None})
             return ToolspanAgent(plan, direct, MemoryStore())
         settings.require_authentication(settings.basic_auth, "basic_auth")
-        store = open_store(settings.store, settings.workers)
+        store = self._open_store()
         if settings.workers > 1 and not settings.secret:
             raise ConfigError(
                 f"{settings.workers} workers need one secret, or each would refuse the others' "
@@ -46,13 +52,22 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
             )
         return ToolspanAgent(plan, settings, store)
 
+    def _open_store(self) -> Store:
+        store = open_store(self.settings.store, self.settings.workers)
+        if getattr(type(store), "set_if", None) in (None, Store.set_if):
+            raise ConfigError(
+                f"The store {type(store).__name__} has no set_if method, which keeps one replica "
+                "from overwriting another. Add it as toolspan.adapter.Store describes."
+            )
+        return store
+
     def serve(self, built: ToolspanAgent) -> None:
         if not (self.settings.basic_auth or self.settings.hosting_authenticates):
             log.warning(_NO_CREDENTIALS)
         serve_asgi(built.get_app(), self.settings, partial(_worker_app, built.plan.rebuild))
 
     def export(self, tools: Sequence[Tool]) -> list[dict[str, Any]]:
-        return exported(tools)
+        return exported(tools, Answers(self._open_store(), "exported", self.settings))
 
     def describe(self, tool: Tool) -> Schema:
         return Function(aliases([tool])[tool.origin], [tool]).shown()
@@ -87,9 +102,9 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
         if not settings.public_url:
             yield Finding("No public_url is set, so webhook URLs will name this machine.", True)
         if not settings.signing_key:
-            yield Finding("No signing_key is set, so signatures are not checked.")
+            yield Finding("No signing_key is set, so a fetch of the SWML needs no signature.")
         try:
-            if not open_store(settings.store, settings.workers).shared:
+            if not self._open_store().shared:
                 yield Finding("The store is in this process. Run one replica, or set store.")
         except ConfigError as error:
             yield Finding(str(error), is_error=True)

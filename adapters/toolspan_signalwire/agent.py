@@ -8,12 +8,14 @@ from contextvars import ContextVar
 from typing import Any
 
 from toolspan import ConfigError
-from toolspan.adapter import Plan, Store
+from toolspan.adapter import Plan, Store, StoreError
 from toolspan.adapter.helpers import in_thread
+from toolspan_signalwire.answers import UNKNOWN
 from toolspan_signalwire.delivery import HANGUP, STARTUP, Delivery
 from toolspan_signalwire.sdk import AgentBase
 from toolspan_signalwire.serving import WebhookAgent
 from toolspan_signalwire.settings import SignalWireSettings
+from toolspan_signalwire.swml import NEEDED_PARAMS
 
 log = logging.getLogger("toolspan")
 
@@ -37,7 +39,6 @@ _ADVICE = {
     "section": "Each call's SWML is made anew, with only a main section.",
     "mcp": 'It would keep no state. Serve the app with backend = "mcp".',
 }
-_NEEDED_PARAMS = ("swaig_post_conversation", "swaig_set_global_data")
 
 # The SDK builds and renders with some of the methods that do nothing when a user calls them.
 _is_internal = ContextVar("is_internal", default=False)
@@ -71,8 +72,8 @@ class ToolspanAgent(WebhookAgent):
         return self.set_params({key: value})
 
     def set_params(self, params: dict[str, Any]) -> Any:
-        for key in _NEEDED_PARAMS:
-            if params and not params.get(key, True):
+        for key in NEEDED_PARAMS:
+            if params and params.get(key, True) not in (True, "true"):
                 raise ConfigError(f"{key} must stay on: toolspan needs it to run a tool only once.")
         return super().set_params(params)
 
@@ -99,15 +100,22 @@ class ToolspanAgent(WebhookAgent):
         answer = await super().answer_webhook(delivery)
         if not (hook := self._hooks.get(delivery.function)):
             return answer
+
+        async def run(key: str) -> str:
+            try:
+                result: Any = await in_thread(hook, {}, delivery.body) or {}
+                return json.dumps(result if isinstance(result, dict) else result.to_dict())
+            except Exception:
+                log.exception("The agent's own %s failed", delivery.function)
+                return "{}"
+
         try:
-            result: Any = await in_thread(hook, {}, delivery.body) or {}
-            ours = json.loads(answer)
-            theirs = result if isinstance(result, dict) else result.to_dict()
-            actions = [*ours.get("action", ()), *theirs.get("action", ())]
-            return json.dumps(ours | theirs | {"action": actions})
-        except Exception:
-            log.exception("The agent's own %s failed", delivery.function)
-            return answer
+            given = await self.answers.once([delivery.carried_key()], run)
+        except StoreError:  # The SDK alone needs no store, so an outage must not lose a callback.
+            given = await run("")
+        ours, theirs = json.loads(answer), {} if given == UNKNOWN else json.loads(given)
+        actions = [*ours.get("action", ()), *(theirs.get("action") or ())]
+        return json.dumps(ours | theirs | {"action": actions})
 
     def reset_document(self) -> None:
         _is_internal.set(True)  # Rendering begins here, and ends in `render_document`.

@@ -23,6 +23,7 @@ class SignalWireDriver:
             caller,
             emit,
             getattr(agent, "signing_key", None),
+            agent.settings.chat_batches == "one_by_one",
         )
 
     async def dial(self) -> None:

@@ -20,17 +20,21 @@ from toolspan_signalwire.schema import parameters, without_limits, without_prose
 from toolspan_signalwire.templates import literal
 
 MAX_CONTEXTS = 50
+STEP = "talk"  # The one step of each context.
 
-_RESERVED = {STARTUP, HANGUP, "post_prompt", "summarize_conversation", "check_for_input"}
-_RESERVED |= {"next_step", "change_context", "gather_submit"}
+_FIRST_RESERVED = {STARTUP, HANGUP, "post_prompt", "summarize_conversation", "check_for_input"}
+_FIRST_RESERVED |= {"next_step", "change_context", "gather_submit"}  # 0.1.0 knew only these.
+_RESERVED = _FIRST_RESERVED | {"hangup", "start_hook", "stop_hook", "check_time", "wait_for_user"}
+_RESERVED |= {"wait_seconds", "adjust_response_latency", "pause_conversation"}
+_RESERVED |= {"get_visual_input", "get_ideal_strategy"}
 _LEGAL = re.compile(r"[A-Za-z_]\w*")
 _SEE_PROMPT = "The instructions of the current step describe this function."
 
 
-def aliases(tools: Iterable[Tool]) -> dict[Tool, str]:
+def aliases(tools: Iterable[Tool], reserved: Iterable[str] = _RESERVED) -> dict[Tool, str]:
     """A name that SignalWire accepts for each tool. The first tool of a legal name keeps it."""
     origins = list(dict.fromkeys(tool.origin for tool in tools))
-    owners: dict[str, Tool | None] = dict.fromkeys(_RESERVED)
+    owners: dict[str, Tool | None] = dict.fromkeys(reserved)
     for tool in sorted(origins, key=lambda each: not _LEGAL.fullmatch(each.name)):
         name = stem = re.sub(r"^(?=\d)|-", "_", tool.name)[:64]
         number = 1
@@ -108,9 +112,11 @@ class Functions:
 
     def __init__(self, plan: Plan, varying: Collection[Tool], *, shares: bool = True) -> None:
         self._plan, self._varying = plan, varying
-        names = aliases(plan.tools)
-        self.tool_names = {name: tool.name for tool, name in names.items()}
+        names = aliases(plan.tools, _RESERVED if shares else _FIRST_RESERVED)
+        named = [*aliases(plan.tools, _FIRST_RESERVED).items(), *names.items()]
+        self.tool_names = {name: tool.name for tool, name in named}
         """By every function's name that a call may have, even one that 0.1.0 began."""
+        self.fillers = {literal(tool.filler).strip() for tool in names if tool.filler}
         groups: dict[object, list[Tool]] = {}
         for tool in names:
             schema = without_prose(_declarable(tool, tool in varying)[1])

@@ -6,13 +6,14 @@ from typing import Any
 from toolspan import Outcome
 from toolspan.adapter import Host, Message
 from toolspan.adapter.actions import Action, End, HandOff, Say, Transfer
-from toolspan.adapter.model import as_history
 from toolspan_signalwire import CAPABILITIES
-from toolspan_signalwire.delivery import call_log
-from toolspan_signalwire.templates import literal, original
+from toolspan_signalwire.call_log import history
+from toolspan_signalwire.templates import literal
 
 SwaigAction = dict[str, Any]
 Reply = dict[str, Any]
+
+KEEP_QUIET = "Say nothing in reply to this result."
 
 
 class CallHost(Host):
@@ -25,7 +26,8 @@ class CallHost(Host):
         """The latest request."""
         self.has_handed_off = False
         """Whether an agent has taken over since the last reply."""
-        self._speech: list[SwaigAction] = []
+        self.waiting: list[SwaigAction] = []
+        """What the next reply is to carry, apart from an ending."""
         self._ending: SwaigAction | None = None
 
     def can(self, feature: str) -> bool:
@@ -34,12 +36,12 @@ class CallHost(Host):
         return super().can(feature)
 
     def history(self) -> Sequence[Message]:
-        return [Message(role, original(text)) for role, text in as_history(call_log(self.body))]
+        return history(self.body)
 
     def perform(self, action: Action) -> None:
         match action:
             case Say(text, is_filler=False):  # The platform speaks a filler by itself.
-                self._speech.append({"say": literal(text)})
+                self.waiting.append({"say": literal(text)})
             case HandOff():
                 self.has_handed_off = True
             case End() if not self._ending:
@@ -58,7 +60,7 @@ class CallHost(Host):
     ) -> Reply:
         """The answer to a webhook. Only the `last` of overlapping calls may end the call."""
         reply = plain_reply(outcome)
-        actions, self._speech = actions + self._speech, []
+        actions, self.waiting = actions + self.waiting, []
         ending = self._ending if last else None
         if ending:
             actions.append(ending)
@@ -71,6 +73,6 @@ class CallHost(Host):
 
 
 def plain_reply(outcome: Outcome) -> Reply:
-    """An answer with no actions. A result with no prompt beside it asks for no speech."""
+    """An answer with no actions. The model may speak after any result, unless it is told not to."""
     text = literal(outcome.text)
-    return {"response": text if outcome.reply else {"tool_result": text}}
+    return {"response": text if outcome.reply else {"tool_result": text, "tool_prompt": KEEP_QUIET}}

@@ -1,6 +1,6 @@
 """signalwire-sdk, or its forerunner signalwire-agents. All that differs between them is here."""
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +15,15 @@ if TYPE_CHECKING or not IS_LEGACY:
 else:
     from signalwire_agents import AgentBase
 
-__all__ = ["AgentBase", "as_handler", "is_signed", "signing_options"]
+__all__ = ["AgentBase", "as_handler", "has_signature", "is_signed", "signing_options"]
 
 Handler = Callable[[dict[str, Any], dict[str, Any] | None], Any]
+
+_SIGNATURE_HEADERS = {
+    "x-signalwire-signature",
+    "x-signalwire-sha256-signature",
+    "x-twilio-signature",
+}
 
 
 def as_handler(handle: Callable[..., Coroutine[Any, Any, Any]]) -> Handler:
@@ -33,6 +39,11 @@ def signing_options(key: str | None) -> dict[str, Any]:
             f"package: {install_command('signalwire')}"
         )
     return {"signing_key": key} if key else {}
+
+
+def has_signature(headers: Iterable[str]) -> bool:
+    """Whether a request claims to be signed. SignalWire signs only the fetch of the SWML."""
+    return any(name.lower() in _SIGNATURE_HEADERS for name in headers)
 
 
 def is_signed(key: str, url: str, headers: Mapping[str, str], body: bytes) -> bool:

@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 
 from toolspan import StateError
 
-_PREFIX = "v1."
+FIRST_PREFIX, _PREFIX = "v1.", "v2."  # 0.1.0 sealed with the first, and had fewer fields.
 _NONCE_BYTES = 12
 _COMPRESS_FROM_BYTES = 4096  # Below this, zlib takes longer to start than the bytes to send.
 
@@ -20,13 +20,26 @@ _COMPRESS_FROM_BYTES = 4096  # Below this, zlib takes longer to start than the b
 class StoredCall(NamedTuple):
     """Core's state, and what must be known before that is opened."""
 
+    state: str
+    """Empty if it is kept in the store, or if the conversation has not started."""
     revision: int
+    """It is 0 until the conversation has started."""
     agent: str
     offer: int
     """The digest of the functions that the same reply made active."""
     claims: list[Any]
     """The caller's user id, number and metadata."""
-    state: str
+    prompt: int = 0
+    """The digest of the prompt that the same reply gave."""
+    since: float = 0.0
+    """A call can end its conversation and come back to the app. This one began after this time."""
+    unsaved: int = 0
+    """How many of its latest revisions the store did not take."""
+
+    @property
+    def rank(self) -> tuple[float, int, int]:
+        """Higher is newer. What the store took outranks what it missed in the meantime."""
+        return self.since, self.revision - self.unsaved, self.revision
 
 
 class Sealer:
@@ -36,17 +49,18 @@ class Sealer:
         self._cipher = AESGCM(hashlib.sha256(f"toolspan state:{secret}".encode()).digest())
 
     def seal(self, call_id: str, stored: StoredCall) -> str:
-        plain = b"\n".join([to_json(stored[:-1]), stored.state.encode()])
+        plain = b"\n".join([to_json(stored[1:]), stored.state.encode()])
         if len(plain) >= _COMPRESS_FROM_BYTES:
             plain = zlib.compress(plain, 1)
         nonce = os.urandom(_NONCE_BYTES)
-        return _as_text(nonce + self._cipher.encrypt(nonce, plain, call_id.encode()))
+        return _PREFIX + _as_text(nonce + self._cipher.encrypt(nonce, plain, call_id.encode()))
 
     def open(self, call_id: str, text: object) -> StoredCall:
         """What was sealed. Raises `StateError`."""
         try:
-            sealed = a2b_base64(str(text).removeprefix(_PREFIX))
-            if _as_text(sealed) != text:  # Base64 lets several spellings stand for the same bytes.
+            sealed = a2b_base64(encoded := str(text)[len(_PREFIX) :])
+            # Base64 lets several spellings stand for the same bytes.
+            if not str(text).startswith((_PREFIX, FIRST_PREFIX)) or _as_text(sealed) != encoded:
                 raise InvalidTag
             nonce, rest = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
             plain = self._cipher.decrypt(nonce, rest, call_id.encode())
@@ -57,8 +71,8 @@ class Sealer:
             ) from None
         plain = plain if plain.startswith(b"[") else zlib.decompress(plain)
         head, _, state = plain.partition(b"\n")
-        return StoredCall._make([*from_json(head), state.decode()])
+        return StoredCall(state.decode(), *from_json(head))
 
 
 def _as_text(sealed: bytes) -> str:
-    return _PREFIX + b2a_base64(sealed, newline=False).decode()
+    return b2a_base64(sealed, newline=False).decode()

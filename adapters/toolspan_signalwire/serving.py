@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cached_property, partial
@@ -11,26 +12,28 @@ from urllib.parse import quote, unquote
 
 from fastapi import FastAPI, Request, Response
 
-from toolspan import Outcome
 from toolspan.adapter import Plan, Store
 from toolspan.adapter.helpers import new_id
+from toolspan_signalwire.answers import Answers, plain_answer
 from toolspan_signalwire.asgi import Shortcut
-from toolspan_signalwire.delivery import HANGUP, STARTUP, Delivery, table
+from toolspan_signalwire.call_log import table
+from toolspan_signalwire.delivery import HANGUP, STARTUP, Delivery
 from toolspan_signalwire.functions import Functions
-from toolspan_signalwire.host import plain_reply
 from toolspan_signalwire.router import WebhookRouter
 from toolspan_signalwire.runtime import CallRuntime
-from toolspan_signalwire.sdk import AgentBase, as_handler, is_signed, signing_options
+from toolspan_signalwire.sdk import AgentBase, as_handler, has_signature, is_signed, signing_options
 from toolspan_signalwire.seal import Sealer
 from toolspan_signalwire.settings import SignalWireSettings
 from toolspan_signalwire.swml import begin_with, declare
+from toolspan_signalwire.templates import original_json
 
 log = logging.getLogger("toolspan")
 
 _JSON = "application/json"
-_BAD_TOKEN = json.dumps(
-    plain_reply(Outcome("The tool did not run: its security token is missing, invalid or expired."))
+_BAD_TOKEN = plain_answer(
+    "The tool did not run: its security token is missing, invalid or expired."
 )
+SWML_SECONDS = 3.0  # SignalWire gives up on the SWML after about 5.
 
 
 class WebhookAgent(AgentBase):
@@ -56,8 +59,9 @@ class WebhookAgent(AgentBase):
         self._session_manager.secret_key = secret  # signalwire-agents has no argument for it.
         self.manual_set_proxy_url(str(settings.public_url or ""))
         functions, sealer = Functions(plan, plan.varying_tools()), Sealer(secret)
-        new_runtime = partial(CallRuntime, plan, functions, sealer, self._first_voice)
-        self.router = WebhookRouter(plan, settings, store, sealer, new_runtime)
+        new_runtime = partial(CallRuntime, plan, functions, self._first_voice)
+        self.answers, self._fillers = Answers(store, plan.entry.name, settings), functions.fillers
+        self.router = WebhookRouter(plan, self.answers, sealer, new_runtime)
         self.handlers = {
             name: as_handler(partial(self._handle, name))
             for name in (*functions.tool_names, STARTUP, HANGUP)
@@ -104,15 +108,23 @@ class WebhookAgent(AgentBase):
         """For `swaig-test` and serverless hosts. The SDK's argument check would set up logging."""
         if handler := self.handlers.get(name):
             return handler(args, raw_data)
+        args = json.loads(original_json(json.dumps(args)))  # It may copy one of the app's results.
         return super().on_function_call(name, args, raw_data)
 
     async def _handle(self, name: str, args: Any, body: dict[str, Any] | None) -> Any:
         call_id = str((body or {}).get("call_id") or new_id())
-        return json.loads(await self.answer_webhook(Delivery(call_id, name, body or {}, args)))
+        delivery = Delivery(call_id, name, body or {}, args, self._fillers)
+        return json.loads(await self.answer_webhook(delivery))
 
     async def answer_webhook(self, delivery: Delivery) -> str:
         """The reply to a webhook, as JSON."""
-        return await self.router.answer(delivery)
+        answer = await self.router.answer(delivery)
+        if delivery.function != STARTUP or "wait_for_user" in self._params:
+            return answer
+        opening = json.loads(answer)
+        if not isinstance(opening["response"], str):  # The SWML may have left too early to say so.
+            opening["action"].append({"wait_for_user": True})
+        return json.dumps(opening)
 
     @asynccontextmanager
     async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
@@ -125,7 +137,8 @@ class WebhookAgent(AgentBase):
 
     async def _handle_root_request(self, request: Request) -> Response:
         """Render the SWML, and start the conversation first if the request names a call."""
-        body = await self._admit(request)
+        began = time.monotonic()
+        body = await self._admit(request, must_be_signed=True)
         if isinstance(body, Response):
             return body
         if not isinstance(body.get("call", {}), dict):
@@ -137,14 +150,16 @@ class WebhookAgent(AgentBase):
             return rendered
         delivery = Delivery(call_id, STARTUP, body | {"user_id": query.get("user_id")})
         document = json.loads(bytes(rendered.body))
-        opening = json.loads(await self.router.answer(delivery))
-        begin_with(document, opening, self.needs_startup_hook)
+        seconds = SWML_SECONDS - (time.monotonic() - began)
+        opening = json.loads(await self.router.answer(delivery, seconds))
+        unstarted = partial(self.router.unstarted, delivery)
+        begin_with(document, opening, self.needs_startup_hook, unstarted)
         return Response(json.dumps(document), media_type=_JSON)
 
     async def _handle_swaig_request(self, request: Request, response: Any = None) -> Any:
         if request.method != "POST":
             return await super()._handle_swaig_request(request, Response())
-        body = await self._admit(request)
+        body = await self._admit(request, must_be_signed=False)
         if isinstance(body, Response):
             return body
         name = body.get("function")
@@ -152,7 +167,7 @@ class WebhookAgent(AgentBase):
             return _error(400, "Missing function name")
         call_id = self._vouched_call(name, body, _token(request))
         if call_id and name in self.handlers:
-            answer = await self.answer_webhook(Delivery(call_id, name, body))
+            answer = await self.answer_webhook(Delivery(call_id, name, body, None, self._fillers))
             return Response(answer, media_type=_JSON)
         if not call_id and self._needs_token(name):
             log.warning("Function %s was refused: its token is not valid for the call", name)
@@ -160,7 +175,7 @@ class WebhookAgent(AgentBase):
         other = await super()._handle_swaig_request(request, Response())  # Added with the SDK.
         return other if isinstance(other, Response) else Response(json.dumps(other), 200, {}, _JSON)
 
-    async def _admit(self, request: Request) -> dict[str, Any] | Response:
+    async def _admit(self, request: Request, must_be_signed: bool) -> dict[str, Any] | Response:
         """The request's body, or its refusal."""
         if not self._check_basic_auth(request):
             return _error(401, "Unauthorized", {"WWW-Authenticate": "Basic"})
@@ -173,13 +188,32 @@ class WebhookAgent(AgentBase):
         except ValueError:
             return _error(413, "Request body too large")
         key = getattr(self, "signing_key", None)  # signalwire-agents has none.
-        if key and not is_signed(key, self._url_of(request), request.headers, raw):
+        is_checked = key and (must_be_signed or has_signature(request.headers))
+        if is_checked and not is_signed(str(key), self._url_of(request), request.headers, raw):
+            log.warning("A request was refused for its signature. Check signing_key and public_url")
             return _error(403, "Invalid signature")
         try:
             body = json.loads(raw or b"{}")
         except (ValueError, RecursionError):
             body = None
         return body if isinstance(body, dict) else _error(400, "The body must be a JSON object")
+
+    def _webhook_signature_check(self) -> Any:
+        """The SDK's routes would refuse an unsigned webhook, and SignalWire signs none."""
+        if not (check := super()._webhook_signature_check()):
+            return None
+
+        async def check_if_signed(request: Request, response: Response) -> None:
+            is_webhook = request.url.path.rstrip("/").endswith(("/swaig", "/post_prompt"))
+            if not is_webhook or has_signature(request.headers):
+                await check(request, response)
+
+        return check_if_signed
+
+    def _serverless_signature_rejected(self, request: Any) -> bool:
+        if self._path_below_route(request.path) and not has_signature(request.headers):
+            return False
+        return super()._serverless_signature_rejected(request)
 
     def _needs_token(self, name: str) -> bool:
         """signalwire-agents would run a secure function that comes with no token."""

@@ -1,7 +1,7 @@
 """`[backends.signalwire]`."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AnyHttpUrl, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 
@@ -42,7 +42,7 @@ class SignalWireSettings(ServerSettings):
     signing_key: SecretStr | None = Field(
         default_factory=lambda: _sdk_secret("SIGNALWIRE_SIGNING_KEY")
     )
-    """The project's signing key. With it, a POST without a valid signature is refused."""
+    """The project's signing key. With it, a fetch of the SWML needs a valid signature."""
     public_url: AnyHttpUrl | None = Field(
         default_factory=lambda: os.environ.get("SWML_PROXY_URL_BASE") or None,
         validate_default=True,
@@ -61,3 +61,5 @@ class SignalWireSettings(ServerSettings):
     """The `ai` verb's `params`, such as `ai_model`."""
     languages: list[dict[str, Any]] = Field(default_factory=list)
     """The `ai` verb's `languages`, each with a `name`, a `code` and a `voice`."""
+    chat_batches: Literal["together", "one_by_one"] = "together"
+    """How `chat` sends the webhooks of one batch. SignalWire does not say which it does."""

@@ -1,17 +1,20 @@
 """The SWML document: what is the same for every call, and then each call's own beginning."""
 
+from collections.abc import Callable
 from typing import Any
 
 from toolspan.adapter import Plan
-from toolspan_signalwire.delivery import HANGUP, PROMPT_KEY, STARTUP
-from toolspan_signalwire.functions import Functions
+from toolspan_signalwire.delivery import HANGUP, PROMPT_KEY, STARTUP, STATE_KEY
+from toolspan_signalwire.functions import STEP, Functions
 from toolspan_signalwire.host import Reply
 from toolspan_signalwire.sdk import AgentBase, Handler
 from toolspan_signalwire.settings import SignalWireSettings
 from toolspan_signalwire.templates import literal
 
 _SCOPE = "toolspan"  # A toggle reaches only the functions that share its sender's token.
-_OPENING_ACTIONS = {"set_global_data", "toggle_functions", "say"}
+_OPENING_ACTIONS = {"set_global_data", "change_step", "toggle_functions", "say"}
+
+NEEDED_PARAMS = {"swaig_post_conversation": True, "swaig_set_global_data": True}
 
 
 def declare(
@@ -25,10 +28,10 @@ def declare(
     contexts: Any = agent.define_contexts()
     for name in dict.fromkeys(functions.contexts.values()):
         # Instructions can follow state, so each reply brings them.
-        contexts.add_context(name).add_step("talk").set_text(f"${{global_data.{PROMPT_KEY}}}")
+        contexts.add_context(name).add_step(STEP).set_text(f"${{global_data.{PROMPT_KEY}}}")
     if isinstance(instructions := plan.entry.sample.instructions, str):
         agent.set_global_data({PROMPT_KEY: literal(instructions)})
-    agent.set_params(settings.params | {"swaig_post_conversation": True})
+    agent.set_params(NEEDED_PARAMS | settings.params)
     agent.set_languages(settings.languages)
     for function in functions.all:
         agent.define_tool(
@@ -42,14 +45,18 @@ def declare(
         agent.define_tool(hook, description, {}, handlers[hook], meta_data_token=_SCOPE)
 
 
-def begin_with(document: dict[str, Any], opening: Reply, keeps_hook: bool) -> None:
+def begin_with(
+    document: dict[str, Any], opening: Reply, keeps_hook: bool, unstarted: Callable[[], str]
+) -> None:
     """Write the startup hook's reply into the document, so that the platform need not ask for it.
 
-    If the document cannot hold all of it, the hook stays, and is given the same reply again.
+    If the document cannot hold all of it, the hook stays, and is given the same reply again. If
+    the opening is late or has failed, the call carries `unstarted` state to the hook.
     """
     ai = next(verb["ai"] for verb in document["sections"]["main"] if "ai" in verb)
     actions, functions = opening.get("action", []), ai["SWAIG"]["functions"]
-    if not actions:
+    if not (actions and STATE_KEY in actions[0]["set_global_data"]):
+        ai["global_data"] = ai.get("global_data", {}) | {STATE_KEY: unstarted()}
         return
     ai["params"].setdefault("wait_for_user", not isinstance(opening["response"], str))
     for action in actions:

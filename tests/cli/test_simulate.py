@@ -147,3 +147,30 @@ def test_a_file_names_tools_as_the_app_does(toolspan, shop):
     turn["expect"] = {"results": ["Transferred", "two"]}
     (shop / "conversations" / "order.yaml").write_text(json.dumps({"turns": [turn]}))
     assert toolspan("simulate", "-b", "local,signalwire").returncode == 0
+
+
+CHECKOUT = """
+import asyncio
+from toolspan import Agent, App
+
+class Checkout(Agent): ...
+
+async def to_checkout() -> Checkout:
+    await asyncio.sleep(0.2)
+    return Checkout()
+
+def add_item() -> str: return "Added."
+
+app = App(Agent(tools=[to_checkout, add_item]))
+"""
+
+
+@pytest.mark.parametrize("batch", [["to_checkout", "add_item"], ["add_item", "to_checkout"]])
+def test_a_result_that_depends_on_how_a_batch_is_sent_is_reported(toolspan, shop, batch):
+    pytest.importorskip("signalwire")
+    (shop / "shop.py").write_text(CHECKOUT)
+    turn = {"caller": "Go.", "model": [{"calls": [{"call": name} for name in batch]}, "Done."]}
+    (shop / "conversations" / "order.yaml").write_text(json.dumps({"turns": [turn]}))
+    result, depends = toolspan("simulate", "-b", "signalwire"), batch[0] == "to_checkout"
+    assert result.returncode == depends, result.stdout + result.stderr
+    assert ("signalwire (a batch one by one), turn 1" in result.stdout) == depends

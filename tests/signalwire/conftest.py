@@ -1,5 +1,6 @@
 """A client that sends webhooks one by one, so that a test can repeat, delay or alter them."""
 
+import asyncio
 import copy
 import importlib
 import json
@@ -7,7 +8,9 @@ import json
 import httpx
 import pytest
 
-from toolspan import Agent, App
+from toolspan import Agent, App, RunContext
+from toolspan.adapter import StoreError
+from toolspan.adapter.serving import MemoryStore
 
 AUTH = ("line", "pass-word")
 
@@ -61,6 +64,64 @@ class Call:
 
     async def use(self, function, log=None, /, **arguments):
         return self.apply(await self.deliver(self.request(function, log, **arguments)))
+
+
+class FlakyStore(MemoryStore):
+    shared = True
+    is_down = False
+
+    async def get(self, key):
+        self.check()
+        return await super().get(key)
+
+    async def set(self, key, value, ttl):
+        self.check()
+        await super().set(key, value, ttl)
+
+    async def set_if(self, expected, values):
+        self.check()
+        return await super().set_if(expected, values)
+
+    def check(self):
+        if self.is_down:
+            raise StoreError("down")
+
+    def age(self, seconds):
+        for key, (value, expires) in list(self._values.items()):
+            self._values[key] = (value, expires - seconds)
+
+
+@pytest.fixture
+def store():
+    """A store for replicas to share, which a test can take down or make older."""
+    return FlakyStore()
+
+
+class Till:
+    def __init__(self):
+        self.keys = []
+        self.started, self.may_finish = asyncio.Event(), asyncio.Event()
+        self.may_finish.set()
+
+    async def charge(self, ctx: RunContext, amount: int) -> str:
+        self.keys.append(ctx.idempotency_key)
+        receipt = f"Receipt {len(self.keys)}"
+        self.started.set()
+        await self.may_finish.wait()
+        ctx.userdata["total"] = ctx.userdata.get("total", 0) + amount
+        return receipt
+
+    def total(self, ctx: RunContext) -> int:
+        return ctx.userdata.get("total", 0)
+
+    @property
+    def tools(self):
+        return [self.charge, self.total]
+
+
+@pytest.fixture
+def till():
+    return Till()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 from datetime import date
+from unittest.mock import ANY
 
 import pytest
 
@@ -12,11 +13,11 @@ from toolspan.testing import call as model_call
 
 @pytest.fixture
 def host(sdk, dial):
-    async def host(*tools, **data):
+    async def host(*tools, store=None, **data):
         agent = sdk.AgentBase("mine")
         agent.set_prompt_text("Help.")
         agent.set_global_data(data)
-        for each in export_tools(tools, "signalwire"):
+        for each in export_tools(tools, "signalwire", store=store):
             agent.define_tool(**each)
         return await dial(agent)
 
@@ -66,8 +67,9 @@ async def test_userdata_is_the_hosts_global_data(host, caplog):
     call = await host(change, cart=[], old=1, flag=1, same=2)
     reply = await call.deliver(call.request("change"))
     assert reply["action"] == [
-        {"set_global_data": {"cart": ["tea"], "flag": True}},
+        {"set_global_data": {"cart": ["tea"], "flag": True, "toolspan_answer": ANY}},
         {"unset_global_data": ["old"]},
+        {"set_meta_data": {"toolspan_answer": ANY}},
     ]
     assert caplog.text.count("was not stored") == 3
 
@@ -79,7 +81,7 @@ async def test_an_exported_tool_can_speak_and_hang_up_but_not_hand_off(host):
 
     call = await host(leave, function_tool(lambda: Agent(), name="onward"))
     reply = await call.deliver(call.request("leave"))
-    assert reply["action"] == [{"say": "Goodbye."}, {"hangup": True}]
+    assert reply["action"][2:] == [{"say": "Goodbye."}, {"hangup": True}]
     assert "cannot hand off" in await call.use("onward")
 
 
@@ -93,15 +95,44 @@ async def test_an_exported_tool_can_steer_the_reply(host):
     assert reply["response"] == {"tool_result": "Paid.", "tool_prompt": "Mention the fee."}
 
 
-async def test_an_exported_key_is_stable_only_where_the_log_names_the_call(host):
-    def key(ctx: RunContext) -> str:
+async def test_an_exported_tool_runs_once_for_a_redelivery_and_again_for_a_repeat(host):
+    runs = []
+
+    def pay(ctx: RunContext) -> str:
+        runs.append(dict(ctx.userdata))
         return ctx.idempotency_key
 
-    call = await host(key)
-    asked = {"id": "a", "function": {"name": "key", "arguments": "{}"}}
-    log = [{"role": "assistant", "tool_calls": [asked]}]
-    assert await call.use("key", log) == await call.use("key", log)
-    assert await call.use("key") != await call.use("key")
+    call, replica = await host(pay), await host(pay)
+    request = call.request("pay")
+    first = call.apply(await call.deliver(request))
+    second = await call.use("pay")
+    assert (await call.deliver(request))["response"] == first != second
+    assert runs == [{}, {}]
+    assert (await replica.deliver(request))["response"] == first  # It ran, but under that key.
+
+
+async def test_an_exported_repeat_runs_with_global_data_turned_off(host, till):
+    call = await host(till.charge)
+    request = call.request("charge", amount=5)
+    reply = await call.deliver(request)
+    await call.deliver(request | {"meta_data": reply["action"][-1]["set_meta_data"]})
+    assert len(set(till.keys)) == 2
+
+
+async def test_exported_replicas_that_share_a_store_charge_once(host, till, store):
+    call, replica = await host(till.charge, store=store), await host(till.charge, store=store)
+    request = call.request("charge", amount=5)
+    assert await call.deliver(request) == await replica.deliver(request)
+    store.age(3600)
+    assert "unknown" in (await replica.deliver(request))["response"]
+    store.is_down = True
+    assert "did not run" in await call.use("charge", amount=6)
+    assert len(till.keys) == 1
+
+
+async def test_an_exported_tool_gets_no_word_joiner(host):
+    call = await host(function_tool(lambda code: code == "${a}" and code, name="echo"))
+    assert await call.use("echo", code=await call.use("echo", code="${a}")) == "$\u2060{a}"
 
 
 async def test_an_exported_tool_runs_once_for_a_redelivery_that_the_log_shows(host):

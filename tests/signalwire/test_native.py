@@ -1,5 +1,6 @@
 """The SDK's own features on a built agent, each beside a plain `AgentBase`."""
 
+import asyncio
 import importlib
 import json
 import re
@@ -252,6 +253,33 @@ async def test_a_hook_can_be_defined_as_a_function(pair, talk, result):
     assert ended == ["call-1", "call-1"]
     with pytest.raises(ConfigError, match="hangup_hook once"):
         pair[1].define_tool("hangup_hook", "", {}, print)
+
+
+async def test_callbacks_run_once_for_redeliveries(build, dial, client, store, result):
+    events = []
+
+    def hook(args, body):
+        events.append(body["function"])
+        return result("A regular.")
+
+    agents = [build([look], store=store) for _ in range(2)]
+    for agent in agents:
+        for name in ("startup_hook", "hangup_hook"):
+            agent.define_tool(name, "", {}, hook)
+    call = await dial(agents[0])
+    start = call.request("startup_hook")
+    replies = await asyncio.gather(*(call.deliver(start, client(each)) for each in agents))
+    assert [call.apply(each) for each in replies] == ["A regular."] * 2
+    end = call.request("hangup_hook")
+    for request in (end, end, start):
+        await call.deliver(request, client(agents[1]))
+        store.age(3600)
+    assert events == ["startup_hook", "hangup_hook"]
+
+    other = await dial(agents[0], "call-2")
+    store.is_down = True
+    await other.use("hangup_hook")
+    assert events[2:] == ["hangup_hook"]
 
 
 async def test_a_hook_that_fails_does_not_lose_the_opening(pair, dial, caplog):

@@ -7,50 +7,7 @@ import logging
 import pytest
 
 from toolspan import Agent, App, RunContext, function_tool
-from toolspan.adapter import StoreError
 from toolspan.adapter.serving import MemoryStore
-
-
-class Till:
-    def __init__(self):
-        self.keys = []
-        self.started, self.may_finish = asyncio.Event(), asyncio.Event()
-        self.may_finish.set()
-
-    async def charge(self, ctx: RunContext, amount: int) -> str:
-        self.keys.append(ctx.idempotency_key)
-        receipt = f"Receipt {len(self.keys)}"
-        self.started.set()
-        await self.may_finish.wait()
-        ctx.userdata["total"] = ctx.userdata.get("total", 0) + amount
-        return receipt
-
-    @property
-    def tools(self):
-        return [self.charge, total]
-
-
-def total(ctx: RunContext) -> int:
-    return ctx.userdata.get("total", 0)
-
-
-class FlakyStore(MemoryStore):
-    is_down = False
-
-    async def get(self, key):
-        if self.is_down:
-            raise StoreError("down")
-        return await super().get(key)
-
-    async def set(self, key, value, ttl):
-        if self.is_down:
-            raise StoreError("down")
-        await super().set(key, value, ttl)
-
-
-@pytest.fixture
-def till():
-    return Till()
 
 
 def asking(*ids):
@@ -168,8 +125,7 @@ async def test_the_deadline_gets_an_answer_and_the_write_is_kept(till, build, di
     assert (await call.use("total"), len(till.keys)) == ("5", 1)
 
 
-async def test_nothing_runs_while_the_store_is_down(till, build, dial):
-    store = FlakyStore()
+async def test_nothing_runs_while_the_store_is_down(till, build, dial, store):
     call = await dial(build(till.tools, store=store))
     store.is_down = True
     assert "did not run" in await call.use("charge", amount=5)
@@ -179,8 +135,7 @@ async def test_nothing_runs_while_the_store_is_down(till, build, dial):
     assert (await call.http.get("/ready")).status_code == 200
 
 
-async def test_a_store_that_fails_during_a_tool_does_not_hide_its_result(till, build, dial):
-    store = FlakyStore()
+async def test_a_store_that_fails_during_a_tool_does_not_hide_its_result(till, build, dial, store):
     call = await dial(build(till.tools, store=store))
     request = call.request("charge", amount=5)
     till.may_finish.clear()
@@ -188,14 +143,16 @@ async def test_a_store_that_fails_during_a_tool_does_not_hide_its_result(till, b
     await till.started.wait()
     store.is_down = True
     till.may_finish.set()
-    assert call.apply(await first) == "Receipt 1"
+    result, warning = call.apply(await first).splitlines()
+    assert (result, "could not be saved" in warning) == ("Receipt 1", True)
     store.is_down = False
     assert "unknown" in (await call.deliver(request))["response"]
     assert await call.use("total") == "5"
 
 
-async def test_a_redelivery_with_the_store_down_is_not_told_that_nothing_ran(till, build, dial):
-    store = FlakyStore()
+async def test_a_redelivery_with_the_store_down_is_not_told_that_nothing_ran(
+    till, build, dial, store
+):
     call = await dial(build(till.tools, store=store))
     request = call.request("charge", amount=5)
     await call.deliver(request)
@@ -225,7 +182,7 @@ async def test_the_model_can_ask_again_after_an_unknown_outcome(till, build, dia
 
 
 async def test_a_write_after_the_timeout_is_stored_and_shutdown_waits(till, build, dial, client):
-    store, tools = MemoryStore(), [function_tool(till.charge, timeout=0.01), total]
+    store, tools = MemoryStore(), [function_tool(till.charge, timeout=0.01), till.total]
     call = await dial(agent := build(tools, store=store))
     till.may_finish.clear()
     assert "unknown" in await call.use("charge", amount=5)
@@ -237,8 +194,7 @@ async def test_a_write_after_the_timeout_is_stored_and_shutdown_waits(till, buil
     assert reply["response"] == "5"
 
 
-async def test_a_call_that_began_with_the_store_down_starts_at_its_hook(build, dial):
-    store = FlakyStore()
+async def test_a_call_that_began_with_the_store_down_starts_at_its_hook(build, dial, store):
     store.is_down = True
     call = await dial(build(App(Agent(lambda ctx: "Be brief.")), store=store))
     store.is_down = False
@@ -274,7 +230,7 @@ async def test_a_finished_call_leaves_only_a_mark(till, build, dial):
     call = await dial(build(till.tools, store=store))
     for function, arguments in [("charge", {"amount": 5}), ("total", {}), ("hangup_hook", {})]:
         await call.use(function, **arguments)
-    assert [value for value, _ in store._values.values()] == ["ended"]
+    assert [value.split()[0] for value, _ in store._values.values()] == ["ended"]
 
 
 async def test_instructions_that_raise_do_not_hide_a_result(till, build, dial):
@@ -299,8 +255,8 @@ def leave(ctx: RunContext) -> None:
     ctx.session.end()
 
 
-async def test_an_ending_is_sent_once(build, dial):
-    call = await dial(build([leave, total]))
+async def test_an_ending_is_sent_once(till, build, dial):
+    call = await dial(build([leave, till.total]))
     first = await call.deliver(call.request("leave"))
     call.apply(first)
     later = [await call.deliver(call.request(name)) for name in ("total", "leave")]
@@ -314,7 +270,9 @@ async def test_an_ending_that_was_lost_can_be_asked_for_again(build, dial):
         "role": "assistant",
         "tool_calls": [{"function": {"name": "leave", "arguments": "{}"}}],
     }
-    reply = await call.deliver(call.request("leave", [line, line, asked]))
+    reply = await call.deliver(
+        call.request("leave", [line, {"role": "assistant", "content": "Sorry?"}, line, asked])
+    )
     assert {"hangup": True} in reply["action"]
 
 

@@ -110,7 +110,7 @@ async def test_large_state_is_compressed(build, dial):
     assert json.loads(await call.use("keep", word="b")) == ["a" * 100_000, "b"]
 
 
-async def test_signatures(build, client, new_sdk):
+async def test_swml_needs_a_signature_and_a_webhooks_is_checked(build, client, new_sdk, caplog):
     http = client(build([keep], signing_key="key", public_url="https://example.test"))
 
     async def post(path, body, key):
@@ -126,6 +126,42 @@ async def test_signatures(build, client, new_sdk):
     body = {"function": "keep", "call_id": "c", "argument": {"raw": '{"word": "a"}'}}
     assert (await post(path, body, b"other")).status_code == 403
     assert (await post(path, body, b"key")).json()["response"] == '["a"]'
+    assert "refused for its signature" in caplog.text
+
+
+@pytest.mark.parametrize("headers", [{}, {"Origin": "http://localhost"}])
+async def test_webhooks_need_no_signature(build, client, new_sdk, headers):
+    summaries = []
+    agent = build([keep], signing_key="key").set_post_prompt("Sum up.")
+    agent.on_summary = lambda summary, body: summaries.append(summary)
+    http = client(agent)
+    assert (await http.post("/", json={"call_id": "c"}, headers=headers)).status_code == 403
+    ai = (await http.get("/?call_id=c")).json()["sections"]["main"][-1]["ai"]
+    body = {"function": "keep", "call_id": "c", "argument": {"raw": '{"word": "a"}'}}
+    url = httpx.URL(ai["SWAIG"]["functions"][0]["web_hook_url"]).raw_path.decode()
+    assert (await http.post(url, json=body, headers=headers)).json()["response"] == '["a"]'
+    wrong = headers | {"X-SignalWire-Signature": "0" * 40}
+    assert (await http.post(url, json=body, headers=wrong)).status_code == 403
+    url = httpx.URL(ai["post_prompt_url"]).raw_path.decode()
+    await http.post(url, json={"call_id": "c", "summary": "Kept."}, headers=headers)
+    assert summaries == ["Kept."]
+
+
+def test_serverless_webhooks_need_no_signature(build, new_sdk):
+    agent = build([keep], signing_key="key")
+    headers = {"Authorization": "Basic " + base64.b64encode(b"line:pass-word").decode()}
+
+    def send(method, url, body):
+        event = {"httpMethod": method, "path": url.path, "headers": headers}
+        event |= {"queryStringParameters": dict(url.params), "body": json.dumps(body)}
+        return agent.handle_serverless_request(event, mode="lambda")
+
+    root = httpx.URL("/?call_id=c")
+    assert send("POST", root, {})["statusCode"] == 403
+    ai = json.loads(send("GET", root, {})["body"])["sections"]["main"][-1]["ai"]
+    url = httpx.URL(ai["SWAIG"]["functions"][0]["web_hook_url"])
+    body = {"function": "keep", "call_id": "c", "argument": {"parsed": [{"word": "a"}]}}
+    assert json.loads(send("POST", url, body)["body"])["response"] == '["a"]'
 
 
 async def test_chat_signs_and_follows_the_route(scripted_model, sdk):
@@ -191,6 +227,28 @@ async def test_templates_are_never_expanded(scripted_model):
         assert text.count("\u2060{") == 3
 
 
+@pytest.mark.parametrize("escapes", [True, False])
+@pytest.mark.parametrize(
+    ("copied", "meant"),
+    [
+        ("a$\u2060{b} %\u2060{c}", "a${b} %{c}"),
+        ("@\u2060", "@"),
+        ("\u2060{b}", "{b}"),
+        ("a\u2060b \\u2060{", "a\u2060b \\u2060{"),
+    ],
+)
+async def test_our_word_joiner_reaches_no_tool(build, dial, copied, meant, escapes):
+    got = []
+    agent = build([function_tool(lambda word: got.append(word), name="take")])
+    agent.define_tool("native", "Take.", {}, lambda args, body: got.append(args["word"]))
+    call = await dial(agent)
+    for function in ("take", "native"):
+        request = call.request(function, word=copied)
+        request["argument"]["raw"] = json.dumps({"word": copied}, ensure_ascii=escapes)
+        await call.deliver(request)
+    assert got == [meant, meant]
+
+
 async def test_with_no_log_nothing_counts_as_consent(build, dial):
     pay = function_tool(lambda: "Paid.", name="pay", requires_confirmation=True)
     call = await dial(build(App(Agent(tools=[pay]), resolver=spoken_confirmation())))
@@ -221,6 +279,8 @@ async def test_the_shortcut_sends_the_sdks_own_headers(build, dial, sdk):
         ({"basic_auth": "hunter2"}, "user:password"),
         ({"store": "nowhere://"}, "redis://"),
         ({"store": 5}, "store"),
+        ({"store": type("Older", (), {"lock": None, "shared": True})()}, "Older has no set_if"),
+        ({"params": {"swaig_set_global_data": "false"}}, "swaig_set_global_data"),
         ({"public_url": "example.test"}, "public_url"),
     ],
 )

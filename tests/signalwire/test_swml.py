@@ -138,9 +138,9 @@ async def test_the_whole_document_is_valid(build, dial):
 
 
 async def test_names_that_signalwire_refuses_get_aliases(build, dial):
-    names = ["get-time", "get_time", "hangup_hook", "next_step", "2fa"]
+    names = ["get-time", "get_time", "hangup_hook", "next_step", "2fa", "hangup"]
     call = await dial(build([named(name, name) for name in names]))
-    aliases = ["get_time_2", "get_time", "hangup_hook_2", "next_step_2", "_2fa"]
+    aliases = ["get_time_2", "get_time", "hangup_hook_2", "next_step_2", "_2fa", "hangup_2"]
     assert [await call.use(alias) for alias in aliases] == names
 
 
@@ -200,6 +200,45 @@ async def test_a_one_off_instruction_is_withdrawn_with_the_next_reply(build, dia
     assert call.data["toolspan_prompt"] == "Help."
 
 
+async def test_the_step_is_entered_again_only_when_its_prompt_changes(build, dial, till):
+    agent = Agent(lambda ctx: f"Paid: {ctx.userdata.get('total')}", tools=till.tools)
+    call = await dial(build(App(agent)))
+    assert call.ai["params"]["swaig_set_global_data"] is True
+    entered = []
+    for function, arguments in [("total", {}), ("charge", {"amount": 5}), ("total", {})]:
+        call.apply(reply := await call.deliver(call.request(function, **arguments)))
+        entered.append({"change_step": "talk"} in reply["action"])
+    assert entered == [False, True, False]
+
+
+@pytest.mark.parametrize("greets", [True, False])
+async def test_a_slow_opening_does_not_hold_back_the_swml(scripted_model, monkeypatch, greets):
+    monkeypatch.setattr("toolspan_signalwire.serving.SWML_SECONDS", 0.01)
+    from toolspan_signalwire.standin import StandIn
+
+    hook, has_swml, entered = StandIn._hook, asyncio.Event(), []
+
+    def after_the_swml(self, name):
+        has_swml.set()
+        return hook(self, name)
+
+    class Desk(Agent):
+        async def on_enter(self):
+            await has_swml.wait()
+            entered.append(self.session.user_id)
+            self.instructions = "Serve Ada."
+            self.session.say("Welcome.")
+            if greets:
+                self.session.generate_reply()
+
+    monkeypatch.setattr(StandIn, "_hook", after_the_swml)
+    scripted_model.add(*["Hello."] * greets, "Yes.")
+    async with App(Desk).chat("signalwire", model=scripted_model.model, user_id="u1") as chat:
+        assert chat.greeting == "Welcome." + " Hello." * greets
+        await chat.send("Are you there?")
+    assert (entered, "Serve Ada." in scripted_model.last.instructions) == (["u1"], True)
+
+
 async def test_on_start_can_turn_a_caller_away(scripted_model):
     ended = []
 
@@ -252,6 +291,7 @@ def test_the_private_methods_that_we_use_are_still_there(sdk, name, takes):
 def test_the_private_attributes_that_we_use_are_still_there(sdk):
     agent = sdk.AgentBase("plain").add_language("English", "en-US", "rime.spore:mist")
     assert agent._languages[0].items() >= {"engine": "rime", "model": "mist"}.items()
+    assert agent.set_param("wait_for_user", True)._params["wait_for_user"]
     assert agent._proxy_url_base_from_env is False
     tokens = agent._session_manager
     token = tokens.create_tool_token("undeclared", "call-1")

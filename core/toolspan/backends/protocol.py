@@ -1,7 +1,7 @@
 """What an adapter implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -76,6 +76,10 @@ class Adapter(ABC, Generic[S]):
         return tool.definition(
             settings.tool_schema if isinstance(settings, ModelSettings) else "canonical"
         )
+
+    def variants(self) -> Mapping[str, Mapping[str, Any]]:
+        """Other ways that the platform may behave, as settings by name. `simulate` plays each."""
+        return {}
 
     def check(self, plan: Plan, production: bool) -> Iterable[Finding]:
         """What only this adapter can know to be wrong. `production` adds secrets and stores."""

@@ -1,7 +1,7 @@
 """Play one conversation file on one backend, and check what it expects."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -41,7 +41,9 @@ def check_names(scenario: Scenario, plan: Plan) -> None:
             raise ConfigError(f"{scenario.path}, line {line}: unknown {kind} {name!r}. {advice}")
 
 
-async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
+async def play(
+    scenario: Scenario, app: App, backend: Backend, settings: Mapping[str, Any] | None = None
+) -> Run:
     """Hold the conversation through the backend's real SDK."""
     if lacking := [each for each in scenario.needs if not backend.capabilities.has(each)]:
         return Run(skipped=f"it has no {', '.join(lacking)}")
@@ -49,11 +51,12 @@ async def play(scenario: Scenario, app: App, backend: Backend) -> Run:
     greeting = _audible(scenario.greeting) if backend.capabilities.has("greeting") else []
     # A file need not script a greeting, but it must script every turn.
     with ScriptedModel(*greeting, otherwise=None if greeting else _SILENCE) as model:
-        plan = app.prepare(backend, model=model.model, text_chat=True).plan
+        plan = app.prepare(backend, settings, model=model.model, text_chat=True).plan
         check_names(scenario, plan)
         declared = {tool.name for tool in plan.tools}
+        options = {**scenario.claims, **(settings or {})}
         try:
-            async with app.chat(backend, model=model.model, **scenario.claims) as chat:
+            async with app.chat(backend, model=model.model, **options) as chat:
                 run.greeting = _heard(chat.greeting)
                 model.otherwise = None
                 for exchange in scenario.turns:

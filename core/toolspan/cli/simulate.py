@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from toolspan.backends.backend import Backend
 from toolspan.cli.comparison import Comparison
-from toolspan.cli.playback import play
+from toolspan.cli.playback import Run, play
 from toolspan.cli.project import Project
-from toolspan.cli.scenario import read_scenario
+from toolspan.cli.scenario import Scenario, read_scenario
 from toolspan.cli.terminal import errors, line, plain, print_json, reporting
 from toolspan.config import FILE_NAME
 from toolspan.types.errors import ConfigError
@@ -42,10 +43,10 @@ def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
 
     comparisons = []
     for scenario in scenarios:
-        runs = {}
+        runs: dict[str, Run] = {}
         for backend in project.backends(project.load_app(), names):
             with errors.status(plain(f"Playing {scenario.path.name} on {backend.name}")):
-                runs[backend.name] = asyncio.run(play(scenario, project.load_app(), backend))
+                runs |= _runs_on(backend, scenario, project)
         comparisons.append(Comparison(scenario, runs))
         if not as_json:
             comparisons[-1].show()
@@ -69,6 +70,21 @@ def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
         verdict += f" {skipped} could not be played on any of these backends." * bool(skipped)
         line(plain(verdict, "bold green" if is_well else "bold red"))
     return is_well
+
+
+def _runs_on(backend: Backend, scenario: Scenario, project: Project) -> dict[str, Run]:
+    """The backend's run, and the run of each of its variants that comes out otherwise."""
+    usual = asyncio.run(play(scenario, project.load_app(), backend))
+    runs = {backend.name: usual}
+    if usual.skipped:
+        return runs
+    _, adapter, _ = project.load_app().prepare(backend, text_chat=True)
+    for name, settings in adapter.variants().items():
+        other = asyncio.run(play(scenario, project.load_app(), backend, settings))
+        pair = Comparison(scenario, {backend.name: usual, name: other})
+        if pair.differences or other.failures != usual.failures:
+            runs[f"{backend.name} ({name})"] = other
+    return runs
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -105,13 +105,14 @@ class Results(Rules):
         """Sync tools run in threads, and the calls of a batch run at the same time."""
         both = threading.Barrier(2, timeout=10)
 
-        def meet() -> str:
+        def meet(who: int) -> str:
             both.wait()
             with pytest.raises(RuntimeError):
                 asyncio.get_running_loop()
             return "met"
 
-        async with rig.chat(app_with(meet), [call("meet"), call("meet")], "Done.") as chat:
+        batch = [call("meet", who=1), call("meet", who=2)]
+        async with rig.chat(app_with(meet), batch, "Done.") as chat:
             await chat.send("Go.")
         assert rig.model.last.results == ["met", "met"]
 

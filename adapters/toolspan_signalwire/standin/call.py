@@ -1,26 +1,25 @@
-"""Plays SignalWire's cloud for `chat`, from nothing but the SWML and the webhooks' replies.
-
-It follows SignalWire's documentation, and has never been compared with a real call.
-"""
+"""One call: the fetch of its SWML, its turns, its webhooks and their actions."""
 
 import asyncio
 import hmac
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import reduce
 from typing import Any
 
 import httpx
 
 from toolspan import Model, ModelError, Outcome, ToolspanError
 from toolspan.adapter import Caller, CallFinished, Emit, Ended, FunctionCall, Spoke
-from toolspan.adapter.model import ChatMessage, ModelClient, assistant_message, tool_message
+from toolspan.adapter.model import ModelClient, assistant_message
+from toolspan_signalwire.call_log import DICTATED
+from toolspan_signalwire.host import KEEP_QUIET
+from toolspan_signalwire.standin.prompt import base_prompt, expanded, tool_of
+from toolspan_signalwire.standin.transcript import Transcript
 
 _HOOKS = ("startup_hook", "hangup_hook")
-_TEMPLATE = re.compile(r"[$%]\{([^{}]*)\}")
 _ATTEMPTS = 4
+SWML_WAIT_SECONDS = 5.0
 _MAX_REFUSED_BATCHES = 10  # A model may keep asking for a function that is not there.
 
 
@@ -34,15 +33,18 @@ class StandIn:
         caller: Caller,
         emit: Emit,
         signing_key: str | None = None,
+        one_by_one: bool = False,
     ) -> None:
         self._http, self._model, self._caller, self._emit = http, model, caller, emit
-        self._signing_key = signing_key
+        self._signing_key, self._one_by_one = signing_key, one_by_one
         self._client = ModelClient()
-        self._log: list[ChatMessage] = []
+        self._transcript = Transcript()
         self._said: list[str] = []
-        self._context = "default"
+        self._typed: list[str] = []
+        self._context, self._step_text = "default", ""
         self._ended: Ended | None = None
         self._functions: dict[str, dict[str, Any]] = {}
+        self._meta_data: dict[str, dict[str, Any]] = {}
         self.global_data: dict[str, Any] = {}
 
     async def dial(self, url: str) -> None:
@@ -53,12 +55,17 @@ class StandIn:
             "vars": {"userVariables": dict(caller.metadata)},
         }
         query = {"user_id": caller.user_id} if caller.user_id else {}
-        swml = await self._post(str(httpx.URL(url).copy_merge_params(query)), body)
+        fetch = self._post(str(httpx.URL(url).copy_merge_params(query)), body, self._signing_key)
+        try:
+            swml = await asyncio.wait_for(fetch, SWML_WAIT_SECONDS)
+        except TimeoutError:
+            raise ToolspanError(f"The SWML took over {SWML_WAIT_SECONDS:g} s.") from None
         ai = next(verb["ai"] for verb in swml["sections"]["main"] if "ai" in verb)
         swaig, self._params = ai.get("SWAIG", {}), ai.get("params", {})
         functions = [swaig["defaults"] | each for each in swaig.get("functions", ())]
         self._functions = {each["function"]: each for each in functions}
         self._prompt, self.global_data = ai["prompt"], ai.get("global_data", {})
+        self._enter_step()
         if greeting := self._params.get("static_greeting"):
             self._said.append(greeting)
         await self._hook("startup_hook")
@@ -67,7 +74,7 @@ class StandIn:
 
     async def send(self, text: str) -> None:
         """Play the caller's line, and the agent's turn."""
-        self._log.append({"role": "user", "content": text})
+        self._transcript.add_caller(text)
         await self._take_turn(asks=True)
 
     async def hang_up(self) -> None:
@@ -95,9 +102,8 @@ class StandIn:
                 refused = 0 if any(call.name in offered for call in calls) else refused + 1
                 del deferred[: len(due)]
                 self._apply(due)
+                asks = any(replies) or bool(deferred) or bool(self._typed)
                 self._flush()
-                moved = any("change_context" in action for _, action in due)
-                asks = any(replies) or bool(deferred) or moved
         finally:
             self._apply(deferred)
             self._flush()
@@ -113,17 +119,12 @@ class StandIn:
         }
 
     async def _ask(self, offered: dict[str, dict[str, Any]]) -> list[FunctionCall]:
-        parts = [self._prompt.get("text"), *map(_section_text, self._prompt.get("pom", ()))]
-        if contexts := self._prompt.get("contexts"):
-            parts.append(contexts[self._context]["steps"][0]["text"])
-        system = {"role": "system", "content": self._expanded("\n\n".join(filter(None, parts)))}
-        tools = [
-            {"type": "function", "function": {"name": name} | _shown(function)}
-            for name, function in offered.items()
-        ]
+        parts = [self._expanded(base_prompt(self._prompt)), self._step_text]
+        system = {"role": "system", "content": "\n\n".join(filter(None, parts))}
+        messages, tools = [system, *self._transcript.messages], list(map(tool_of, offered.values()))
         words, calls = "", []
         try:
-            async for piece in self._client.stream(self._model, [system, *self._log], tools):
+            async for piece in self._client.stream(self._model, messages, tools):
                 if isinstance(piece, str):
                     words += piece
                     self._emit(Spoke(piece, final=False))
@@ -133,7 +134,7 @@ class StandIn:
             if words:
                 self._emit(Spoke(""))
             if words or calls:
-                self._log.append(assistant_message(words, calls))
+                self._transcript.add_reply(words, calls)
         return calls
 
     async def _run_batch(
@@ -142,7 +143,7 @@ class StandIn:
         offered: dict[str, dict[str, Any]],
         deferred: list[tuple[str, dict[str, Any]]],
     ) -> list[bool]:
-        """Deliver the calls all at once. Says of each whether its result asks for speech."""
+        """Deliver the calls. Says of each whether its result asks for speech."""
 
         async def run(call: FunctionCall) -> Any:
             if call.name not in offered:
@@ -156,18 +157,20 @@ class StandIn:
             (deferred.extend if reply.get("post_process") else self._apply)(actions)
             return reply.get("response", "")
 
-        responses = await asyncio.gather(*map(run, calls))
-        for call, response in zip(calls, responses, strict=True):
-            text = response if isinstance(response, str) else response["tool_result"]
-            self._log.append(tool_message(call.id, self._expanded(text)))
-        return [isinstance(response, str) for response in responses]
+        asks = []
+        for group in [[call] for call in calls] if self._one_by_one else [calls]:
+            for call, response in zip(group, await asyncio.gather(*map(run, group)), strict=True):
+                parts = {"tool_result": response} if isinstance(response, str) else response
+                self._transcript.add_result(call, self._expanded(parts.get("tool_result", "")))
+                asks.append(parts.get("tool_prompt") != KEEP_QUIET)
+        return asks
 
     async def _hook(self, name: str) -> None:
         if name in self._functions:
             reply = await self._post(*self._request(name, "{}"))
             self._apply([(name, action) for action in reply.get("action", ())])
             if isinstance(text := reply.get("response"), str):
-                self._log.append({"role": "system", "content": self._expanded(text)})
+                self._transcript.add("system", self._expanded(text))
 
     def _request(self, name: str, raw: str) -> tuple[str, dict[str, Any]]:
         argument: dict[str, Any] = {"raw": raw, "parsed": []}
@@ -180,16 +183,20 @@ class StandIn:
             "caller_id_num": self._caller.number,
             "conversation_type": "voice",
             "global_data": dict(self.global_data),
+            "meta_data": dict(self._meta_data.get(self._scope(name), {})),
         }
         if self._params.get("swaig_post_conversation"):
-            body["call_log"] = list(self._log)
+            body |= self._transcript.logs()
         return self._functions[name]["web_hook_url"], body
 
-    async def _post(self, url: str, body: dict[str, Any]) -> Any:
+    def _scope(self, function: str) -> str:
+        return str(self._functions[function].get("meta_data_token", function))
+
+    async def _post(self, url: str, body: dict[str, Any], signing_key: str | None = None) -> Any:
         content, headers = json.dumps(body), {"Content-Type": "application/json"}
-        if self._signing_key:
+        if signing_key:
             signed = f"{httpx.URL(url).copy_with(userinfo=b'')}{content}".encode()
-            signature = hmac.new(self._signing_key.encode(), signed, "sha1").hexdigest()
+            signature = hmac.new(signing_key.encode(), signed, "sha1").hexdigest()
             headers["X-SignalWire-Signature"] = signature
         for _ in range(_ATTEMPTS):
             response = await self._http.post(url, content=content, headers=headers)
@@ -204,14 +211,21 @@ class StandIn:
             match action:
                 case {"set_global_data": data}:
                     self.global_data |= data
+                case {"set_meta_data": data}:
+                    self._meta_data.setdefault(self._scope(sender), {}).update(data)
                 case {"change_context": context}:
                     self._context = context
+                    self._enter_step()
+                case {"change_step": _}:
+                    self._enter_step()
+                case {"wait_for_user": waits}:
+                    self._params["wait_for_user"] = waits
+                case {"user_input": text}:
+                    self._typed.append(text)
                 case {"toggle_functions": toggles}:
-                    scope = self._functions[sender].get("meta_data_token", sender)
                     for toggle in toggles:
-                        function = self._functions[toggle["function"]]
-                        if function.get("meta_data_token", toggle["function"]) == scope:
-                            function["active"] = toggle["active"]
+                        if self._scope(toggle["function"]) == self._scope(sender):
+                            self._functions[toggle["function"]]["active"] = toggle["active"]
                 case {"say": text}:
                     self._said.append(text)
                 case {"hangup": _}:
@@ -219,34 +233,24 @@ class StandIn:
                 case {"SWML": {"sections": {"main": [{"connect": {"to": number}}]}}}:
                     self._ended = Ended(number)
 
+    def _enter_step(self) -> None:
+        """A step's text is expanded now, and not again when `global_data` changes."""
+        if contexts := self._prompt.get("contexts"):
+            self._step_text = self._expanded(contexts[self._context]["steps"][0]["text"])
+
     def _flush(self) -> None:
         """Speech waits for a batch's results, as nothing may come between those and its calls."""
         for text in self._said:
-            self._log.append(assistant_message(self._speak(text)))
-        self._said = []
+            self._transcript.messages.append(assistant_message(self._speak(text)))
+        for text in self._typed:
+            self._transcript.add("user", text)
+        self._said, self._typed = [], []
 
     def _speak(self, text: str) -> str:
         text = self._expanded(text)
         self._emit(Spoke(text.replace("\u2060", "")))  # A word joiner makes no sound.
+        self._transcript.log(DICTATED, text)
         return text
 
     def _expanded(self, text: str) -> str:
-        """Expanded twice over, as the documentation does not say that a value is left alone."""
-
-        def value(template: re.Match[str]) -> str:
-            root: Any = {"global_data": self.global_data}
-            path = template[1].split(".")
-            return str(
-                reduce(lambda at, key: at.get(key, "") if type(at) is dict else "", path, root)
-            )
-
-        return _TEMPLATE.sub(value, _TEMPLATE.sub(value, text))
-
-
-def _section_text(section: dict[str, Any]) -> str:
-    lines = [section.get("title"), section.get("body"), *section.get("bullets", ())]
-    return "\n".join(filter(None, [*lines, *map(_section_text, section.get("subsections", ()))]))
-
-
-def _shown(function: dict[str, Any]) -> dict[str, Any]:
-    return {key: function[key] for key in ("description", "parameters") if key in function}
+        return expanded(text, self.global_data)

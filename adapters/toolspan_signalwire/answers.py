@@ -1,0 +1,87 @@
+"""Which requests have been started, and what each was told."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+
+from toolspan import Outcome
+from toolspan.adapter import Store, StoreError
+from toolspan_signalwire.delivery import ANSWER_KEY
+from toolspan_signalwire.host import plain_reply
+from toolspan_signalwire.settings import SignalWireSettings
+
+log = logging.getLogger("toolspan")
+
+ANSWER_SECONDS = 900.0  # SignalWire's four attempts take at most ten minutes.
+LOCK_SHARE = 0.9  # Of the deadline, so that there is time left to say that nothing ran.
+
+Values = dict[str, tuple[str, float]]
+
+
+def plain_answer(text: str) -> str:
+    """An answer with no actions, as JSON."""
+    return json.dumps(plain_reply(Outcome(text)))
+
+
+UNKNOWN = plain_answer(
+    "The tool has not answered, so its outcome is unknown: it may have taken effect. Do not "
+    "repeat it without checking."
+)
+UNCHECKED = plain_answer(
+    "The service is not available just now, so the tool did not run this time. If this request "
+    "was sent before, it may have taken effect then. Do not repeat it without checking."
+)
+
+
+def moving_on(answer: str, key: str) -> str:
+    """An answer with no state must change something, or a repeat would pass for a redelivery."""
+    reply, change = json.loads(answer), {ANSWER_KEY: key}
+    return json.dumps(reply | {"action": [{"set_global_data": change}, {"set_meta_data": change}]})
+
+
+class Answers:
+    """A request is marked before it runs. The mark lasts as long as its call, unlike the answer."""
+
+    def __init__(self, store: Store, name: str, settings: SignalWireSettings) -> None:
+        self.store, self.settings, self.prefix = store, settings, f"signalwire:{name}:"
+        self._running: set[asyncio.Task[str]] = set()
+
+    def names(self, key: str) -> tuple[str, str]:
+        """Where a request's mark and its answer are stored."""
+        return self.prefix + key, f"{self.prefix}{key}:answer"
+
+    def answered(self, key: str, answer: str) -> Values:
+        """What to store for a request that has run."""
+        return {self.names(key)[1]: (answer, ANSWER_SECONDS)}
+
+    async def earlier(self, key: str) -> str | None:
+        """What a redelivery is told, or None if the request was never started."""
+        mark, answer = self.names(key)
+        return await self.store.get(answer) or await self.store.get(mark)
+
+    async def keep(self, key: str, answer: str) -> None:
+        """Store an answer if the store is up. Otherwise the mark answers a redelivery."""
+        try:
+            await self.store.set(self.names(key)[1], answer, ANSWER_SECONDS)
+        except StoreError as error:
+            log.error("An answer was not stored. %s", error)
+
+    async def once(self, keys: Iterable[str], run: Callable[[str], Awaitable[str]]) -> str:
+        """For work that has no state here: run it under the first key that is not marked.
+
+        It goes on even if nobody waits for it. `StoreError` means that it did not run this time.
+        """
+        self._running.add(task := asyncio.create_task(self._once(keys, run)))
+        task.add_done_callback(self._running.discard)
+        return await asyncio.shield(task)
+
+    async def _once(self, keys: Iterable[str], run: Callable[[str], Awaitable[str]]) -> str:
+        for key in keys:
+            mark = self.names(key)[0]
+            values: Values = {mark: (UNKNOWN, self.settings.max_call_seconds)}
+            async with self.store.lock(mark, self.settings.deadline * LOCK_SHARE):
+                if await self.store.set_if({mark: None}, values):
+                    await self.keep(key, answer := await run(key))
+                    return answer
+        return await self.earlier(key) or UNKNOWN
