@@ -10,6 +10,12 @@ nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.sessions = ["lint", "types", "docs", "package"]
 
 EVERYTHING = ".[all,pipecat,openai-agents,mcp,redis,otel,testing,dev]"
+REPACK = """
+import pathlib, toolspan.cli.deploy.wheel
+name, content = toolspan.cli.deploy.wheel.build_wheel()
+pathlib.Path("repacked").mkdir()
+pathlib.Path("repacked", name).write_bytes(content)
+"""
 
 
 @nox.session
@@ -46,7 +52,7 @@ def benchmarks(session):
 
 @nox.session
 def package(session):
-    """Install from a wheel and from git, outside the checkout, and hold a conversation."""
+    """Install from a wheel and from git, outside the checkout. Then try each deploy."""
     session.install("uv")
     checkout = Path.cwd()
     with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
@@ -60,3 +66,9 @@ def package(session):
                 subprocess.run(
                     [toolspan, command, f"shop-{name}"], check=True, stdout=subprocess.DEVNULL
                 )
+        # The git installation packs itself as a deploy's wheel. Each deploy then starts from that.
+        session.run(Path("git", "bin", "python").absolute(), "-c", REPACK, external=True)
+        (wheel,) = Path("repacked").iterdir()
+        tools = ("docker", "hypothesis", "pytest-timeout")
+        session.install(f"{wheel.absolute()}[all,mcp,testing]", *tools)
+    session.run("pytest", "-q", "tests/cli/clean_deploys.py")

@@ -10,8 +10,9 @@ from contextlib import AbstractAsyncContextManager
 from livekit.agents import AgentServer, llm
 
 from toolspan import ConfigError, Tool
-from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan
+from toolspan.adapter import Adapter, Caller, Deployment, Emit, Finding, Plan
 from toolspan.adapter.helpers import validated
+from toolspan_livekit.deploy import deployment
 from toolspan_livekit.driver import TextDriver, connect
 from toolspan_livekit.export import exported
 from toolspan_livekit.models import lacking, native_client
@@ -47,6 +48,9 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
             raise ConfigError(missing)
         pickle.dumps(built.jobs)  # Fail here with the cause, not later in each job process.
         asyncio.run(built.run_until_signalled())
+
+    def deployment(self) -> Deployment:
+        return deployment()
 
     def export(self, tools: Sequence[Tool]) -> list[llm.Tool]:
         return [exported(tool, self.settings.tool_schema) for tool in tools]

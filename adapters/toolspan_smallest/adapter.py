@@ -8,8 +8,9 @@ from typing import Any
 from smallestai.atoms.crew.clients.base import BaseLLMClient
 
 from toolspan import ConfigError, DefinitionError, Tool
-from toolspan.adapter import Adapter, Caller, Driver, Emit, Finding, Plan, serve_asgi
+from toolspan.adapter import Adapter, Caller, Deployment, Driver, Emit, Finding, Plan, serve_asgi
 from toolspan.adapter.serving import AsgiApp
+from toolspan_smallest.deploy import DEPLOYMENT
 from toolspan_smallest.driver import call_in
 from toolspan_smallest.export import ExportedRegistry
 from toolspan_smallest.server import CrewApp
@@ -37,6 +38,9 @@ class SmallestAdapter(Adapter[SmallestSettings]):
 
     def serve(self, built: CrewApp) -> None:
         serve_asgi(built.app, self.settings, partial(_worker_app, built.plan.rebuild))
+
+    def deployment(self) -> Deployment:
+        return DEPLOYMENT
 
     def connect(
         self, built: CrewApp, caller: Caller, emit: Emit

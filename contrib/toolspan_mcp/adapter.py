@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
-from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, serve_asgi
+from toolspan.adapter import Adapter, Caller, Deployment, Emit, Finding, Plan, serve_asgi
+from toolspan.adapter.serving import server_deployment
 from toolspan_mcp.driver import ChatHost
 from toolspan_mcp.server import ToolServer
 from toolspan_mcp.settings import MCPSettings
@@ -23,6 +24,10 @@ class MCPAdapter(Adapter[MCPSettings]):
             asyncio.run(serve_stdio(built))
         else:
             serve_asgi(built.streamable_http_app(), self.settings, built.streamable_http_app)
+
+    def deployment(self) -> Deployment:
+        over_http = {"TOOLSPAN_BACKENDS__MCP__TRANSPORT": "streamable-http"}
+        return server_deployment("mcp", self.settings)._replace(environment=over_http)
 
     @asynccontextmanager
     async def connect(

@@ -1,5 +1,6 @@
 """What an adapter is written with. Helpers are in the submodules."""
 
+from toolspan.backends.deployment import Deployment
 from toolspan.backends.protocol import Adapter, Driver, Finding
 from toolspan.calls.exported import call_exported
 from toolspan.context.host import Host, Speech
@@ -28,6 +29,7 @@ __all__ = [
     "CallFinished",
     "Caller",
     "Conversation",
+    "Deployment",
     "Driver",
     "Emit",
     "Ended",

@@ -1,6 +1,7 @@
 """For adapters that listen on a port."""
 
 from toolspan.serving.asgi import AsgiApp, Receive, Scope, Send, has_bearer, refuse
+from toolspan.serving.deployment import server_deployment
 from toolspan.serving.loopback import LoopbackGuard
 from toolspan.serving.naming import import_name
 from toolspan.serving.open_store import open_store
@@ -21,4 +22,5 @@ __all__ = [
     "open_store",
     "refuse",
     "seconds_for_calls",
+    "server_deployment",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
+from toolspan.backends.deployment import Deployment
 from toolspan.runtime.conversation import Conversation
 from toolspan.runtime.plan import Plan
 from toolspan.settings import ModelSettings, Settings
@@ -65,6 +66,10 @@ class Adapter(ABC, Generic[S]):
     def serve(self, built: Any) -> None:
         """Run what `build` gave, until the process is told to stop."""
         raise ConfigError("This backend has no server. Use `toolspan chat`, or app.chat().")
+
+    def deployment(self) -> Deployment | None:
+        """What the platform's deploy needs. With `ServerSettings`, None gives a plain container."""
+        return None
 
     def export(self, tools: Sequence[Tool]) -> Any:
         """The tools in the form that the platform's own agents take."""

@@ -7,10 +7,12 @@ from typing import Any
 from toolspan.app import App
 from toolspan.backends.backend import Backend
 from toolspan.backends.protocol import Adapter, Finding
+from toolspan.cli.deploy.config_secrets import refuse_secrets
 from toolspan.cli.portability import unstorable_state
 from toolspan.cli.project import Project
 from toolspan.cli.terminal import line, plain, print_json, reporting
 from toolspan.cli.usage import absent_features
+from toolspan.config import FILE_NAME, find_config, load_config
 from toolspan.runtime.plan import Plan
 from toolspan.settings import ModelSettings
 from toolspan.types.errors import ConfigError, ToolspanError
@@ -40,6 +42,14 @@ def run(path: Path | None, names: Sequence[str], production: bool, as_json: bool
         for message, is_error in findings:
             line(plain("  error:", "red") if is_error else plain("  note:", "yellow"), message)
     return all(runs.values())
+
+
+def check_secrets(path: Path | None) -> None:
+    """This imports no app, so that it can run where an image is built."""
+    if file := find_config(path):
+        load_config(file)  # It explains a file that cannot be read.
+        refuse_secrets(file)
+    line(f"No secret is in {FILE_NAME}.")
 
 
 def _findings(app: App, backend: Backend, production: bool) -> list[Finding]:

@@ -25,12 +25,23 @@ Backends = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 
-@cli.command(epilog="Example: toolspan init shop")
-def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path()) -> None:
+@cli.command(epilog="Example: toolspan init shop --deploy livekit")
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(),
+    deploy: Annotated[
+        str | None,
+        typer.Option(metavar="BACKEND", help="Add a deploy's files, also to an existing project."),
+    ] = None,
+) -> None:
     """Write a small project, with a conversation file and a test."""
-    from toolspan.cli.scaffold import write_project
+    if deploy is None:
+        from toolspan.cli.scaffold import start_project
 
-    write_project(folder)
+        start_project(folder)
+    else:
+        from toolspan.cli.deploy.command import write_deploy
+
+        write_deploy(folder, deploy)
 
 
 @cli.command(epilog="Example: toolspan simulate examples/clinic -b livekit -b agno")
@@ -83,11 +94,18 @@ def check(
         bool,
         typer.Option("--production", help="Add the configured backend's credentials and store."),
     ] = False,
+    secrets: Annotated[
+        bool, typer.Option("--secrets", help="Check only that toolspan.toml holds no secret.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Say whether the app will run on each backend."""
-    from toolspan.cli.check import run
+    from toolspan.cli.check import check_secrets, run
 
+    if secrets and (backend or production or json):
+        raise typer.BadParameter("it takes no other option.", param_hint="--secrets")
+    if secrets:
+        return check_secrets(path)
     raise typer.Exit(0 if run(path, backend or [], production, json) else 1)
 
 

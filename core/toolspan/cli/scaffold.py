@@ -15,6 +15,10 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 def write_project(folder: Path) -> None:
     _write("project", folder, {})
+
+
+def start_project(folder: Path) -> None:
+    write_project(folder)
     line("Next:", plain(f"toolspan simulate {shlex.quote(str(folder))}", "bold"))
 
 
