@@ -46,6 +46,7 @@ nav:
       - Model providers: providers.md
       - Commands: commands.md
       - Testing: testing.md
+      - Deploying: deploying.md
       - Operations: operations.md
   - Backends:
       - Capabilities: backends/index.md

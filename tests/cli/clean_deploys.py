@@ -37,7 +37,7 @@ class Machine:
         self.uv = shutil.which("uv")
         subprocess.run([self.uv, "venv", "-q", "-p", sys.executable, environment], check=True)
         self.variables = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
-        self.variables["VIRTUAL_ENV"] = str(environment)
+        self.variables["UV_PYTHON"] = self.variables["VIRTUAL_ENV"] = str(environment)
         self.variables["PATH"] = f"{environment / 'bin'}{os.pathsep}{os.defpath}"
 
     @property

@@ -1,6 +1,8 @@
 """What `init --deploy` writes. `clean_deploys.py` installs and starts it."""
 
 import sqlite3
+import subprocess
+import sys
 import tomllib
 import zipfile
 from pathlib import Path
@@ -83,6 +85,16 @@ def test_a_users_files_stay_and_a_second_run_changes_nothing(shop, capsys):
     before = contents(shop)
     write_deploy(shop, "livekit")
     assert contents(shop) == before
+
+
+def test_the_entry_file_finds_an_app_under_src_from_any_folder(shop):
+    pytest.importorskip("smallestai")
+    (shop / "src").mkdir()
+    (shop / "shop.py").rename(shop / "src" / "shop.py")
+    write_deploy(shop, "smallest")
+    code = "import runpy; print(runpy.run_path('dist/smallest/server.py')['app'].plan.model.name)"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=shop, text=True)
+    assert f'name = "{printed.strip()}"' in (shop / "toolspan.toml").read_text()
 
 
 def test_a_folder_of_the_users_is_not_taken_for_the_copy(shop):

@@ -15,7 +15,7 @@ from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
 SHOP = """
-import asyncio, os
+import asyncio, os, threading
 from contextlib import asynccontextmanager
 from pathlib import Path
 from toolspan import Agent, App, RunContext
@@ -44,6 +44,10 @@ async def pay() -> str:
     note("paid")
     return "Paid."
 
+def hang() -> None:
+    note("hanging")
+    threading.Event().wait()
+
 class Till(Agent):
     instructions = "Take payment."
 
@@ -51,7 +55,7 @@ def to_till() -> Till:
     return Till()
 
 app = App(
-    Agent("Take the order.", tools=[add, pid, pay, to_till]),
+    Agent("Take the order.", tools=[add, pid, pay, hang, to_till]),
     userdata=list,
     dependencies=pool,
     on_end=lambda ctx: note(f"end {ctx.userdata}"),
@@ -133,7 +137,7 @@ async def test_http_clients_have_their_own_state_and_are_told_of_a_handoff(shop,
             assert await text(one, "add", item="milk") == '["tea","milk"]'
             await text(one, "to_till")
             await changed.wait()
-            assert [len((await each.list_tools()).tools) for each in (one, other)] == [0, 4]
+            assert [len((await each.list_tools()).tools) for each in (one, other)] == [0, 5]
         await until(shop, "end ['jam']")
         assert events(shop) == ["end ['jam']"]
 
@@ -186,3 +190,14 @@ async def test_sigterm_lets_a_running_tool_finish_and_answer(shop, stdio, http, 
         assert await paying == "Paid."
         await until(shop, "pool closed")
     assert events(shop) == ["paying", "paid", "end []", "pool closed"]
+
+
+async def test_a_hung_tool_does_not_keep_a_stdio_server(shop, stdio):
+    stdio.env = os.environ | {"TOOLSPAN_BACKENDS__MCP__DRAIN_TIMEOUT": "0.3"}
+    async with Client(stdio) as client:
+        server = int(await text(client, "pid"))
+        hanging = asyncio.create_task(client.call_tool("hang"))
+        await until(shop, "hanging")
+        os.kill(server, signal.SIGTERM)
+        with pytest.raises(MCPError, match="closed"):
+            await asyncio.wait_for(hanging, 30)

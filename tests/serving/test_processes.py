@@ -10,7 +10,7 @@ import pytest
 from toolspan.testing.conformance.rig import eventually
 
 pytest.importorskip("uvicorn")
-pytest.importorskip("websockets")
+pytest.importorskip("websockets.asyncio")
 
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
