@@ -12,10 +12,12 @@ from agno.run.requirement import RunRequirement
 
 from toolspan.adapter import Conversation
 from toolspan.adapter.helpers import run_sync
+from toolspan.adapter.model import OVERRUN_WAIT_SECONDS
 from toolspan_agno.allowed import check_attributes, check_options
 from toolspan_agno.host import AgnoLoop
 from toolspan_agno.record import Record
-from toolspan_agno.runtime import RunRequest, Runtime
+from toolspan_agno.request import RunRequest
+from toolspan_agno.runtime import Runtime
 
 
 class AppAgent(Agent):
@@ -63,23 +65,27 @@ class AppAgent(Agent):
 
     async def aget_conversation(self, session_id: str, **options: Any) -> Conversation:
         """A session's conversation as it is stored, to read its `agent` and `session.userdata`."""
-        return (await self._stored(session_id, options))[1].conversation
+        assert self.db is not None
+        record = await Record.read(self.db, session_id)
+        return (await self._opened(record, options | {"session_id": session_id})).conversation
 
     async def aend_conversation(self, session_id: str) -> None:
         """Hang up, which runs `on_exit` and `on_end`. Agno itself never ends a session."""
-        async with self.runtime.lock(session_id):
-            record, loop = await self._stored(session_id, {})
+        here = asyncio.get_running_loop()
+        late = [task for task, id in self.runtime.late.copy().items() if id == session_id]
+        if late := [task for task in late if task.get_loop() is here]:
+            await asyncio.wait(late, timeout=OVERRUN_WAIT_SECONDS)
+        async with self.runtime.locked(self.db, session_id) as record:
+            loop = await self._opened(record, {"session_id": session_id})
             if record.session and not loop.conversation.is_closed:
                 await loop.conversation.close()
                 await record.write(loop.dump())
 
-    async def _stored(self, session_id: str, options: dict[str, Any]) -> tuple[Record, AgnoLoop]:
-        assert self.db is not None
-        record = await Record.read(self.db, session_id)
+    async def _opened(self, record: Record, options: dict[str, Any]) -> AgnoLoop:
         loop = AgnoLoop(self.runtime.plan, self.runtime.settings, self)
         owner = {"user_id": record.session.user_id} if record.session else {}
-        await self.runtime.open(loop, record, options | owner | {"session_id": session_id})
-        return record, loop
+        await self.runtime.open(loop, record, options | owner)
+        return loop
 
     def _start(self, options: dict[str, Any], given: list[RunRequirement] | None) -> Any:
         check_options(options)

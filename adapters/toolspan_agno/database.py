@@ -1,17 +1,24 @@
-"""Agno's database, opened so that its routes do not show the state."""
+"""Agno's database, opened so that neither its file nor its routes give the state away."""
 
+import os
+import stat
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from agno.db.base import AsyncBaseDb, BaseDb
+from agno.db.base import AsyncBaseDb
 from agno.db.in_memory import InMemoryDb
-from agno.session import WorkflowSession
+from agno.session import AgentSession, WorkflowSession
 from pydantic import SecretStr
+from sqlalchemy import event
 
 from toolspan import ConfigError
-
-Database = BaseDb | AsyncBaseDb
+from toolspan_agno.off_loop import Database, dialect_of, is_in_memory
+from toolspan_agno.storage import module_for
+from toolspan_agno.storage.change import Change, revision_in
 
 # Beside `session_state`, not in it: requests can read and write that.
 STATE_KEY = "toolspan"
@@ -19,11 +26,16 @@ STATE_KEY = "toolspan"
 
 def open_database(given: SecretStr | Database, text_chat: bool) -> Database:
     """The database that the setting names. It connects on first use."""
+    db: Any = given
     if isinstance(given, SecretStr):
-        given = InMemoryDb() if text_chat else _at_url(given.get_secret_value())  # type: ignore[no-untyped-call]
-    discreet: Database = object.__new__(_discreet(type(given)))  # type: ignore[arg-type]
-    discreet.__dict__ = vars(given)
-    return discreet
+        db = InMemoryDb() if text_chat else _at_url(given.get_secret_value())  # type: ignore[no-untyped-call]
+    if dialect_of(db) == "sqlite" and not is_in_memory(db):
+        engine = getattr(db.db_engine, "sync_engine", db.db_engine)
+        if not event.contains(engine, "do_connect", _make_private):
+            event.listen(engine, "do_connect", _make_private)
+    guarded: Database = object.__new__(_guarded(getattr(db, "agno_class", type(db))))  # type: ignore[arg-type]
+    guarded.__dict__ = vars(db)
+    return guarded
 
 
 def _at_url(url: str) -> Any:
@@ -44,19 +56,57 @@ def _at_url(url: str) -> Any:
     return db
 
 
-@cache
-def _discreet(cls: Any) -> Any:
+def _make_private(dialect: Any, record: Any, args: list[str], options: dict[str, Any]) -> None:
+    """Runs before SQLite connects. It gives the files that it adds the mode of the first one."""
+    path = unquote(urlsplit(args[0]).path) if options.get("uri") else args[0]
+    if options.get("uri") and ("mode=memory" in args[0] or path == ":memory:"):
+        return
+    # Never open one that exists: closing it would drop the locks that SQLite holds on it.
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    for file in (Path(path + suffix) for suffix in ("", "-wal", "-shm")):
+        with suppress(FileNotFoundError, PermissionError):  # Only its owner can change it.
+            if (mode := file.stat().st_mode) & stat.S_IRWXO:
+                file.chmod(mode & stat.S_IRWXU)
+
+
+def _unless_ours(found: Any) -> Any:
     """AgentOS shows all of a session's data when asked for it with `?type=workflow`."""
+    is_ours = isinstance(found, WorkflowSession) and STATE_KEY in (found.session_data or ())
+    return None if is_ours else found
 
-    def unless_ours(found: Any) -> Any:
-        is_ours = isinstance(found, WorkflowSession) and STATE_KEY in (found.session_data or ())
-        return None if is_ours else found
 
+def _as_edit(session: Any) -> Change | None:
+    """To rename a session, Agno writes all of it back, which would undo a later run."""
+    if not (isinstance(session, AgentSession) and STATE_KEY in (session.session_data or ())):
+        return None
+    return Change(replace(session, runs=None), [revision_in(session.session_data)], is_new=True)
+
+
+@cache
+def _guarded(cls: Any) -> Any:
     def get_session(*args: Any, **kwargs: Any) -> Any:
-        return unless_ours(cls.get_session(*args, **kwargs))
+        return _unless_ours(cls.get_session(*args, **kwargs))
 
     async def aget_session(*args: Any, **kwargs: Any) -> Any:
-        return unless_ours(await cls.get_session(*args, **kwargs))
+        return _unless_ours(await cls.get_session(*args, **kwargs))
 
-    method = aget_session if issubclass(cls, AsyncBaseDb) else get_session
-    return type(cls.__name__, (cls,), {"get_session": method})
+    def upsert_session(db: Any, session: Any, deserialize: bool | None = True) -> Any:
+        if not (edit := _as_edit(session)):
+            return cls.upsert_session(db, session, deserialize)
+        module_for(db).write(db, edit)
+        return db.get_session(session.session_id, deserialize=deserialize)
+
+    async def aupsert_session(db: Any, session: Any, deserialize: bool | None = True) -> Any:
+        if not (edit := _as_edit(session)):
+            return await cls.upsert_session(db, session, deserialize)
+        await module_for(db).awrite(db, edit)
+        return await db.get_session(session.session_id, deserialize=deserialize)
+
+    is_async = issubclass(cls, AsyncBaseDb)
+    members = {
+        "agno_class": cls,
+        "get_session": aget_session if is_async else get_session,
+        "upsert_session": aupsert_session if is_async else upsert_session,
+    }
+    return type(cls.__name__, (cls,), members)

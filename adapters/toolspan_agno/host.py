@@ -31,6 +31,7 @@ from toolspan.adapter import (
 )
 from toolspan.adapter.model import ChatMessage
 from toolspan_agno import CAPABILITIES
+from toolspan_agno.journal import Journal
 from toolspan_agno.messages import arguments_of, attached, calls_in, result_message, to_agno
 from toolspan_agno.models import asking, model_client, model_for
 from toolspan_agno.native_tools import as_tool, is_traced, through_hooks
@@ -55,6 +56,7 @@ class AgnoLoop(ToolLoop):
     repairs_requests = True
     settings: AgnoSettings
     transcript: Transcript
+    journal: Journal
     context: RunContext
     run: RunOutput
 
@@ -93,7 +95,8 @@ class AgnoLoop(ToolLoop):
         except RunCancelledException:
             raise
         except Exception as error:
-            self.conversation.report(error)
+            if error is not self.journal.failure:  # The request reports that.
+                self.conversation.report(error)
             raise ModelError(self.settings.apology) from None  # Agno shows this to the client.
         finally:
             self.conversation.history.close_batch()
@@ -148,8 +151,7 @@ class AgnoLoop(ToolLoop):
             yield call
 
     async def _before_step(self) -> None:
-        if self._call_count:
-            self.dump()  # What is kept if a later batch makes the state too large.
+        self.journal.save_soon()
         await araise_if_cancelled(str(self.run.run_id))
         if self.abandoned:
             raise RunCancelledException("The caller has gone.")
@@ -162,6 +164,9 @@ class AgnoLoop(ToolLoop):
         over = () if limit is None else calls[max(0, limit - self._call_count) :]
         self._call_count += len(calls)
         return {call.id: Outcome(_OVER_LIMIT.format(call.name), is_error=True) for call in over}
+
+    async def before_batch(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
+        return await self.journal.begin(calls) if calls else {}
 
     async def execute(self, call: FunctionCall, speech: Speech, media: Sequence[Media]) -> Outcome:
         started, began = ToolExecution(call.id, call.name, arguments_of(call)), time.time()
@@ -176,6 +181,7 @@ class AgnoLoop(ToolLoop):
         self.report(ModelResponse(event=COMPLETED, tool_executions=[done], **returned))
         result = result_message(call, outcome.text, outcome.is_error)
         self.transcript.add_result(result, outcome.media)
+        self.journal.finish(call, outcome)
         return outcome
 
     def _through_agno(

@@ -39,6 +39,16 @@ def bind(function: Function, agent: Any, context: Any) -> None:
     function._agent, function._team, function._run_context = agent, agent._team, context
 
 
+def sql_table(db: Any, kind: str) -> Any:
+    """One of a SQL database's tables, made if it is not there. An async one gives a coroutine."""
+    return db._get_table(kind, create_table_if_not_found=True)
+
+
+def redis_run_index(db: Any, session_id: str) -> Any:
+    """The key of the sorted set that lists a session's runs."""
+    return db._runs_by_session_index_key(session_id)
+
+
 class KeepsCallIds(OpenAILike):
     """Agno would renumber calls, and a provider's own fields would no longer find theirs."""
 

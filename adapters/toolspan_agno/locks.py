@@ -5,6 +5,7 @@ import hashlib
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 
 from agno.db.in_memory import InMemoryDb
 from sqlalchemy import Connection, Engine, text
@@ -13,8 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from toolspan import ConfigError
 from toolspan.adapter import StoreError
 from toolspan.adapter.serving import MemoryStore, open_store
-from toolspan_agno.database import Database
-from toolspan_agno.record import off_loop
+from toolspan_agno.off_loop import Database, in_one_thread
 from toolspan_agno.settings import AgnoSettings
 
 Lock = Callable[[str, float], AbstractAsyncContextManager[None]]
@@ -56,14 +56,17 @@ class AdvisoryLocks:
         number, deadline = int.from_bytes(digest[:8], signed=True), time.monotonic() + wait
         async with _IN_PROCESS.lock(key, wait):  # A connection may take its own lock twice.
             try:  # A wait that is cancelled may have taken the lock all the same.
-                while not await off_loop(self._select, "pg_try_advisory_lock", number):
+                while not await self._ask("pg_try_advisory_lock", number):
                     if time.monotonic() > deadline:
                         raise StoreError(f"The conversation was still busy after {wait:g} s.")
                     await asyncio.sleep(POLL_SECONDS)
                 yield
             finally:
                 with suppress(StoreError):  # The lock went with the connection.
-                    await off_loop(self._select, "pg_advisory_unlock", number)
+                    await self._ask("pg_advisory_unlock", number)
+
+    async def _ask(self, function: str, number: int) -> bool:
+        return bool(await in_one_thread("locks", partial(self._select, function, number)))
 
     def _select(self, function: str, number: int) -> bool:
         is_new = self._connection is None

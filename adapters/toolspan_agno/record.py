@@ -1,46 +1,25 @@
-"""One session in Agno's database: read before a run, and written after it."""
+"""One session in Agno's database: read before a run, and written during and after it."""
 
-import asyncio
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 from agno.agent import Agent
-from agno.db.base import AsyncBaseDb, SessionType
-from agno.db.in_memory import InMemoryDb
+from agno.db.base import AsyncBaseDb
 from agno.run.agent import RunOutput
 from agno.session import AgentSession
 
 from toolspan import StateError
-from toolspan.adapter.helpers import background_loop
-from toolspan_agno.database import STATE_KEY, Database
+from toolspan.adapter.helpers import new_id
+from toolspan_agno import storage
+from toolspan_agno.database import STATE_KEY
+from toolspan_agno.off_loop import Database, is_in_memory, unwrapped
+from toolspan_agno.storage.change import REVISION_KEY, Change, OvertakenError, revision_in
 
-
-async def off_loop(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Wait for a database server, which may hang, without stopping the process."""
-
-    async def call() -> Any:
-        return function(*args, **kwargs)
-
-    thread = background_loop("database")  # Just one, as Agno makes its tables on first use.
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call(), thread))
-
-
-def _is_remote(db: Database) -> bool:
-    dialect = getattr(getattr(db, "db_engine", None), "name", None)
-    return dialect != "sqlite" and not isinstance(db, InMemoryDb)
-
-
-async def _ask(db: Database, method: str, *args: Any, **kwargs: Any) -> Any:
-    function = getattr(db, method)
-    if isinstance(db, AsyncBaseDb):
-        return await function(*args, **kwargs)
-    return (
-        await off_loop(function, *args, **kwargs) if _is_remote(db) else function(*args, **kwargs)
-    )
+_NOTES_KEY = "toolspan_notes"
 
 
 def _not_saved(error: Exception) -> StateError:
@@ -48,7 +27,7 @@ def _not_saved(error: Exception) -> StateError:
 
 
 class Record:
-    """One session, read before a run and written after it.
+    """One session. Each write is refused if anything else has written since this was read.
 
     The run is given this as its database, because Agno only logs a write that fails.
 
@@ -66,18 +45,25 @@ class Record:
             )
         self.session = session
         self.runs: list[Any] = list(session.runs or ()) if session else []
-        self.state: str | None = (session.session_data or {}).get(STATE_KEY) if session else None
+        data = (session.session_data if session else None) or {}
+        self.state: str | None = data.get(STATE_KEY)
         """What the conversation was last dumped as."""
+        self.notes: dict[str, Any] = data.get(_NOTES_KEY, {})
+        """JSON data that is stored beside the state, such as the run in progress."""
         self.finished: RunOutput | None = None
         """The run that Agno has asked to store."""
+        self.is_durable = not is_in_memory(db)
+        self._is_new = session is None
+        self._revisions = [revision_in(data)] if session else []
 
     @staticmethod
-    async def read(db: Database, session_id: str, suffix: str = "", **limits: int) -> "Record":
+    async def read(db: Database, session_id: str, suffix: str = "") -> "Record":
         try:
-            found = await _ask(db, "get_session", session_id + suffix, SessionType.AGENT, **limits)
+            found = await storage.read(unwrapped(db), session_id + suffix)
         except Exception as error:
             raise StateError(f"The session cannot be read ({type(error).__name__}).") from error
-        return (_AsyncRecord if isinstance(db, AsyncBaseDb) else Record)(db, found, suffix)
+        cls = _AsyncRecord if isinstance(db, AsyncBaseDb) else Record
+        return cls(unwrapped(db), found, suffix)
 
     def _as_shown(self, run: Any) -> Any:
         ids = {k: getattr(run, k).removesuffix(self.suffix) for k in ("run_id", "session_id")}
@@ -87,56 +73,53 @@ class Record:
         ids = {k: getattr(run, k) + self.suffix for k in ("run_id", "session_id")}
         return replace(run, **ids) if self.suffix else run
 
-    async def claim(self, run: RunOutput, agent: Agent) -> bool:
-        """Store a run that is about to start, unless any session has one with its id."""
+    def run_with(self, run_id: str | None) -> Any:
+        """The stored run with this id, or None."""
+        return next((each for each in self.runs if each.run_id == run_id), None)
+
+    async def is_taken(self, run_id: str) -> bool:
+        """Whether any session has a run with this id."""
         try:
-            if await _ask(self._db, "get_run", f"{run.run_id}{self.suffix}", deserialize=False):
-                return False
-            if self.session is None:
-                own: Any = {k: getattr(run, k) for k in ("session_id", "agent_id", "user_id")}
-                own["agent_data"] = {"agent_id": run.agent_id, "name": run.agent_name}
-                own["session_data"] = {"session_state": deepcopy(agent.session_state or {})}
-                own["metadata"] = deepcopy(agent.metadata)
-                self.session = AgentSession(**own, created_at=int(time.time()))
-                await self._write_session(self.session)
+            return await storage.has_run(self._db, run_id + self.suffix)
         except Exception as error:
             raise _not_saved(error) from error
-        await self.write(run=run)
-        return True
 
-    async def write(self, state: str | None = None, run: RunOutput | None = None) -> None:
-        """Store the session with this state, and the run. Raises `StateError`."""
-        session, db = self.session, self._db
+    def ensure_session(self, run: RunOutput, agent: Agent) -> None:
+        """Agno hands over a new session only at the end of its first run."""
+        if self.session is None:
+            own: Any = {k: getattr(run, k) for k in ("session_id", "agent_id", "user_id")}
+            own["agent_data"] = {"agent_id": run.agent_id, "name": run.agent_name}
+            own["session_data"] = {"session_state": deepcopy(agent.session_state or {})}
+            own["metadata"] = deepcopy(agent.metadata)
+            self.session = AgentSession(**own, created_at=int(time.time()))
+
+    async def write(
+        self, state: str, run: RunOutput | None = None, notes: Mapping[str, Any] | None = None
+    ) -> None:
+        """Store the session with this state, the run and these notes, or raise `StateError`."""
+        session, revision, notes = self.session, new_id(), self.notes | dict(notes or {})
         assert session is not None
-        if state is not None and await self._was_overtaken(session):
-            raise StateError("The session was not saved, as something else changed it meanwhile.")
+        for char in "\ufffe\uffff":  # Agno drops these on their way to PostgreSQL.
+            state = state.replace(char, json.dumps(char)[1:-1])
+        data = {STATE_KEY: state, REVISION_KEY: revision, _NOTES_KEY: notes}
+        id, data = session.session_id + self.suffix, (session.session_data or {}) | data
+        row = replace(session, session_id=id, session_data=data, runs=None)
+        place = self._place(run, row) if run else None
+        change = Change(row, list(self._revisions), self._is_new, place)
+        self._revisions.append(revision)  # A write that seems to fail may have been made.
         try:
-            if state is not None:
-                for char in "\ufffe\uffff":  # Agno drops these on their way to PostgreSQL.
-                    state = state.replace(char, json.dumps(char)[1:-1])
-                session.session_data = {**(session.session_data or {}), STATE_KEY: state}
-                await self._write_session(session)
-                self.state = state
-            if run is not None:
-                ids = [each.run_id for each in self.runs]
-                index = ids.index(run.run_id) if run.run_id in ids else len(ids)
-                place = {"session_id": session.session_id + self.suffix, "user_id": session.user_id}
-                await _ask(db, "upsert_run", run=self._as_stored(run), run_index=index, **place)
+            await storage.write(self._db, change)
+        except OvertakenError:
+            raise
         except Exception as error:
             raise _not_saved(error) from error
+        self.state, self.notes, self._revisions, self._is_new = state, notes, [revision], False
 
-    async def _write_session(self, session: AgentSession) -> None:
-        # Runs are rows of their own.
-        row = replace(session, session_id=session.session_id + self.suffix, runs=None)
-        if await _ask(self._db, "upsert_session", session=row, deserialize=False) is None:
-            raise LookupError("The database wrote no row.")
-
-    async def _was_overtaken(self, session: AgentSession) -> bool:
-        """A lock goes with its connection, and another replica may then have run."""
-        if not _is_remote(self._db):
-            return False
-        now = await Record.read(self._db, session.session_id, self.suffix, runs_limit=1)
-        return now.state != self.state
+    def _place(self, run: RunOutput, row: AgentSession) -> Any:
+        ids = [each.run_id for each in self.runs]
+        index = ids.index(run.run_id) if run.run_id in ids else len(ids)
+        place = {"session_id": row.session_id, "user_id": row.user_id, "run_index": index}
+        return {"run": self._as_stored(run), **place}
 
     def get_session(self, **query: Any) -> AgentSession | None:
         return self.session

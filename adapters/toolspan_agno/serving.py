@@ -1,11 +1,13 @@
 """The built agent inside AgentOS."""
 
 import asyncio
+import copy
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
-from typing import Any
+from typing import Any, cast
 
+from agno.db.base import AsyncBaseDb, BaseDb
 from agno.os import AgentOS
 from agno.os.settings import AgnoAPISettings
 from fastapi import FastAPI
@@ -16,6 +18,7 @@ from toolspan.adapter import Plan, StoreError
 from toolspan.adapter.helpers import new_id
 from toolspan.adapter.serving import AsgiApp, Receive, Scope, Send
 from toolspan_agno.agent import AppAgent
+from toolspan_agno.off_loop import OffLoopDb
 from toolspan_agno.record import Record
 
 _SESSION = re.compile(r"/sessions/([^/]+)(/rename)?/?")
@@ -25,6 +28,9 @@ _READY_SECONDS = 3.0
 def agent_os(agent: AppAgent) -> FastAPI:
     """AgentOS with no telemetry, which opens the dependencies at start and drains at the end."""
     runtime = agent.runtime
+    if isinstance(db := agent.db, BaseDb):
+        agent = copy.copy(agent)
+        agent.db = cast(AsyncBaseDb, OffLoopDb(db))
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

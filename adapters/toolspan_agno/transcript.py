@@ -3,7 +3,7 @@
 Agno's own message rides along in each entry, so its provider data, media and metrics are kept.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from agno.agent import Agent
@@ -14,12 +14,10 @@ from agno.utils.message import filter_tool_calls
 
 from toolspan import Media
 from toolspan.adapter import FunctionCall
-from toolspan.adapter.model import WAITING, ChatMessage, History, assistant_message
+from toolspan.adapter.model import CUT_SHORT, WAITING, ChatMessage, History, assistant_message
 from toolspan_agno.messages import calls_in, for_message, result_message, to_agno, without_media
 
 T = TypeVar("T")
-
-UNKNOWN = "The run was cut short, so the outcome is unknown. Do not repeat it without checking."
 
 _NATIVE = "agno"
 
@@ -82,6 +80,18 @@ class Transcript:
                 (asking if message.tool_calls else messages).append(message)
         return messages + (line or [])  # A caller who is turned away has no line in the history.
 
+    def so_far(self, running: Collection[str]) -> list[AgnoMessage]:
+        """This run's messages, as the model should read them if the process dies now."""
+        messages = self.own()
+        natives = (each.get(_NATIVE) for each in reversed(self._history.messages[self._start :]))
+        asking = next((each for each in natives if each and each.tool_calls), None)
+        if asking and not any(each is asking for each in messages):  # Its batch is still open.
+            messages.append(asking)
+            for call in calls_in(asking):
+                text = CUT_SHORT if call.id in running else WAITING
+                messages.append(self._results.get(call.id) or result_message(call, text))
+        return messages
+
     def _native(self, entry: ChatMessage) -> AgnoMessage | None:
         if _NATIVE not in entry and entry["role"] == "assistant":
             entry[_NATIVE] = AgnoMessage(role="assistant", content=entry["content"])
@@ -104,7 +114,7 @@ def _as_history(run: RunOutput) -> list[AgnoMessage]:
         return messages
     if run.status == RunStatus.error:  # Media that the model refused would fail every run.
         messages = list(map(without_media, messages))
-    return _completed(messages, WAITING if run.status == RunStatus.paused else UNKNOWN)[1]
+    return _completed(messages, WAITING if run.status == RunStatus.paused else CUT_SHORT)[1]
 
 
 def _completed(

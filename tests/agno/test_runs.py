@@ -146,15 +146,21 @@ def test_finished_calls_are_saved_when_the_loop_closes(build, scripted_model):
     assert scripted_model.last.results == ['["tea"]']
 
 
-@pytest.mark.parametrize("table", ["agno_sessions", "agno_runs"])
-async def test_a_failed_save_is_an_error(build, play, scripted_model, table):
+@pytest.mark.parametrize(
+    ("write", "has_run"), [("UPDATE ON agno_sessions", False), ("INSERT ON agno_runs", True)]
+)
+async def test_a_failed_save_says_whether_tools_ran(build, play, scripted_model, write, has_run):
     scripted_model.otherwise = adds_what_it_hears
     agent = build([add])
     await play(agent, "run", "a", session_id="s")
-    sql(f"CREATE TRIGGER full BEFORE INSERT ON {table} BEGIN SELECT RAISE(FAIL, 'full'); END")
+    sql(f"CREATE TRIGGER full BEFORE {write} BEGIN SELECT RAISE(FAIL, 'full'); END")
     run = await play(agent, "run", "b", session_id="s")
     assert run.status == RunStatus.error
     assert "not saved" in run.content
+    assert ("Tools have run" in run.content) == has_run
+    sql("DROP TRIGGER full")
+    run = await play(build([add]), "run", "c", session_id="s")
+    assert run.content == ('["a","b","c"]' if has_run else '["a","c"]')
 
 
 async def test_an_unstorable_value_is_an_error(build, play, scripted_model, caplog):

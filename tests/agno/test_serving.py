@@ -115,6 +115,7 @@ async def test_two_servers_on_postgresql(serve, postgres_url, scripted_model, tm
     await asyncio.gather(stuck, return_exceptions=True)
     assert "exists" in (await post(other, message="wait", run_id="sent-twice"))["content"]
     assert len(json.loads((await post(other, message="add y"))["content"])) == 8
+    assert "cut short" in scripted_model.last.results[-2]
 
 
 async def test_a_lost_lock_does_not_undo_another_servers_run(serve, postgres_url, tmp_path):
@@ -130,13 +131,17 @@ async def test_a_lost_lock_does_not_undo_another_servers_run(serve, postgres_url
 
 
 async def test_a_stuck_database_fails_readiness_and_not_health(build, postgres_url, scripted_model):
-    scripted_model.add("Hello.")
+    scripted_model.add("Hello.", "Again.")
     agent = build([], db=postgres_url)
     await agent.arun("Hi.")
     async with client_of(agent_os(agent)) as client:
         with psycopg.connect(postgres_url) as db:
             db.execute("LOCK TABLE ai.agno_sessions")
+            form = {"message": "Hi.", "session_id": "stuck", "stream": "false"}
+            run = asyncio.create_task(client.post("/agents/agent/runs", data=form))
+            listing = asyncio.create_task(client.get("/sessions"))
             assert [(await client.get(p)).status_code for p in ("/ready", "/health")] == [503, 200]
+        assert ((await run).json()["content"], (await listing).status_code) == ("Again.", 200)
         assert (await client.get("/ready")).status_code == 200
 
 

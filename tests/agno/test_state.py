@@ -126,23 +126,6 @@ async def test_a_format_from_the_future_is_not_overwritten(build, scripted_model
     assert (run.content, stored()) == ("The stored state cannot be opened", future)
 
 
-async def test_no_tool_runs_on_the_state_before_a_failed_save(build, scripted_model):
-    agent = build([add])
-
-    async def run(item):
-        scripted_model.add(call("add", item=item), "Done.")
-        return await agent.arun("Go.", session_id="s")
-
-    await run("tea")
-    with closing(sqlite3.connect("toolspan.db", isolation_level=None)) as db:
-        refuse = "BEGIN SELECT RAISE(ABORT, 'The disk is full.'); END"
-        db.execute(f"CREATE TRIGGER full BEFORE UPDATE ON agno_sessions {refuse}")
-        assert "not saved" in (await run("jam")).content
-        db.execute("DROP TRIGGER full")
-    await run("pie")
-    assert scripted_model.last.results[-1] == '["tea","jam","pie"]'
-
-
 @pytest.mark.parametrize("is_global", [False, True])
 async def test_a_toolkit_that_no_sample_has(toolspan_backend, scripted_model, is_global):
     class Diary(Toolkit):

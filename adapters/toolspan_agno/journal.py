@@ -1,0 +1,149 @@
+"""A run in progress, stored with its session, so that a crash forgets no call.
+
+Agno stores a run only when it ends. Until then the session's row holds this run's messages. They
+are written before each batch of calls starts, and again as results come in.
+"""
+
+import asyncio
+import json
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+
+from agno.agent import Agent
+from agno.db.utils import CustomJSONEncoder
+from agno.models.message import Message as AgnoMessage
+from agno.run.agent import RunOutput
+from agno.run.base import RunStatus
+
+from toolspan import Outcome, StateError
+from toolspan.adapter import Conversation, FunctionCall
+from toolspan_agno.keys import Keys
+from toolspan_agno.messages import without_media
+from toolspan_agno.record import Record
+from toolspan_agno.transcript import Transcript
+
+log = logging.getLogger("toolspan")
+
+_RUN, _KEYS = "run", "keys"
+_RUN_FIELDS = (
+    "run_id",
+    "session_id",
+    "agent_id",
+    "agent_name",
+    "user_id",
+    "metadata",
+    "created_at",
+)
+_CUT_SHORT = "The run was cut short, and its tools may have run. Send a new message."
+
+
+class Loop(Protocol):
+    """What a journal reads of the run's loop."""
+
+    agent: Agent
+    conversation: Conversation
+    run: RunOutput
+    transcript: Transcript
+
+    def dump(self) -> str: ...
+
+
+class Journal:
+    """One run's writes."""
+
+    def __init__(self, loop: Loop, record: Record) -> None:
+        self._loop, self._record = loop, record
+        self._keys = Keys(record.notes.get(_KEYS, ()))
+        self._running: set[str] = set()
+        self._saving: asyncio.Task[None] | None = None
+        self._is_due = False
+        self.has_started_tools = False
+        self.failure: StateError | None = None
+        """Why a batch could not be recorded, and so did not start."""
+
+    async def begin(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
+        """Record calls, and give their keys. If this raises `StateError`, none may start."""
+        await self._stop_saving()
+        before = self._keys.to_store()
+        paused_key = self._loop.conversation.paused_key
+        keys = {call.id: self._keys.take(call, paused_key(call)) for call in calls}
+        self._running = set(keys)
+        try:
+            if self._record.is_durable:
+                await self._save()
+            elif self.has_started_tools:
+                self._loop.dump()  # What is kept if this batch makes the state too large.
+        except StateError as error:
+            self.failure, self._keys, self._running = error, Keys(before), set()
+            raise
+        self.has_started_tools = True
+        return keys
+
+    def finish(self, call: FunctionCall, outcome: Outcome) -> None:
+        """A batch's last result waits for `save_soon`, so that its handoff is saved with it."""
+        self._keys.finish(call, outcome)
+        self._running.discard(call.id)
+        if self._running or self._loop.conversation.session.ending:
+            self.save_soon()
+
+    def save_soon(self) -> None:
+        """Save the results so far while the run goes on, so that the caller does not wait."""
+        self._is_due = self.has_started_tools and self._record.is_durable
+        if self._is_due and (self._saving is None or self._saving.done()):
+            self._saving = asyncio.create_task(self._save_while_due())
+
+    async def _save_while_due(self) -> None:
+        while self._is_due:
+            self._is_due = False
+            try:
+                await self._save()
+            except StateError as error:  # The next write holds all that this one did.
+                log.warning("Conversation %r: %s", self._loop.conversation.session.id, error)
+
+    async def _stop_saving(self) -> None:
+        self._is_due = False
+        if self._saving and not self._saving.done():
+            await asyncio.wait([self._saving])
+
+    async def _save(self) -> None:
+        write = self.as_it_stands(self._loop.dump())
+        await write()
+
+    def as_it_stands(self, state: str) -> Callable[[], Awaitable[None]]:
+        """A write of the state and of the run so far."""
+        loop = self._loop
+        self._record.ensure_session(loop.run, loop.agent)
+        messages = filter(lambda m: m.add_to_agent_memory, loop.transcript.so_far(self._running))
+        run = {name: getattr(loop.run, name) for name in _RUN_FIELDS}
+        run["messages"] = [without_media(each).to_dict() for each in messages]
+        text = json.dumps(run, cls=CustomJSONEncoder, ensure_ascii=False)
+        # Half of a surrogate pair could not be stored.
+        notes = {_RUN: text.encode(errors="replace").decode(), _KEYS: self._keys.to_store()}
+        return partial(self._record.write, state, notes=notes)
+
+    async def end(self, state: str, run: RunOutput, *, has_answered: bool) -> None:
+        """Store the finished run in place of the one in progress."""
+        await self._stop_saving()
+        notes = {_RUN: None, _KEYS: self._keys.to_store(has_answered=has_answered)}
+        await self._record.write(state, run, notes)
+
+
+async def recover(record: Record) -> bool:
+    """Store the run that an earlier holder of the lock left unfinished. Says if there was one.
+
+    If that process is still alive, this write stops it from saving or starting another tool.
+    """
+    if not (text := record.notes.get(_RUN)):
+        return False
+    fields: dict[str, Any] = json.loads(text, parse_constant=lambda name: None)
+    messages = list(map(AgnoMessage.from_dict, fields.pop("messages")))
+    run = record.run_with(fields["run_id"]) or RunOutput(**fields)
+    tools = [each for each in run.tools or () if not each.is_paused]  # An approval is used up.
+    run = replace(run, messages=messages, tools=tools, requirements=None)
+    run.status, run.content = RunStatus.error, _CUT_SHORT
+    assert record.state is not None
+    await record.write(record.state, run, {_RUN: None})
+    return True

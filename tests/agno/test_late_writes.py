@@ -1,0 +1,165 @@
+"""What a tool writes after its timeout is kept, beside what later runs have written."""
+
+import asyncio
+import sqlite3
+import threading
+from collections import Counter, defaultdict, deque
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import pytest
+
+pytest.importorskip("agno")
+
+from toolspan import Agent, App, RunContext, function_tool
+from toolspan.testing import call
+
+
+@dataclass
+class Order:
+    id: int
+    paid: bool = False
+    note: str = ""
+
+
+@dataclass
+class Data:
+    items: list = field(default_factory=lambda: ["tea", "jam"])
+    orders: list = field(default_factory=lambda: [Order(1), Order(2)])
+    chosen: Order | None = None
+    by_id: dict = field(default_factory=lambda: {1: "open"})
+    tags: set = field(default_factory=lambda: {"a"})
+    counts: Counter = field(default_factory=Counter)
+    groups: dict = field(default_factory=lambda: defaultdict(list))
+    queue: deque = field(default_factory=deque)
+    pair: tuple = (1, 2)
+    extra: dict = field(default_factory=lambda: {str(n): [n] for n in range(100)})
+
+    def __post_init__(self):
+        self.chosen = self.orders[0]
+
+
+# Each is what the late tool does, and what a run does before that. They run on `d`, the userdata.
+CASES = [
+    ("d.items.append('pie')", "pass"),
+    ("d.items.append('pie')", "d.items.append('pie')"),
+    ("d.items.remove('tea')", "d.items.append('pie')"),
+    ("d.items[0] = 'ale'", "d.items[1] = 'pie'"),
+    ("second.paid = True", "d.orders[1].note = 'gift'; d.orders.insert(0, Order(3))"),
+    ("d.orders[0].paid = True", "d.chosen = d.orders[1]; d.orders.append(Order(3))"),
+    ("d.chosen = d.orders[1]", "d.orders[0].paid = True; d.orders[1].note = 'gift'"),
+    ("second.paid = True", "d.orders[1] = Order(3)"),
+    ("d.chosen = Order(3); d.orders.append(d.chosen)", "d.orders.append(Order(4))"),
+    ("d.chosen = Order(3, note='late')", "d.chosen = Order(4, paid=True)"),
+    ("d.by_id.pop(1)", "d.by_id[2] = 'open'; d.by_id['$'] = 1"),
+    ("d.tags.add('b'); d.tags.remove('a')", "d.tags.add('c')"),
+    ("d.counts['a'] += 1; d.groups[1].append('x')", "d.counts['b'] += 1; d.groups[1].append('y')"),
+    ("d.queue.append(1); d.pair = (1, 3)", "d.queue.append(2); d.pair = (4, 2)"),
+    ("d.extra['5'].append(0); del d.extra['6']", "d.extra['5'].append(1); d.extra['new'] = {}"),
+    ("d.extra.setdefault('log', []).append(1)", "d.extra.setdefault('log', []).append(2)"),
+]
+
+
+@pytest.fixture
+def go():
+    return asyncio.Event()
+
+
+@pytest.fixture
+def play_late(build, scripted_model, go):
+    """Calls `late`, then the other tools on another replica, and then lets `late` finish."""
+
+    async def play_late(app, *names):
+        one, other = build(app), build(app)
+        for agent, name in [(one, "late"), *((other, name) for name in names)]:
+            scripted_model.add(call(name), "Done.")
+            assert (await agent.arun("Go.", session_id="s")).content == "Done."
+        go.set()
+        await one.runtime.drain()
+        return await other.aget_conversation("s")
+
+    return play_late
+
+
+@pytest.mark.parametrize(("late_code", "code"), CASES)
+async def test_the_result_is_that_of_one_live_object(play_late, go, late_code, code):
+    def names(data):
+        return {"d": data, "second": data.orders[1], "Order": Order}
+
+    @function_tool(timeout=0.001)
+    async def late(ctx: RunContext):
+        given = names(ctx.userdata)
+        await go.wait()
+        exec(late_code, given)
+
+    def meanwhile(ctx: RunContext):
+        exec(code, names(ctx.userdata))
+        return "Changed."
+
+    given = names(expected := Data())
+    exec(f"{code}; {late_code}", given)
+    app = App(Agent(tools=[late, meanwhile]), userdata=Data)
+    data = (await play_late(app, "meanwhile")).session.userdata
+    assert data == expected
+    assert [each is data.chosen for each in data.orders] == [
+        each is expected.chosen for each in expected.orders
+    ]
+
+
+class Till(Agent):
+    def __init__(self):
+        super().__init__()
+        self.lock, self.paid = threading.Lock(), []
+
+    @function_tool(timeout=0.001)
+    async def late(self, ctx: RunContext):
+        await ctx.dependencies.wait()
+        self.paid.append("late")
+        ctx.userdata["till"] = self
+
+    @function_tool
+    def leave(self) -> "Desk":
+        self.paid.append("meanwhile")
+        return Desk()
+
+
+class Desk(Agent):
+    pass
+
+
+async def test_an_agents_late_write_does_not_undo_a_handoff(play_late, go):
+    conversation = await play_late(App(Till, agents=[Desk], dependencies=go), "leave")
+    till = conversation.session.userdata["till"]
+    assert (conversation.agent, conversation.session.turn) == ("desk", 2)
+    assert (till.paid, till.lock.locked()) == (["meanwhile", "late"], False)
+
+
+async def test_a_late_write_outlasts_an_outage(play_late, go, monkeypatch, caplog):
+    monkeypatch.setattr("toolspan_agno.late.RETRY_SECONDS", 0.01)
+
+    def sql(statement):
+        with closing(sqlite3.connect("toolspan.db")) as db, db:
+            db.execute(statement)
+
+    @function_tool(timeout=0.001)
+    async def late(ctx: RunContext):
+        await go.wait()
+        ctx.userdata["paid"] = True
+        sql("CREATE TRIGGER full BEFORE UPDATE ON agno_sessions BEGIN SELECT RAISE(FAIL, ''); END")
+        asyncio.get_running_loop().call_later(0.1, sql, "DROP TRIGGER full")
+
+    assert (await play_late([late])).session.userdata == {"paid": True}
+
+
+async def test_on_end_sees_a_late_write(scripted_model):
+    @function_tool(timeout=0.001)
+    async def late(ctx: RunContext):
+        await asyncio.sleep(0.1)
+        ctx.userdata["paid"] = True
+
+    seen = []
+    scripted_model.add(call("late"), "Done.")
+    app = App(Agent(tools=[late]), on_end=lambda ctx: seen.append(ctx.userdata))
+    async with app.chat("agno", model=scripted_model.model) as chat:
+        await chat.send("Go.")
+    assert seen == [{"paid": True}]
