@@ -54,7 +54,8 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
 
     def _open_store(self) -> Store:
         store = open_store(self.settings.store, self.settings.workers)
-        if getattr(type(store), "set_if", None) in (None, Store.set_if):
+        method = getattr(store, "set_if", None)  # A subclass of `Store` inherits an empty one.
+        if getattr(method, "__func__", method) in (None, Store.set_if):
             raise ConfigError(
                 f"The store {type(store).__name__} has no set_if method, which keeps one replica "
                 "from overwriting another. Add it as toolspan.adapter.Store describes."

@@ -78,10 +78,20 @@ class Answers:
 
     async def _once(self, keys: Iterable[str], run: Callable[[str], Awaitable[str]]) -> str:
         for key in keys:
-            mark = self.names(key)[0]
-            values: Values = {mark: (UNKNOWN, self.settings.max_call_seconds)}
-            async with self.store.lock(mark, self.settings.deadline * LOCK_SHARE):
-                if await self.store.set_if({mark: None}, values):
-                    await self.keep(key, answer := await run(key))
+            try:
+                if (answer := await self._run_if_new(key, run)) is not None:
                     return answer
+            except StoreError:  # The wait for a first delivery that is still running ends so too.
+                if not await self.earlier(key):
+                    raise
         return await self.earlier(key) or UNKNOWN
+
+    async def _run_if_new(self, key: str, run: Callable[[str], Awaitable[str]]) -> str | None:
+        mark, settings = self.names(key)[0], self.settings
+        async with self.store.lock(mark, settings.deadline * LOCK_SHARE):
+            if not await self.store.set_if(
+                {mark: None}, {mark: (UNKNOWN, settings.max_call_seconds)}
+            ):
+                return None
+            await self.keep(key, answer := await run(key))
+            return answer

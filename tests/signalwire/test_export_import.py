@@ -130,6 +130,15 @@ async def test_exported_replicas_that_share_a_store_charge_once(host, till, stor
     assert len(till.keys) == 1
 
 
+async def test_an_exported_tool_runs_once_on_an_agent_that_is_copied_for_each_call(sdk, dial, till):
+    agent = sdk.AgentBase("mine").set_prompt_text("Help.")
+    agent.define_tool(**export_tools([till.charge], "signalwire")[0])
+    agent.set_dynamic_config_callback(lambda query, body, headers, copy: copy.add_hint("calzone"))
+    call = await dial(agent)
+    request = call.request("charge", amount=5)
+    assert [(await call.deliver(request))["response"] for _ in range(2)] == ["Receipt 1"] * 2
+
+
 async def test_an_exported_tool_gets_no_word_joiner(host):
     call = await host(function_tool(lambda code: code == "${a}" and code, name="echo"))
     assert await call.use("echo", code=await call.use("echo", code="${a}")) == "$\u2060{a}"

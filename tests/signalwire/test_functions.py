@@ -166,6 +166,16 @@ async def test_a_call_that_the_first_release_began_keeps_its_function_names(buil
     assert await call.use("keep_2", word="a") == "billed"
 
 
+async def test_a_name_that_the_first_release_did_not_alias_still_works_in_its_calls(build, dial):
+    agent = build([function_tool(lambda: "Bye.", name="hangup")])
+    call = await dial(agent)
+    call.data["toolspan_state"] = Path(__file__).with_name("sealed_v1.txt").read_text().strip()
+    token = agent._session_manager.create_tool_token("hangup", call.id)
+    call.functions["hangup"] = {"web_hook_url": f"/swaig?__token={token}"}
+    await agent.answers.store.delete(f"{agent.answers.prefix}call:{call.id}")
+    assert await call.use("hangup") == "Bye."
+
+
 class Menu(Agent):
     def __init__(self, place: str = "Sample", dishes: tuple[str, ...] = ("sample",)):
         super().__init__("Serve.", tools=[ordering(list(dishes), f"Order from {place}.")])

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import json
 import re
+import threading
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from toolspan import Agent, App, ConfigError, function_tool
 from toolspan.adapter import Caller
 from toolspan.testing import call as model_call
+from toolspan.testing.conformance.rig import eventually
 
 AUTH = ("line", "pass-word")
 URL = "http://127.0.0.1:9/elsewhere"
@@ -280,6 +282,21 @@ async def test_callbacks_run_once_for_redeliveries(build, dial, client, store, r
     store.is_down = True
     await other.use("hangup_hook")
     assert events[2:] == ["hangup_hook"]
+
+
+async def test_a_callback_that_outlasts_a_redeliverys_wait_is_not_run_again(build, dial):
+    runs, may_finish = [], threading.Event()
+    agent = build([look], deadline=0.1)
+    agent.define_tool(
+        "hangup_hook", "", {}, lambda *_: runs.append(1) or (may_finish.wait(30) and {})
+    )
+    call = await dial(agent)
+    first = asyncio.create_task(call.use("hangup_hook"))
+    await eventually(lambda: runs)
+    await call.use("hangup_hook")
+    may_finish.set()
+    await first
+    assert runs == [1]
 
 
 async def test_a_hook_that_fails_does_not_lose_the_opening(pair, dial, caplog):

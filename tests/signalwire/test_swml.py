@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import inspect
+import time
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -13,7 +14,16 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, Field
 
-from toolspan import Agent, App, DefinitionError, RunContext, Tool, export_tools, function_tool
+from toolspan import (
+    Agent,
+    App,
+    DefinitionError,
+    RunContext,
+    Tool,
+    ToolspanError,
+    export_tools,
+    function_tool,
+)
 from toolspan.testing import call as model_call
 
 
@@ -237,6 +247,13 @@ async def test_a_slow_opening_does_not_hold_back_the_swml(scripted_model, monkey
         assert chat.greeting == "Welcome." + " Hello." * greets
         await chat.send("Are you there?")
     assert (entered, "Serve Ada." in scripted_model.last.instructions) == (["u1"], True)
+
+
+async def test_the_stand_in_gives_up_on_late_swml(scripted_model, monkeypatch):
+    monkeypatch.setattr("toolspan_signalwire.standin.call.SWML_WAIT_SECONDS", 0.01)
+    app = App(Agent(), on_start=lambda ctx: time.sleep(0.2))
+    with pytest.raises(ToolspanError, match="The SWML took over"):
+        await app.chat("signalwire", model=scripted_model.model).__aenter__()
 
 
 async def test_on_start_can_turn_a_caller_away(scripted_model):
