@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from toolspan.agents.agent import Agent
+    from toolspan.agents.task import Task
     from toolspan.app import App
     from toolspan.calls.spoken_confirmation import spoken_confirmation
     from toolspan.chat import Chat, Turn
     from toolspan.export import export_tools
+    from toolspan.tools.choices import Choices
     from toolspan.tools.options import ToolFlag
     from toolspan.tools.tool import Tool, function_tool
     from toolspan.tools.toolset import Toolset
     from toolspan.types.calls import Media, Outcome, ToolCall, ToolResult
-    from toolspan.types.context import RunContext, Session
+    from toolspan.types.context import Message, RunContext, Session
     from toolspan.types.errors import (
         ConfigError,
         DefinitionError,
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
         ToolspanError,
         UnsupportedError,
     )
+    from toolspan.types.idle import Idle
     from toolspan.types.model import Model
 else:
     # Imported on first use: one tool should not pay for apps, nor `toolspan --help` for pydantic.
@@ -30,13 +33,16 @@ else:
         "app": "App",
         "chat": "Chat Turn",
         "agents.agent": "Agent",
+        "agents.task": "Task",
         "calls.spoken_confirmation": "spoken_confirmation",
         "export": "export_tools",
+        "tools.choices": "Choices",
         "tools.options": "ToolFlag",
         "tools.tool": "Tool function_tool",
         "tools.toolset": "Toolset",
         "types.calls": "Media Outcome ToolCall ToolResult",
-        "types.context": "RunContext Session",
+        "types.context": "Message RunContext Session",
+        "types.idle": "Idle",
         "types.errors": "ConfigError DefinitionError ModelError StateError ToolError "
         "ToolspanError UnsupportedError",
         "types.model": "Model",
@@ -57,15 +63,19 @@ __all__ = [
     "Agent",
     "App",
     "Chat",
+    "Choices",
     "ConfigError",
     "DefinitionError",
+    "Idle",
     "Media",
+    "Message",
     "Model",
     "ModelError",
     "Outcome",
     "RunContext",
     "Session",
     "StateError",
+    "Task",
     "Tool",
     "ToolCall",
     "ToolError",

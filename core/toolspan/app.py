@@ -1,5 +1,6 @@
 """`App`: agents and what they share, ready to run on any backend."""
 
+import inspect
 import pkgutil
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -7,8 +8,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from toolspan.agents.agent import Instructions
 from toolspan.agents.dependencies import Dependencies
-from toolspan.agents.registry import AgentRegistry, AgentSource, check_source
+from toolspan.agents.registry import AgentRegistry, AgentSource, check_instructions, check_source
 from toolspan.agents.shared import SharedObjects
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins, normalised
@@ -17,13 +19,23 @@ from toolspan.calls.approval import Resolver
 from toolspan.calls.dispatch import Middleware
 from toolspan.chat import Chat
 from toolspan.context.context import new_id
+from toolspan.context.threads import is_async
 from toolspan.runtime.plan import Plan
-from toolspan.runtime.spec import AppSpec, Hook
+from toolspan.runtime.spec import AppSpec, Hook, MessageHook
 from toolspan.serving.naming import import_name
 from toolspan.settings import validated
+from toolspan.types.checks import (
+    as_list,
+    as_texts,
+    check_count,
+    check_seconds,
+    check_type,
+    wrong_value,
+)
 from toolspan.types.context import Caller
 from toolspan.types.errors import ConfigError, DefinitionError
 from toolspan.types.events import Emit
+from toolspan.types.idle import Idle
 from toolspan.types.model import Model
 
 
@@ -41,16 +53,22 @@ class App:
     Args:
         agent: The agent that answers first: a plain `Agent`, a subclass, or a factory.
         agents: Handoff targets that no tool's return annotation names.
-        tools: Tools that no agent starts with, but that `update_tools` may add.
+        tools: Tools that no agent starts with, but that `update_tools` or a function may add.
+        instructions: Text, or a sync function of the context, put before every agent's own.
         userdata: A type or factory. Each conversation gets its own.
         dependencies: Live objects that all conversations share. An async context manager, or a
             function decorated as one, is entered once per event loop.
         model: The model, if config is not to choose it.
         max_tool_steps: Batches of calls in one turn, after which the model must answer.
         on_start: Called with the context before the first prompt, for `start_timeout` seconds.
+            It may return the agent that answers first.
         start_timeout: After this many seconds the conversation starts without `on_start`.
         on_end: Called with the context once, when the conversation is over.
         end_timeout: Seconds that `on_end` waits for running tools, unless their own is longer.
+        on_message: Called with the context and a `Message`, for each line that is said.
+        idle: What happens when the caller says nothing.
+        hints: Words for speech recognition to listen for.
+        pronounce: How to say a word, by the word.
         middleware: Each is `async (ctx, call, next)`, going on with `await next(ctx, call)`.
         resolver: Called as `(ctx, call)` for tools that need approval, input or a result.
         backends: Backends to offer beside the installed ones, with no packaging.
@@ -62,6 +80,7 @@ class App:
         *,
         agents: Iterable[AgentSource] = (),
         tools: Iterable[Any] = (),
+        instructions: Instructions = "",
         userdata: Callable[[], Any] = dict,
         dependencies: Any = None,
         model: Model | str | None = None,
@@ -70,11 +89,16 @@ class App:
         start_timeout: float = 5.0,
         on_end: Hook | None = None,
         end_timeout: float = 10.0,
+        on_message: MessageHook | None = None,
+        idle: Idle | None = None,
+        hints: Iterable[str] = (),
+        pronounce: Mapping[str, str] | None = None,
         middleware: Iterable[Middleware] = (),
         resolver: Resolver | None = None,
         backends: Iterable[Backend] = (),
     ) -> None:
-        self._agents, self._tools = [agent, *agents], list(tools)
+        self._agents = [agent, *as_list("agents=", agents, "agents")]
+        self._tools = as_list("tools=", tools, "tools")
         for source in self._agents:
             check_source(source)
         if not callable(userdata):
@@ -82,13 +106,35 @@ class App:
                 "userdata= takes a type or a factory, because one instance would be shared by "
                 f"every conversation. Pass {type(userdata).__name__}, or a lambda."
             )
-        if max_tool_steps < 1:
-            raise DefinitionError("max_tool_steps must be at least 1.")
+        if is_async(userdata):
+            raise DefinitionError("userdata= cannot be async. Load the caller's data in on_start.")
+        check_instructions("instructions=", instructions)
+        check_count("max_tool_steps=", max_tool_steps, 1)
+        check_seconds("start_timeout=", start_timeout)
+        check_seconds("end_timeout=", end_timeout)
+        check_type("idle=", idle, Idle | None, "an Idle, such as Idle(after=10)")
+        check_type(
+            "model=",
+            model,
+            Model | str | None,
+            "a Model or a name. A platform's own model goes in build(model=...)",
+        )
+        check_type("pronounce=", pronounce, Mapping | None, "a dict of how to say each word")
+        pronounce = dict(pronounce or {})
+        as_texts("pronounce=", [*pronounce, *pronounce.values()], "words")
+        middleware = tuple(as_list("middleware=", middleware, "async functions"))
+        _check_hook("on_start=", on_start, "ctx")
+        _check_hook("on_end=", on_end, "ctx")
+        _check_hook("on_message=", on_message, "ctx", "message")
+        _check_hook("resolver=", resolver, "ctx", "call")
+        for each in middleware:
+            _check_hook("middleware=", each, "ctx", "call", "next")
         self.model = model
-        self.backends = list(backends)
+        self.backends = as_list("backends=", backends, "backends")
         self._dependencies = Dependencies(dependencies)
-        self._userdata, middleware = userdata, tuple(middleware)
-        self._hooks = [each for each in (on_start, on_end, resolver, *middleware) if each]
+        self._userdata, self._on_start = userdata, on_start
+        hooks = (instructions, on_start, on_end, on_message, resolver, *middleware)
+        self._hooks = list(filter(callable, hooks))
         self._make_spec = partial(
             AppSpec,
             dependencies=self._dependencies,
@@ -99,11 +145,17 @@ class App:
             end_timeout=end_timeout,
             middleware=middleware,
             resolver=resolver,
+            instructions=instructions,
+            on_message=on_message,
+            idle=idle,
+            hints=as_texts("hints=", hints, "words"),
+            pronounce=pronounce,
         )
 
     @cached_property
     def _app_spec(self) -> AppSpec:
-        registry = AgentRegistry(self._agents, self._tools, installed_plugins().import_tools)
+        import_hook = installed_plugins().import_tools
+        registry = AgentRegistry(self._agents, self._tools, import_hook, self._on_start)
         return self._make_spec(SharedObjects(registry, self._userdata, self._hooks))
 
     def prepare(
@@ -117,7 +169,7 @@ class App:
         text_chat: bool = False,
     ) -> Prepared:
         """Read config, check the app against its backend, and load the adapter."""
-        from toolspan.config import find_config, load_config, sources
+        from toolspan.config import agent_options, find_config, load_config, sources
 
         if not isinstance(model, Model | str | None):  # The platform's own model object.
             settings, model = {**(settings or {}), "model": model}, None
@@ -140,8 +192,12 @@ class App:
         if not isinstance(model, Model):
             model = loaded.model.resolve(model)
         rebuild = partial(_rebuild, self, chosen, settings, model, file)
+        spec, options = self._app_spec, {}
+        if loaded.agents:
+            names = [each.name for each in (*plugins.backends.values(), *self.backends, chosen)]
+            options = agent_options(loaded, spec.registry.agents, names, chosen.name)
         plan = Plan(
-            self._app_spec, chosen.name, model, emit, chosen.capabilities, rebuild, text_chat
+            spec, chosen.name, model, emit, chosen.capabilities, rebuild, text_chat, options
         )
         return Prepared(chosen, adapter, plan)
 
@@ -199,6 +255,17 @@ class App:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle by name, as a class does, so that a worker process imports the app."""
         return pkgutil.resolve_name, (import_name(self, "the app"),)
+
+
+def _check_hook(option: str, hook: Any, *parameters: str) -> None:
+    if hook is None:
+        return
+    try:
+        inspect.signature(hook).bind(*parameters)
+    except TypeError:
+        raise wrong_value(option, hook, f"a function of ({', '.join(parameters)})") from None
+    except ValueError:  # Some built-in functions have no signature to read.
+        pass
 
 
 def _rebuild(

@@ -22,11 +22,15 @@ class Call(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """What the agent said and did. `pending` holds calls that wait for `chat.resume`."""
+    """What the agent said and did. `pending` holds calls that wait for `chat.resume`.
+
+    `events` holds what `session.send_event` sent, as pairs of name and data.
+    """
 
     text: str
     calls: list[Call]
     pending: list[ToolCall]
+    events: list[tuple[str, Any]]
 
 
 class Chat:
@@ -36,6 +40,8 @@ class Chat:
         greeting: What the agent said before the caller spoke.
         ended: Whether the agent hung up or transferred the call.
         transferred_to: Where the call went, if it was transferred.
+        briefing: What the person there heard first.
+        greeting_events: What was sent to the page before the caller spoke.
     """
 
     capabilities: Capabilities
@@ -45,11 +51,14 @@ class Chat:
         self.greeting = ""
         self.ended = False
         self.transferred_to: str | None = None
+        self.briefing = ""
+        self.greeting_events: list[tuple[str, Any]] = []
         self._on_event = on_event
         self._one_turn = asyncio.Lock()
         self._utterances = [""]
         self._calls: dict[int, tuple[FunctionCall, Outcome | None]] = {}
         self._pending: list[ToolCall] = []
+        self._events: list[tuple[str, Any]] = []
         self._errors: list[Exception] = []
 
     @property
@@ -74,6 +83,18 @@ class Chat:
                 raise UnsupportedError("The conversation has ended.")
             return await self._turn(self._driver.send(text, media))
 
+    async def wait(self) -> Turn:
+        """Say nothing, and see what the agent does. No time need pass on the clock.
+
+        It waits for background tools, and the agent reports their results if it can speak
+        unasked. With none running, the caller counts as idle.
+        """
+        async with self._one_turn:
+            if self.ended:
+                raise UnsupportedError("The conversation has ended.")
+            wait = getattr(self._driver, "wait", None) or self._driver.conversation.silence.skip
+            return await self._turn(wait())
+
     async def interrupt(self) -> None:
         """Talk over the turn in progress. A call that outlasts it shows in a later turn."""
         self._require("interruption")
@@ -91,7 +112,8 @@ class Chat:
 
     def _attach(self, driver: Driver) -> None:
         self._driver = driver
-        self.greeting = self._take_turn().text
+        greeting = self._take_turn()
+        self.greeting, self.greeting_events = greeting.text, greeting.events
 
     async def _turn(self, playing: Awaitable[None]) -> Turn:
         try:
@@ -103,9 +125,9 @@ class Chat:
     def _take_turn(self) -> Turn:
         text = " ".join(filter(str.strip, self._utterances))
         calls = [_finished(call, outcome) for call, outcome in self._calls.values() if outcome]
-        turn, errors = Turn(text, calls, self._pending), self._errors
+        turn, errors = Turn(text, calls, self._pending, self._events), self._errors
         self._calls = {key: entry for key, entry in self._calls.items() if entry[1] is None}
-        self._utterances, self._pending, self._errors = [""], [], []
+        self._utterances, self._pending, self._events, self._errors = [""], [], [], []
         if errors:
             raise errors[0]
         return turn
@@ -114,15 +136,18 @@ class Chat:
         match event:
             case events.Spoke(text, final):
                 self._utterances[-1] += text
-                self._utterances += [""] * final
+                if final:
+                    self._utterances.append("")
             case events.CallStarted(call):  # Keeps the model's order, whichever finishes first.
                 self._calls[id(call)] = (call, None)
             case events.CallFinished(call, outcome):
                 self._calls[id(call)] = (call, outcome)
             case events.Paused(request):
                 self._pending.append(request)
-            case events.Ended(number):
-                self.ended, self.transferred_to = True, number
+            case events.PageEvent(name, data):
+                self._events.append((name, data))
+            case events.Ended(number, briefing):
+                self.ended, self.transferred_to, self.briefing = True, number, briefing
             case events.Failed(error):
                 self._errors.append(error)
         if self._on_event:

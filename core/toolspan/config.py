@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,8 @@ class Config(BaseSettings):
     backend: str | None = None
     model: ModelConfig = ModelConfig()
     backends: dict[str, dict[str, Any]] = {}
+    agents: dict[str, dict[str, dict[str, Any]]] = {}
+    """Native options, by agent and then by backend."""
 
     @classmethod
     def settings_customise_sources(  # type: ignore[override]
@@ -107,12 +110,32 @@ def load_config(file: Path | None) -> Config:
     try:
         config = Config(**values)
     except ValidationError as error:
-        raise ConfigError(f"{sources(file, 'MODEL__')}: {explain(error, Config)}") from None
+        table = error.errors()[0]["loc"][0]
+        raise ConfigError(f"{sources(file, f'{table}__')}: {explain(error, Config)}") from None
     except SettingsError as error:
         raise ConfigError(f"{error}. Nest with two underscores: TOOLSPAN_MODEL__NAME.") from None
     config.model.read_params()
     config.backends = {normalised(name): table for name, table in config.backends.items()}
     return config
+
+
+def agent_options(
+    config: Config, agents: Collection[str], backends: Collection[str], backend: str
+) -> dict[str, dict[str, Any]]:
+    """One backend's `[agents.<name>.<backend>]` tables, by each agent's declared name."""
+    # The environment has no capitals or hyphens to spell a name with.
+    declared = {normalised(name): name for name in agents}
+    options: dict[str, dict[str, Any]] = {}
+    for name, tables in config.agents.items():
+        if normalised(name) not in declared:
+            raise ConfigError(f"[agents.{name}]: there is no such agent. {suggest(name, agents)}")
+        for key, table in tables.items():
+            if normalised(key) not in map(normalised, backends):
+                advice = suggest(key, backends)
+                raise ConfigError(f"[agents.{name}.{key}]: there is no such backend. {advice}")
+            if normalised(key) == normalised(backend):
+                options.setdefault(declared[normalised(name)], {}).update(table)
+    return options
 
 
 def sources(file: Path | None, table: str) -> str:

@@ -29,7 +29,7 @@ def export_tools(tools: Iterable[Any] | Toolset, backend: str | Backend, **setti
     flattener = Flattener(plugins.import_tools)
     for tool in flattener.possible(sources):
         tool.signature  # noqa: B018  (a faulty definition fails now, not during a call)
-    flat = list(by_name(flattener.offered(sources), "The export").values())
+    flat = list(by_name(flattener.offered(sources, _refuse_chooser), "The export").values())
     check_imported(flat, chosen.name, plugins.import_tools)
     for tool in flat:
         if tool.needs and not chosen.capabilities.has("pause"):
@@ -39,3 +39,10 @@ def export_tools(tools: Iterable[Any] | Toolset, backend: str | Backend, **setti
             )
     kind = chosen.load()
     return kind(validated(kind.Settings, settings, "export_tools")).export(flat)
+
+
+def _refuse_chooser(toolset: Toolset) -> list[Any]:
+    raise DefinitionError(
+        f"Toolset {toolset.id!r} chooses its tools from the context, but an export is a fixed "
+        "list. Give each tool enabled= instead."
+    )

@@ -147,7 +147,7 @@ def test_chat_shows_events_and_saves_a_file_that_simulate_passes(toolspan, shop,
     replay = toolspan("simulate", "conversations/saved.yaml", "--json", *ON_LOCAL)
     turns = json.loads(replay.stdout)["conversations"][0]["backends"]["local"]["turns"]
     assert replay.returncode == 0
-    assert [each["says"] for each in turns] == ["Wait. Wait. [red]One pie.[/red] \x1b[2J", "no"]
+    assert [each["says"] for each in turns] == ["Wait. [red]One pie.[/red] \x1b[2J", "no"]
     assert turns[0]["calls"][1]["arguments"] == {"item": "1e3"}
 
 

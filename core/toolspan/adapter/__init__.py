@@ -21,7 +21,7 @@ from toolspan.settings import ModelSettings, Settings
 from toolspan.types.calls import FunctionCall
 from toolspan.types.context import Caller, Message
 from toolspan.types.errors import StoreError
-from toolspan.types.events import CallFinished, Emit, Ended, Failed, Paused, Spoke
+from toolspan.types.events import CallFinished, Emit, Ended, Failed, PageEvent, Paused, Spoke
 
 __all__ = [
     "Adapter",
@@ -40,6 +40,7 @@ __all__ = [
     "LiveSession",
     "Message",
     "ModelSettings",
+    "PageEvent",
     "Paused",
     "Plan",
     "ServerSettings",

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from toolspan.context.threads import DONE
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.tool import snake_case
+from toolspan.tools.toolset import Tools
 from toolspan.types.calls import HandoffTarget
 from toolspan.types.context import RunContext, Session
 from toolspan.types.errors import DefinitionError
@@ -33,15 +34,20 @@ class Agent(ToolHolder, HandoffTarget):
     Args:
         instructions: The prompt, or a sync function of the context that gives it.
         name: The default is the class name in snake case.
-        tools: Tools, plain functions, toolsets, or a platform's own tools.
+        tools: Tools, plain functions, toolsets, or a platform's own tools. Or a sync function of
+            the context that gives them.
         model: This agent's own model, or the name of one at the app's endpoint.
         options: Native options by backend, such as `{"livekit": {"tts": ...}}`.
+
+    Attributes:
+        history_limit: How many earlier messages it is shown on taking over. With None, all.
     """
 
     name: str = "agent"
     instructions: Instructions = ""
     model: Model | str | None = None
     options: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
+    history_limit: int | None = None
     _place: Place | None = None
 
     def __init__(
@@ -49,11 +55,18 @@ class Agent(ToolHolder, HandoffTarget):
         instructions: Instructions | None = None,
         *,
         name: str | None = None,
-        tools: Iterable[Any] | None = None,
+        tools: Tools | None = None,
         model: Model | str | None = None,
         options: Mapping[str, Mapping[str, Any]] | None = None,
+        history_limit: int | None = None,
     ) -> None:
-        given = {"instructions": instructions, "name": name, "model": model, "options": options}
+        given = {
+            "instructions": instructions,
+            "name": name,
+            "model": model,
+            "options": options,
+            "history_limit": history_limit,
+        }
         vars(self).update({key: value for key, value in given.items() if value is not None})
         self._give(tools or ())
 
@@ -82,6 +95,10 @@ class Agent(ToolHolder, HandoffTarget):
 
     def on_exit(self) -> Awaitable[None] | None:
         """Override this, sync or async, to act when the agent hands on or the call ends."""
+
+    def _permanent_tools(self) -> list[Any]:
+        """The tools that it offers whatever its chooser says."""
+        return []
 
     def _placed(self, wanted: str) -> Place:
         if self._place is None:

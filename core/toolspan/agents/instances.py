@@ -1,7 +1,7 @@
 """One conversation's own agents and toolsets."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from toolspan.agents.agent import Agent
@@ -9,11 +9,15 @@ from toolspan.agents.dependencies import named_parts
 from toolspan.agents.registry import AgentSpec
 from toolspan.agents.shared import SharedObjects
 from toolspan.agents.tables import ToolList, ToolTable
+from toolspan.agents.task import Task
 from toolspan.agents.templates import Templates
 from toolspan.context.context import Context
 from toolspan.context.session import LiveSession
+from toolspan.tools.choices import current_values
+from toolspan.tools.choosers import as_sources
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, Toolset, by_name
+from toolspan.types.calls import FunctionCall
 from toolspan.types.errors import DefinitionError, suggest
 
 log = logging.getLogger("toolspan")
@@ -28,6 +32,9 @@ class BoundAgent:
         self.session = instances.session
         self.replacement: list[Any] | None = None
         """What `update_tools` was last given."""
+        self.finished_by: FunctionCall | None = None
+        """The call that has finished this task, until the conversation goes back."""
+        self._shown: dict[Tool, tuple[list[list[Any]], Tool]] = {}
         self._instances = instances
         self.table, self.toolsets = spec.table, list[Toolset]()
         if agent._given is not spec.fixed:
@@ -44,7 +51,8 @@ class BoundAgent:
 
     def replace_tools(self, sources: list[Any]) -> None:
         sources = self._instances.templates.local(sources)
-        for tool in self._with_toolsets(*self._sorted(sources)):
+        table, toolsets = self._sorted(sources)
+        for tool in self._named_once([*table.tools, *self._instances.flattener.offered(toolsets)]):
             tool.signature  # noqa: B018  (a faulty definition fails here, in the code that added it)
         self._instances.check_replacement(sources)
         self.set_tools(sources)
@@ -54,29 +62,50 @@ class BoundAgent:
         self.table, self.toolsets = self._sorted(sources)
         self.replacement = self.tools()
 
-    def find(self, name: str, of_the_host: Sequence[Tool] = ()) -> Tool | None:
+    def find(self, name: str, ctx: Context, of_the_host: Sequence[Tool] = ()) -> Tool | None:
         """The tool of that name, enabled or not."""
-        tool = self.table.named.get(name)
+        tool = None if self._has_chooser else self.table.named.get(name)
         if tool is None:
-            offered = self._instances.flattener.offered([*self.toolsets, *of_the_host])
-            tool = next((each for each in offered if each.name == name), None)
+            tool = next((e for e in self._current(ctx, of_the_host) if e.name == name), None)
         return tool and self._instances.templates.on_own_toolkit(tool.bound_to(self.agent))
 
     def enabled_tools(self, ctx: Context, of_the_host: Sequence[Tool] = ()) -> ToolList:
-        """The tools to offer now."""
-        if not (self.toolsets or self.table.conditional or of_the_host):
+        """The tools to offer now, as the model is to see them."""
+        if not (self.toolsets or self.table.conditional or of_the_host or self._has_chooser):
             return self.table.tools
-        tools = self._with_toolsets(self.table, [*self.toolsets, *of_the_host])
-        enabled = ToolList(tool for tool in tools if not tool.enabled or is_enabled(tool, ctx))
+        enabled = ToolList(
+            self._with_choices(tool, ctx) if tool.has_choices else tool
+            for tool in self._named_once(self._current(ctx, of_the_host))
+            if not tool.enabled or is_enabled(tool, ctx)
+        )
         if enabled != self._last:
             self._last = enabled
         return self._last
 
-    def _with_toolsets(self, table: ToolTable, toolsets: list[Any]) -> tuple[Tool, ...]:
-        if not toolsets:
-            return table.tools
-        tools = [*table.tools, *self._instances.flattener.offered(toolsets)]
-        return tuple(by_name(tools, f"Agent {self.agent.name!r}").values())
+    @property
+    def _has_chooser(self) -> bool:
+        return self.agent._chooser is not None and self.replacement is None
+
+    def _current(self, ctx: Context, of_the_host: Sequence[Tool]) -> Iterator[Tool]:
+        def choose(holder: Any) -> list[Any]:
+            return list(self._instances.templates.local(as_sources(holder._chooser(ctx))))
+
+        if self._has_chooser:
+            sources = [*choose(self.agent), *self.agent._permanent_tools()]
+        else:
+            sources = [*self.table.tools, *self.toolsets]
+        return self._instances.flattener.offered([*sources, *of_the_host], choose)
+
+    def _with_choices(self, tool: Tool, ctx: Context) -> Tool:
+        """While the values stay the same, so does the tool, and with it the platform's form."""
+        values = current_values(tool.signature.arguments.choices, ctx)
+        known = self._shown.get(tool.origin)
+        if known is None or known[0] != values:
+            known = self._shown[tool.origin] = values, tool.showing(values)
+        return known[1]
+
+    def _named_once(self, tools: Iterable[Tool]) -> Iterable[Tool]:
+        return by_name(tools, f"Agent {self.agent.name!r}").values()
 
 
 def is_enabled(tool: Tool, ctx: Context) -> bool:
@@ -93,7 +122,7 @@ class AgentInstances(Mapping[str, Agent]):
 
     Attributes:
         bound: The agents that the conversation has so far, by declared name.
-        stack: The active agent, last, and before it any that wait for it to finish.
+        stack: The active agent, last, and before it those that wait for a task to finish.
     """
 
     is_stale = False
@@ -129,16 +158,28 @@ class AgentInstances(Mapping[str, Agent]):
     def active(self) -> BoundAgent:
         return self.stack[-1]
 
-    def activate(self, bound: BoundAgent) -> None:
-        """Put an agent in the active one's place."""
-        self.stack[-1:] = [bound]
-        self.bound[bound.spec.name] = bound
+    @property
+    def unfinished(self) -> list[BoundAgent]:
+        """The stack without the tasks that have their answer."""
+        return [each for each in self.stack if each.finished_by is None]
+
+    def set_stack(self, stack: list[BoundAgent]) -> None:
+        """Make the last of these agents the active one."""
+        for each in self.stack:
+            if each not in stack or each is stack[-1]:
+                each.finished_by = None
+        self.stack = stack
+        self.bound[stack[-1].spec.name] = stack[-1]
+
+    def is_shared(self, value: Any) -> bool:
+        """Whether it is a global or a dependency, and so not this conversation's to store."""
+        return id(value) in self.shared.by_id or any(value is e for e in self.dependencies.values())
 
     def begin(self) -> None:
         """Make the userdata and the first agent of a new conversation."""
         self.session.userdata = self.shared.make_userdata()
         self.note_constructed(self.session.userdata, self.shared.userdata)
-        self.activate(self.bind(self.registry.entry.name))
+        self.set_stack([self.bind(self.registry.entry.name)])
 
     def bind(self, name: str) -> BoundAgent:
         """This conversation's agent of that declared name."""
@@ -170,6 +211,8 @@ class AgentInstances(Mapping[str, Agent]):
         if agent is spec.sample:
             return self.bind(spec.name)
         own = self._as_own(agent, spec)
+        if isinstance(agent, Task) and own is not agent:
+            own.then = agent.then  # type: ignore[attr-defined]
         self.note_constructed(own, spec.sample if type(own) is Agent else None)
         return BoundAgent(self, spec, own)
 

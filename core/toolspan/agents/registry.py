@@ -1,18 +1,22 @@
 """Every agent and tool that an app declares, found and checked before the first conversation."""
 
 import inspect
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from toolspan.agents.agent import Agent
+from toolspan.agents.continuation import later_targets, targets_of
 from toolspan.agents.probe import named_in_constructor, required_parameters, sample_of
 from toolspan.agents.tables import Fixed, ToolTable
+from toolspan.agents.task import Task, check_answer_type
 from toolspan.context.threads import is_async
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder, holder_of, next_birth
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, ImportHook, Toolset, by_name
+from toolspan.types.checks import check_count, check_type, wrong_value
 from toolspan.types.errors import DefinitionError
+from toolspan.types.model import Model
 
 AgentSource = Agent | Callable[..., Agent]
 
@@ -26,14 +30,7 @@ class AgentSpec:
         self.needs_arguments = not isinstance(source, Agent) and bool(required_parameters(source))
         self.sample = source if isinstance(source, Agent) else sample_of(source)
         self.name = self.sample.name
-        if not isinstance(self.name, str) or not self.name:
-            raise DefinitionError(f"An agent's name must be text, not {self.name!r}.")
-        prompt = self.sample.instructions
-        if not (isinstance(prompt, str) or (callable(prompt) and not is_async(prompt))):
-            raise DefinitionError(
-                f"The instructions of agent {self.name!r} must be text, or a sync function of the "
-                "context that gives text."
-            )
+        _check_attributes(self.sample)
         given = self.sample._given
         self.table = ToolTable(self.name, [*given, *self.sample._methods.values()], flattener)
         self.fixed = None if any(holder_of(each) is not None for each in given) else Fixed(given)
@@ -46,12 +43,13 @@ class AgentSpec:
             for each in held
             if isinstance(each, Tool) and each.origin is not self.table.named.get(each.name)
         ]
+        toolsets += [each for each in self.sample._choosable() if isinstance(each, Toolset)]
         self.tools = list(dict.fromkeys([*self.table.tools, *flattener.possible(toolsets), *spare]))
         """Every tool that this agent may offer."""
         self.targets: list[type] = []
         """The classes that its tools are annotated to hand off to."""
         for tool in self.tools:
-            self.targets += [each for each in tool.signature.targets if each is not Agent]
+            self.targets += _targets_of(tool, type(self.sample))
 
     def require_no_arguments(self) -> None:
         """Refuse to be made by declaration if only a tool knows the arguments."""
@@ -60,6 +58,49 @@ class AgentSpec:
                 f"Agent {self.name!r} needs constructor arguments, so a tool must construct it. "
                 "Or declare it with a factory that supplies them."
             )
+
+
+def _targets_of(tool: Tool, owner: type | None) -> list[type]:
+    targets = list(tool.signature.targets)
+    if targets and tool.background:
+        raise DefinitionError(
+            f"Tool {tool.name!r} runs in the background, so it cannot hand off. Return text that "
+            "asks the model to call a tool that does."
+        )
+    return _with_later_targets(targets, tool.function, owner)
+
+
+def _with_later_targets(targets: list[type], function: Any, owner: type | None) -> list[type]:
+    if any(issubclass(each, Task) for each in targets):
+        targets = [*targets, *later_targets(function, owner)]
+    return [each for each in targets if each not in (Agent, Task)]
+
+
+def _check_attributes(agent: Agent) -> None:
+    check_type("An agent's name", agent.name, str, "text")
+    if not agent.name:
+        raise DefinitionError("An agent's name cannot be empty.")
+    where = f"of agent {agent.name!r}"
+    check_instructions(f"instructions {where}", agent.instructions)
+    wanted = "a Model or a name. A platform's own model goes in options={backend: ...}"
+    check_type(f"model {where}", agent.model, Model | str | None, wanted)
+    wanted = 'a dict for each backend, such as {"livekit": {"tts": ...}}'
+    check_type(f"options {where}", agent.options, Mapping, wanted)
+    for table in agent.options.values():
+        check_type(f"options {where}", table, Mapping, wanted)
+    if agent.history_limit is not None:
+        check_count(f"history_limit {where}", agent.history_limit, 0)
+    for hook in ("on_enter", "on_exit"):
+        if not callable(method := getattr(agent, hook)) or required_parameters(method):
+            wanted = "no arguments but self. The conversation is in self.session"
+            raise DefinitionError(f"{hook} {where} must be a method that takes {wanted}.")
+    if isinstance(agent, Task):
+        check_answer_type(agent)
+
+
+def check_instructions(option: str, prompt: Any) -> None:
+    if not (isinstance(prompt, str) or (callable(prompt) and not is_async(prompt))):
+        raise wrong_value(option, prompt, "text, or a sync function of the context that gives text")
 
 
 def check_source(source: object) -> None:
@@ -78,7 +119,11 @@ class AgentRegistry:
     """The app's agents by name, entry agent first, and its spare tools."""
 
     def __init__(
-        self, sources: Sequence[AgentSource], spare: Sequence[Any], import_hook: ImportHook
+        self,
+        sources: Sequence[AgentSource],
+        spare: Sequence[Any],
+        import_hook: ImportHook,
+        on_start: Callable[..., Any] | None = None,
     ) -> None:
         self.flattener = Flattener(import_hook)
         self.agents: dict[str, AgentSpec] = {}
@@ -88,13 +133,20 @@ class AgentRegistry:
         """Tools that no agent starts with, for `update_tools`."""
         for source in {id(each): each for each in sources}.values():
             self._add(source)
-        waiting = [cls for tool in self.spare for cls in tool.signature.targets if cls is not Agent]
+        waiting = [cls for tool in self.spare for cls in _targets_of(tool, None)]
+        if on_start:
+            waiting += _with_later_targets(targets_of(on_start), on_start, None)
         waiting += [cls for each in self.agents.values() for cls in each.targets]
         for cls in waiting:
             if cls not in self._by_class and not inspect.isabstract(cls):
                 waiting += self._add(cls).targets
         self.entry = next(iter(self.agents.values()))
         self.entry.require_no_arguments()
+        if isinstance(self.entry.sample, Task):
+            raise DefinitionError(
+                "A task gives the conversation back, so it cannot be the app's agent. To begin "
+                "with one, return it from on_start."
+            )
 
         self.by_tool_name: dict[str, dict[str, Tool]] = {}
         """Each declared tool by its name, and then by its agent's, which is empty for spares."""

@@ -33,5 +33,5 @@ class ToolTable:
         fixed = (each for each in sources if not isinstance(each, Toolset))
         self.named = by_name(flattener.offered(fixed), f"Agent {agent!r}")
         self.tools = ToolList(self.named.values())
-        self.conditional = any(tool.enabled for tool in self.tools)
+        self.conditional = any(tool.enabled or tool.has_choices for tool in self.tools)
         self.flagged = any(tool.flags for tool in self.tools)

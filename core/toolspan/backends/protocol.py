@@ -23,7 +23,8 @@ class Driver(Protocol):
     """Plays the caller's side of one conversation, through the platform's real SDK.
 
     With the `interruption` capability it also has `async interrupt()`. With `pause` it has
-    `async resume(answers)`, which takes what a resolver would return, by call id.
+    `async resume(answers)`, which takes what a resolver would return, by call id. It may
+    have `async wait()`, if `conversation.silence.skip()` is not enough for `chat.wait`.
     """
 
     @property

@@ -9,6 +9,7 @@ from toolspan.agents.instances import is_enabled
 from toolspan.calls.digests import digest, leaves
 from toolspan.context.context import Context
 from toolspan.context.threads import call_hook
+from toolspan.tools.choices import checking_choices
 from toolspan.tools.results import UNAPPROVED, outcome_of, unknown_outcome
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import Outcome, ToolCall
@@ -20,10 +21,10 @@ Resolver = Callable[[RunContext[Any], ToolCall], Awaitable[Any] | Any]
 RESOLVER_SECONDS = 300.0
 
 
-async def run_approved(
+async def approved(
     tool: Tool, call: ToolCall, ctx: Context, resolver: Resolver | None, sent: set[str]
-) -> Outcome:
-    """Ask the resolver, and then do only what it allowed.
+) -> dict[str, Any] | Outcome:
+    """Ask the resolver. Gives the values that the tool may run with, or else the outcome.
 
     `sent` holds the leaves of the validated arguments, as they were before any middleware.
     """
@@ -48,9 +49,9 @@ async def run_approved(
     if not is_enabled(tool, ctx):  # The answer may have taken minutes.
         raise ToolError("The tool did not run: it is no longer available.")
     if tool.requires_confirmation and answer is True:
-        return await tool.run(call.arguments, ctx)
+        return call.arguments
     if tool.requires_user_input and isinstance(answer, Mapping):
         supplied = {name: answer[name] for name in request.fields if name in answer}
-        values = tool.signature.arguments.check(call.arguments | supplied, request.fields)
-        return await tool.run(values, ctx)
+        with checking_choices(ctx):
+            return tool.signature.arguments.check(call.arguments | supplied, request.fields)
     raise ToolError(UNAPPROVED)

@@ -8,15 +8,17 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
-from toolspan.calls.approval import Resolver, run_approved
+from toolspan.calls.approval import Resolver, approved
 from toolspan.calls.digests import leaves
+from toolspan.calls.tasks import finish_tasks
 from toolspan.context.context import Context
 from toolspan.context.threads import Unwind, is_cancellation
 from toolspan.tools.results import failure_of, outcome_of, unknown_outcome, unshown
 from toolspan.tools.tool import Tool
+from toolspan.types.actions import Native
 from toolspan.types.calls import Outcome, ToolCall, ToolResult
 from toolspan.types.context import RunContext
-from toolspan.types.errors import ToolError
+from toolspan.types.errors import ToolError, UnsupportedError
 
 log = logging.getLogger("toolspan")
 
@@ -30,22 +32,37 @@ async def dispatch(
     middleware: Sequence[Middleware] = (),
     resolver: Resolver | None = None,
     shown: Mapping[str, Any] | None = None,
+    on_begin: Callable[[], object] | None = None,
 ) -> Outcome:
     """The outcome of the context's call. Whatever goes wrong, there is one.
 
     `shown` holds the arguments as a user saw them when they were asked for approval.
+    `on_begin` is called once nothing else can refuse the call.
     """
-    arguments = tool.signature.arguments
+
+    async def run(values: dict[str, Any], ctx: Context) -> Outcome:
+        try:
+            if on_begin:
+                on_begin()
+        except ToolError as refusal:
+            return failure_of(tool.name, refusal)
+        outcome = await tool.run(values, ctx)
+        if outcome.handoff is None or on_begin:
+            return outcome
+        return await finish_tasks(outcome, ctx)
+
     try:
-        values = arguments.parse(ctx.function_call.arguments)
+        values = tool.parse(ctx.function_call.arguments, ctx)
     except BaseException as error:  # A validator is users' code.
         return failure_of(tool.name, error)
     if shown:
         values |= {name: each for name, each in shown.items() if name in values}
     if middleware or tool.needs:
-        outcome = await _guarded(tool, values, ctx, middleware, resolver)
+        outcome = await _guarded(tool, values, ctx, middleware, resolver, run)
     else:
-        outcome = await tool.run(values, ctx)
+        outcome = await run(values, ctx)
+    if outcome.native is not None:
+        await _perform_native(tool, outcome, ctx)
     if outcome.media and not ctx.session.host.can("media"):
         log.warning("Tool %s returned media, which this backend cannot carry", tool.name)
         outcome.text += "\n(The tool also returned media, which cannot be shown here.)"
@@ -53,6 +70,23 @@ async def dispatch(
     if ctx.session.transferring:
         await ctx.session.report_transfer(outcome)
     return outcome
+
+
+async def _perform_native(tool: Tool, outcome: Outcome, ctx: Context) -> None:
+    session, action, outcome.native = ctx.session, outcome.native, None
+    try:
+        if not isinstance(action, session.host.native_actions):
+            raise UnsupportedError(
+                f"{session.backend or 'This backend'} has no action of the type "
+                f"{type(action).__qualname__}. Look at ctx.session.backend first."
+            )
+        if doing := session.host.perform(Native(action)):
+            await doing
+    except Exception as error:
+        log.error("The native action of tool %s failed: %s", tool.name, error)
+        why = f" {error}" if isinstance(error, UnsupportedError) else ""
+        outcome.text = f"The tool ran, but its action on the platform was not carried out.{why}"
+        outcome.is_error = outcome.reply = True
 
 
 class _Asked(Unwind):
@@ -82,6 +116,7 @@ async def _guarded(
     ctx: Context,
     middleware: Sequence[Middleware],
     resolver: Resolver | None,
+    run: Callable[[dict[str, Any], Context], Awaitable[Outcome]],
 ) -> Outcome:
     ran: list[Outcome] = []
     was_cut_short = False
@@ -93,7 +128,9 @@ async def _guarded(
             value = await middleware[depth](ctx, call, partial(proceed, depth + 1))
             outcome = outcome_of(tool.name, value)
             if ran and not isinstance(value, Outcome | ToolResult):  # It only reworded the result.
-                outcome.handoff = outcome.handoff or ran[-1].handoff
+                if outcome.handoff is None:
+                    outcome.handoff, outcome.farewell = ran[-1].handoff, ran[-1].farewell
+                outcome.native = ran[-1].native
             return outcome
         try:
             given = call.arguments
@@ -101,10 +138,10 @@ async def _guarded(
                 k for k in given | values if given.get(k, ...) is not values.get(k, ...)
             ]:
                 call = ToolCall(call.id, call.name, tool.signature.arguments.check(given, changed))
-            if tool.needs:
-                outcome = await run_approved(tool, call, ctx, resolver, sent)
-            else:
-                outcome = await tool.run(call.arguments, ctx)
+            found = (
+                await approved(tool, call, ctx, resolver, sent) if tool.needs else call.arguments
+            )
+            outcome = found if isinstance(found, Outcome) else await run(found, ctx)
         except BaseException as error:
             was_cut_short = isinstance(error, asyncio.CancelledError)  # By a middleware's timeout.
             return failure_of(tool.name, error)
@@ -118,7 +155,7 @@ async def _guarded(
         if is_cancellation(error):
             raise
         if was_cut_short:
-            return unknown_outcome(tool.name)
+            return unknown_outcome(tool.name, read_only=tool.read_only)
         if ran and isinstance(error, ToolError):
             return outcome_of(tool.name, f"The tool did run. {error}")
         if ran:

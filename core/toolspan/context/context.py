@@ -1,5 +1,6 @@
 """`ctx`: one call's view of its conversation."""
 
+import copy
 import os
 from collections.abc import Awaitable, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ def new_id() -> str:
 class Context:
     """The implementation of `RunContext` on every backend."""
 
-    __slots__ = ("_key", "_speech", "agent", "function_call", "media", "native", "session")
+    __slots__ = ("_key", "_native", "_speech", "agent", "function_call", "media", "session")
 
     def __init__(
         self,
@@ -37,7 +38,7 @@ class Context:
         self.session = session
         self.function_call = call
         self.agent = agent
-        self.native = native
+        self._native = native
         self.media = media
         self._speech = speech
         self._key = idempotency_key
@@ -58,6 +59,24 @@ class Context:
     @property
     def dependencies(self) -> Any:
         return self.session.dependencies
+
+    @property
+    def native(self) -> Any:
+        return self.session.host.native_context if self._native is None else self._native
+
+    @native.setter
+    def native(self, value: Any) -> None:
+        self._native = value
+
+    def default_key(self, idempotency_key: str | None) -> None:
+        """Use this key, unless the platform has given one."""
+        self._key = self._key or idempotency_key
+
+    def with_key(self, idempotency_key: str) -> "Context":
+        """The same call's context, for a further piece of work that needs a key of its own."""
+        other = copy.copy(self)
+        other._key = idempotency_key
+        return other
 
     @property
     def idempotency_key(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Iterable, Sequence
 from typing import Any
 
 from toolspan.context.threads import running_loop, wait_on
-from toolspan.types.actions import Action, HandOff
+from toolspan.types.actions import Action, AddResult, HandOff, Save
 from toolspan.types.capabilities import Capabilities
 from toolspan.types.context import Message
 from toolspan.types.errors import UnsupportedError
@@ -25,24 +25,36 @@ class Host:
         tools: The platform's own tools, which every agent offers beside its own.
         middleware: The platform's own hooks around a call. They run inside the app's.
         apology: Said when a model goes on calling tools past the step limit.
+        backend: Shows as `session.backend` in exported tools. An app's conversation knows it.
+        native_actions: The types that `ToolResult(native=)` may have here.
     """
 
     capabilities = Capabilities()
     tools: Sequence[Any] = ()
     middleware: Sequence[Any] = ()
     apology = ""
+    backend = ""
+    native_actions: tuple[type, ...] = ()
+
+    @property
+    def native_context(self) -> Any:
+        """What hooks get as `ctx.native`, and tools too unless their call brings its own."""
+        return None
 
     def can(self, feature: str) -> bool:
         """Whether a feature works on this very call. A transfer may need a phone line."""
         return self.capabilities.has(feature)
 
     def history(self) -> Sequence[Message] | None:
-        """What has been said so far, if the platform keeps that. Otherwise core does."""
+        """What has been said so far, if the platform keeps that. Otherwise core does.
+
+        A host that overrides this passes each new line to `conversation.lines.add`.
+        """
         return None
 
     def perform(self, action: Action) -> Awaitable[object] | None:
         """Start an action at once. An awaitable, if any, ends when it is done or has played."""
-        if not isinstance(action, HandOff):
+        if not isinstance(action, HandOff | AddResult | Save):
             raise NotImplementedError(f"{type(self).__name__}.perform must take {action!r}.")
         return None
 

@@ -3,18 +3,21 @@
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 from toolspan.context.host import Host, unsupported
 from toolspan.context.threads import DONE, on_loop, running_loop, wait_on
-from toolspan.types.actions import Action, End, GenerateReply, Say, Transfer
+from toolspan.types.actions import Action, End, GenerateReply, Say, SendEvent, Transfer
 from toolspan.types.calls import Outcome
-from toolspan.types.context import Caller, Message
-from toolspan.types.errors import ToolError
-from toolspan.types.events import Dictated, Emit, Ended
+from toolspan.types.checks import check_type
+from toolspan.types.context import Caller, EndReason, Message
+from toolspan.types.errors import DefinitionError, ToolError
+from toolspan.types.events import Dictated, Emit, Ended, PageEvent
 from toolspan.types.text import encodable
 
 log = logging.getLogger("toolspan")
@@ -23,6 +26,7 @@ log = logging.getLogger("toolspan")
 _PHONE_NUMBER = re.compile(r"(?:tel:)?(\+?[0-9 ().-]{3,32})")
 _SIP_ADDRESS = re.compile(r"sips?:[\w.+-]+@[\w.-]+(:[0-9]+)?(;[\w.=-]+)*", re.ASCII)
 _ENDING = "ending"  # In the notes, as a turn may pause before it ends: True, or a number to call.
+_BRIEFING, _IS_IDLE = "briefing", "is_idle"
 
 
 class LiveSession:
@@ -36,12 +40,17 @@ class LiveSession:
     """Whether `reply_instructions` will reach the model."""
     is_entering = False
     """Whether an `on_enter` is running."""
+    has_filled: bool | None = None
+    """Whether this batch has had its filler. Exported tools have no batches."""
+    end_reason: EndReason | None = None
+    summarizer: Callable[[Any, str], Coroutine[Any, Any, Any]] | None = None
 
     def __init__(self, caller: Caller, host: Host, userdata: Any, dependencies: Any = None) -> None:
         self.id, self.user_id, self.caller, self.metadata = caller
         self.userdata = userdata
         self.dependencies = dependencies
         self.host = host
+        self.backend = host.backend
         self.loop = running_loop()
         self.turn = 0
         """How many times the caller has spoken."""
@@ -52,7 +61,7 @@ class LiveSession:
         self.reply_instructions: list[str] = []
         """What `generate_reply` has asked of the model's next answer."""
         self.overrunning: set[asyncio.Future[Any]] = set()
-        """Tools that are still running after their timeout."""
+        """Tools that outlive their call: those in the background, and those past a timeout."""
         self.transferring: asyncio.Future[None] | None = None
         """A transfer whose outcome the model has not been told."""
         self._playing: set[asyncio.Future[Any]] = set()
@@ -68,22 +77,47 @@ class LiveSession:
     @property
     def ending(self) -> Ended | None:
         """How the conversation ends after this turn. A transfer wins over `end`, in any order."""
-        asked = self.notes.get(_ENDING)
-        return Ended(None if asked is True else asked) if asked else None
+        asked, briefing = self.notes.get(_ENDING), self.notes.get(_BRIEFING, "")
+        return Ended(None if asked is True else asked, briefing) if asked else None
 
     def forget_ending(self) -> None:
         """The platform did not carry the ending out, so a tool may ask for one again."""
-        self.notes.pop(_ENDING, None)
+        for note in (_ENDING, _BRIEFING, _IS_IDLE):
+            self.notes.pop(note, None)
+
+    def note_end(self, reason: EndReason | None) -> None:
+        """The conversation is over. Without a reason, it ended as a tool or the caller chose."""
+        ending = self.ending
+        if reason is None and ending and ending.transferred_to:
+            reason = "transferred"
+        elif reason is None and ending:
+            reason = "idle" if self.notes.get(_IS_IDLE) else "ended"
+        self.end_reason = reason or "hung_up"
 
     def can(self, feature: str) -> bool:
         return on_loop(self.loop, lambda: self.host.can(feature))
 
-    def say(self, text: str, *, is_dictated: bool = True) -> Awaitable[None]:
-        return on_loop(self.loop, partial(self._say, Say(encodable(text)), is_dictated))
+    def say(
+        self, text: str, *, interruptible: bool = True, is_dictated: bool = True
+    ) -> Awaitable[None]:
+        check_type("say", text, str, "text")
+        action = Say(encodable(text), interruptible=interruptible)
+        return on_loop(self.loop, partial(self._say, action, is_dictated))
 
-    def fill(self, text: str) -> None:
-        if self.can("filler"):
-            on_loop(self.loop, partial(self._say, Say(encodable(text), is_filler=True), True))
+    def fill(self, lines: Sequence[str]) -> None:
+        """Say a tool's filler. The lines take turns, so that none is heard twice running."""
+
+        def say_next() -> None:
+            if self.has_filled or not self.host.can("filler"):
+                return
+            if self.has_filled is not None:
+                self.has_filled = True
+            count = self.notes.get("fillers", 0)
+            if len(lines) > 1:
+                self.notes["fillers"] = count + 1
+            self._say(Say(encodable(lines[count % len(lines)]), is_filler=True), True)
+
+        on_loop(self.loop, say_next)
 
     def _say(self, action: Say, is_dictated: bool) -> Awaitable[None]:
         self._require("filler" if action.is_filler else "say")
@@ -103,6 +137,35 @@ class LiveSession:
 
         return on_loop(self.loop, start)
 
+    def send_event(self, name: str, data: Any = None) -> Awaitable[None]:
+        check_type("The name in send_event", name, str, "text")
+        try:  # Now, because the tool may go on to change the data.
+            data = from_json(to_json(data, inf_nan_mode="null"))
+        except ValueError as error:
+            raise DefinitionError(f"The data of event {name!r} is not JSON: {error}") from None
+
+        def send() -> Awaitable[None]:
+            if self.host.can("events"):
+                return self._perform(SendEvent(encodable(name), data))
+            if self.emit:  # A chat stands in for the page.
+                self.emit(PageEvent(name, data))
+            return DONE
+
+        return on_loop(self.loop, send)
+
+    def summarize(self, kind: Any, instructions: str = "") -> Any:
+        if self.summarizer is None:
+            raise unsupported("summarize")
+        summarizing = self.summarizer(kind, instructions)
+        if running_loop() or self.loop is None:
+            return summarizing
+        return asyncio.run_coroutine_threadsafe(summarizing, self.loop).result()
+
+    def end_as_idle(self) -> Awaitable[None]:
+        """Hang up on a caller who has stayed silent."""
+        self.notes[_IS_IDLE] = True
+        return self.end()
+
     def end(self) -> Awaitable[None]:
         def start() -> Awaitable[None]:
             self._require("end")
@@ -113,23 +176,26 @@ class LiveSession:
 
         return on_loop(self.loop, start)
 
-    def transfer(self, number: str) -> Awaitable[None]:
+    def transfer(self, number: str, *, briefing: str = "") -> Awaitable[None]:
+        check_type("transfer(briefing=)", briefing, str, "text")
         if phone := _PHONE_NUMBER.fullmatch(number):
             number = re.sub(r"[ ().-]", "", phone[1])
         if not (number.strip("+").isdigit() if phone else _SIP_ADDRESS.fullmatch(number)):
             raise ToolError("Not transferred: that is neither a phone number nor a SIP address.")
-        transferring = on_loop(self.loop, partial(self._transfer, number))
+        transferring = on_loop(self.loop, partial(self._transfer, number, encodable(briefing)))
         # A sync tool cannot await, yet it must learn that a transfer failed.
         return transferring if running_loop() else wait_on(self.loop, _wait(transferring))
 
-    def _transfer(self, number: str) -> Awaitable[None]:
+    def _transfer(self, number: str, briefing: str) -> Awaitable[None]:
         self._require("transfer")
+        if briefing:
+            self._require("warm_transfer")
         if (ending := self.ending) and ending.transferred_to:
             if ending.transferred_to != number:
                 raise ToolError("Not transferred: the caller is already being put through.")
             return self.transferring or DONE
-        self.notes[_ENDING] = number
-        if (waiting := self.host.perform(Transfer(number))) is None:
+        self.notes |= {_ENDING: number, _BRIEFING: briefing}
+        if (waiting := self.host.perform(Transfer(number, briefing))) is None:
             return DONE
 
         async def put_through() -> None:

@@ -1,5 +1,6 @@
 """What an object holds, and whether that makes it data. Nothing here runs a user's code."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -182,3 +183,13 @@ def _paired(one: Any, other: Any) -> list[tuple[Any, Any]] | None:
     if mine.keys() != theirs.keys() or len(items) != len(other_items):
         return None
     return [*((mine[name], theirs[name]) for name in mine), *zip(items, other_items, strict=True)]
+
+
+def is_importable(value: Any) -> bool:
+    """Whether it is a class or a function that any process can find by its module and name."""
+    if not issubclass(type(value), type | FunctionType):
+        return False
+    found: Any = sys.modules.get(value.__module__)
+    for part in value.__qualname__.split("."):
+        found = getattr(found, part, None)
+    return found is value

@@ -1,23 +1,36 @@
-"""The rules of a handoff: who wins, and in what order the agents leave and enter."""
+"""The rules of a handoff: who wins, and in what order the agents leave and enter.
+
+Every handoff makes a new stack of agents. A task goes on top of it, a task's answer takes that off
+again, and any other agent replaces all of it.
+"""
 
 import asyncio
 import inspect
 import logging
+from dataclasses import replace
 from typing import Any
 
 from toolspan.agents.agent import Agent
+from toolspan.agents.continuation import check_continuation
 from toolspan.agents.instances import AgentInstances, BoundAgent
+from toolspan.agents.task import Task
 from toolspan.calls.dispatch import log_event
 from toolspan.objects.contents import attributes_of, same
+from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.runtime.lifecycle import Work
 from toolspan.state.envelope import Progress
 from toolspan.tools.results import failure_of
 from toolspan.types.actions import HandOff
-from toolspan.types.calls import Outcome
+from toolspan.types.calls import FunctionCall, Outcome
 from toolspan.types.errors import DefinitionError
 from toolspan.types.events import HandedOff
+from toolspan.types.limits import MAX_TASK_DEPTH
 
 log = logging.getLogger("toolspan")
+
+# In the session's notes.
+_NOT_ENTERED = "not_entered"  # `on_start` put another agent before the app's own.
+_TOOK_OVER = "took_over"  # For `history_limit`, by place in the stack.
 
 
 class Handoff:
@@ -29,31 +42,75 @@ class Handoff:
         self.in_farewell = False
         self._agents, self._session = agents, agents.session
         self._progress, self._work = progress, work
-        self._leaving: asyncio.Task[None] | None = None
+        self._call_id = ""
+        self._leaving: dict[BoundAgent, asyncio.Task[None]] = {}
         self._switching: asyncio.Task[None] | None = None
 
-    def claim(self, outcome: Outcome, source: BoundAgent) -> Outcome:
-        """What the model is told of a call that returned an agent."""
+    def claim(self, outcome: Outcome, source: BoundAgent, call: FunctionCall) -> Outcome:
+        """What the model is told of a call that returned an agent, or that finished a task."""
+        is_first = not self.target and source is self._agents.active
+        if outcome.handoff is not None:
+            outcome = self._claim_target(outcome, source, is_first)
+        if source.finished_by is call and not self.target and source in self._agents.stack:
+            # Whatever `then` gave or raised, the task is over.
+            self.target = self._agents.unfinished[-1]
+            text = outcome.text or "The task is finished."
+            outcome = replace(outcome, text=text, reply=True, handoff=self.target.agent)
+        if is_first:
+            self._call_id = call.id
+        return outcome
+
+    def _claim_target(self, outcome: Outcome, source: BoundAgent, is_first: bool) -> Outcome:
         try:
-            wanted = self._agents.adopt(outcome.handoff)
+            wanted = self._adopt(outcome.handoff)
         except DefinitionError as error:
             log.error("A handoff failed: %s", error)
             return Outcome(f"The tool ran, but its handoff failed: {error}", is_error=True)
         except BaseException as error:  # A constructor is users' code.
             return failure_of("handoff", error)
-        winner = self.target or self._agents.active
-        is_first = not self.target and source is winner
-        if _is_same(wanted, winner):
-            done = "The caller is already with" if is_first else "Transferred to"
+        winner, name = self.target or self._agents.unfinished[-1], wanted.agent.name
+        is_task = isinstance(wanted.agent, Task)
+        # Two tasks of one class differ in what follows them.
+        if wanted is winner or (not is_task and _is_same(wanted, winner)):
+            is_there = is_first and source is winner
+            done = "The caller is already with" if is_there else "Transferred to"
             return Outcome(outcome.text or f"{done} {winner.agent.name}.", media=outcome.media)
         if not is_first:
             lost = "Not transferred: an earlier call already transferred the caller to"
             text = f"{lost} {winner.spec.name}. {outcome.text}".rstrip()
+            if is_task:
+                text += f" The task {name} has not begun, so ask for it again later."
             return Outcome(text, media=outcome.media)
-        self.target, self.farewell_due = wanted, bool(outcome.text) and outcome.reply
-        outcome.text = outcome.text or f"Transferred to {wanted.agent.name}."
+        self.target, self.farewell_due = wanted, outcome.farewell and outcome.reply
+        begun = f"The task {name} has begun. Its result will follow."
+        outcome.text = outcome.text or (begun if is_task else f"Transferred to {name}.")
         outcome.reply = True
         return outcome
+
+    def _adopt(self, agent: object) -> BoundAgent:
+        wanted = self._agents.adopt(agent)
+        if isinstance(wanted.agent, Task):
+            if len(self._agents.unfinished) > MAX_TASK_DEPTH:
+                raise DefinitionError(
+                    f"tasks are nested deeper than the limit of {MAX_TASK_DEPTH}."
+                )
+            if wanted.agent.then is not None:
+                check_continuation(wanted.agent.then, self._agents.is_shared)
+        return wanted
+
+    async def begin(self, first: object) -> None:
+        """Enter the first agent: the one that `on_start` returned, or else the app's own."""
+        is_agent = issubclass(first if isinstance(first, type) else type(first), Agent)
+        try:
+            wanted = self._adopt(first) if is_agent else self._agents.active
+        except Exception as error:
+            log.error("The agent that on_start returned cannot begin: %s", error)
+            wanted = self._agents.active
+        if wanted is not self._agents.active and not self._progress.closed:
+            self._session.notes[_NOT_ENTERED], self.target = True, wanted
+            await self.commit()
+        else:
+            await self._enter()
 
     async def commit(self) -> bool:
         """Make the target active, if there is one. Cancelling this stops only the wait."""
@@ -64,14 +121,29 @@ class Handoff:
         await asyncio.shield(self._switching)
         return True
 
-    def leave(self) -> asyncio.Task[None]:
-        """Run the active agent's `on_exit`, once."""
-        if self._leaving is None:
-            agent = self._agents.active.agent
-            self._leaving = self._work.spawn(self._work.run_agent_hook(agent, "on_exit"))
-        return self._leaving
+    async def leave_all(self) -> None:
+        """The conversation is over, so each agent on the stack leaves, the active one first."""
+        for bound in reversed(self._agents.stack):
+            await self._leave(bound)
 
-    async def enter(self) -> None:
+    def history_limit(self) -> HistoryLimit | None:
+        """The active agent's, if it has one and took over from another."""
+        earlier, depth = self._agents.active.agent.history_limit, len(self._agents.stack)
+        took_over = earlier is not None and self._session.notes.get(_TOOK_OVER, {}).get(str(depth))
+        return HistoryLimit(earlier or 0, *took_over) if took_over else None
+
+    def _has_entered(self, bound: BoundAgent) -> bool:
+        return not (bound is self._agents.stack[0] and self._session.notes.get(_NOT_ENTERED))
+
+    async def _leave(self, bound: BoundAgent) -> None:
+        """Run `on_exit` once, though a handoff and a hang-up may both ask for it."""
+        if self._has_entered(bound):
+            if bound not in self._leaving:
+                hook = self._work.run_agent_hook(bound.agent, "on_exit")
+                self._leaving[bound] = self._work.spawn(hook)
+            await asyncio.shield(self._leaving[bound])
+
+    async def _enter(self) -> None:
         """Run the active agent's `on_enter`, and keep what it asks of the first answer."""
         session = self._session
         self._progress.entering = session.is_entering = True
@@ -81,22 +153,45 @@ class Handoff:
         finally:
             session.is_entering = False
 
+    def _staying(self, target: BoundAgent) -> list[BoundAgent]:
+        """The agents that do not leave when the target takes over."""
+        unfinished = self._agents.unfinished
+        if target in unfinished:
+            return unfinished[: unfinished.index(target) + 1]
+        return unfinished if isinstance(target.agent, Task) else []
+
     async def _switch(self, target: BoundAgent) -> None:
         agents, session = self._agents, self._session
-        source, name = agents.active.spec.name, target.spec.name
+        source, name, staying = agents.active.spec.name, target.spec.name, self._staying(target)
+        resumes = target in staying and self._has_entered(target)
         try:
-            await asyncio.shield(self.leave())
-            agents.activate(target)
-            self.target = self._leaving = None
+            for bound in reversed(agents.stack):
+                if bound not in staying:
+                    await self._leave(bound)
+            agents.set_stack(staying if target in staying else [*staying, target])
+            if len(agents.stack) == 1:
+                session.notes.pop(_NOT_ENTERED, None)
+            if not resumes:
+                self._note_takeover(target)
+            self.target, self._leaving = None, {}
             self.farewell_due = self.in_farewell = False
             log_event(event="handoff", conversation=session.id, agent=source, target=name)
             if session.emit:
                 session.emit(HandedOff(source, name))
             if swapping := session.host.perform(HandOff(name)):
                 await swapping
-            await self.enter()
+            if resumes:
+                session.reply_instructions.clear()
+            else:
+                await self._enter()
         finally:
             self._switching = None
+
+    def _note_takeover(self, target: BoundAgent) -> None:
+        notes, depth = self._session.notes, str(len(self._agents.stack))
+        notes.get(_TOOK_OVER, {}).pop(depth, None)
+        if target.agent.history_limit is not None and self._call_id:
+            notes.setdefault(_TOOK_OVER, {})[depth] = [self._call_id, self.in_farewell]
 
 
 def _is_same(wanted: BoundAgent, other: BoundAgent) -> bool:

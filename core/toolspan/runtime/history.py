@@ -1,7 +1,7 @@
 """What has been said and called, in an order that every model provider accepts."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from toolspan.model.calls import new_call_id
 from toolspan.model.messages import ChatMessage, assistant_message, tool_message, user_message
@@ -19,6 +19,8 @@ class History:
     """
 
     def __init__(self) -> None:
+        self.on_line: Callable[[str, str], None] | None = None
+        """Told the role and the text of each line that is added, but not of `extend`."""
         self.messages: list[ChatMessage] = []
         self._calls: list[FunctionCall] = []
         self._results: list[ChatMessage] = []
@@ -33,9 +35,13 @@ class History:
 
     def add_user(self, text: str, media: Sequence[Media] = ()) -> None:
         self.messages.append(user_message(text, media))
+        if self.on_line:
+            self.on_line("user", text)
 
     def add_assistant(self, text: str) -> None:
         self.messages.append(assistant_message(text))
+        if self.on_line:
+            self.on_line("assistant", text)
 
     def with_own_id(self, call: FunctionCall) -> FunctionCall:
         """Some providers leave a call's id out, or number the calls of each reply from zero."""
@@ -65,7 +71,7 @@ class History:
             self.messages += [assistant_message("", self._calls), *self._results]
             self._calls, self._results = [], []
         if self._media:
-            self.add_user("The tools returned this.", self._media)
+            self.messages.append(user_message("The tools returned this.", self._media))
             self._media = []
 
     def reopen_batch(self, waiting: Collection[str]) -> None:

@@ -47,13 +47,14 @@ class Work:
         self.running.pop(task, None)
         self._of_the_plan.discard(task)
 
-    async def run_hook(self, hook: Callable[..., Any], *args: Any, seconds: float | None) -> None:
-        """A hook that fails or overruns is logged, and the conversation goes on."""
+    async def run_hook(self, hook: Callable[..., Any], *args: Any, seconds: float | None) -> Any:
+        """What the hook returns. One that fails or overruns is logged, and gives None."""
         # In a task of its own, so that not even cancelling itself reaches the conversation.
         task = self.spawn(_logged(hook, *args))
         if not (await asyncio.wait([task], timeout=seconds))[0]:
             log.error("%s timed out after %g s", _name_of(hook), seconds)
             task.cancel()
+        return task.result() if task.done() and not task.cancelled() else None
 
     async def run_agent_hook(self, agent: Agent, name: str) -> None:
         """Run `on_enter` or `on_exit`, if the agent has its own."""
@@ -72,13 +73,14 @@ async def wait_at_most(tasks: Iterable[asyncio.Future[Any]], seconds: float) -> 
         task.add_done_callback(lambda _, timer=timer: timer.cancel())  # type: ignore[misc]
 
 
-async def _logged(hook: Callable[..., Any], *args: Any) -> None:
+async def _logged(hook: Callable[..., Any], *args: Any) -> Any:
     try:
-        await call_hook(hook, *args)
+        return await call_hook(hook, *args)
     except BaseException as error:
         if is_cancellation(error):
             raise
         log.exception("%s failed", _name_of(hook))
+        return None
 
 
 def _name_of(hook: Callable[..., Any]) -> str:

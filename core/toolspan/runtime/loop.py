@@ -3,8 +3,8 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
-from functools import cached_property
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import cached_property, partial
 from typing import Any, Self
 
 from toolspan.calls.approval import Resolver
@@ -18,7 +18,7 @@ from toolspan.runtime.pausing import answering
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.view import Settled, View
 from toolspan.settings import ModelSettings
-from toolspan.types.actions import Action, End, GenerateReply, HandOff, Say, Transfer
+from toolspan.types.actions import Action, End, GenerateReply, HandOff, Say, SpeakUp, Transfer
 from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
 from toolspan.types.context import Caller
 from toolspan.types.errors import UnsupportedError
@@ -62,7 +62,7 @@ class ToolLoop(Host, ABC):
 
     @property
     def native_context(self) -> Any:
-        """What tools get as `ctx.native`."""
+        """What tools and hooks get as `ctx.native`."""
         return self
 
     @abstractmethod
@@ -150,6 +150,24 @@ class ToolLoop(Host, ABC):
         """The second half of `send`. By itself it does not count as the caller speaking."""
         await self._take_turn(None, (), asked=True)
 
+    async def wait(self) -> None:
+        """For a chat: the caller says nothing until the agent has done what it would do then."""
+        await self.conversation.silence.skip()
+        await self.until_ended()
+
+    async def _speak_up(self, instructions: str) -> None:
+        conversation = self.conversation
+        if self._one_turn.locked() or conversation.silence.is_caller_speaking:
+            return
+        async with self._turn() as speech:
+            await conversation.catch_up()
+            conversation.session.reply_instructions.append(instructions)
+            try:
+                await self._respond(speech, ())
+            finally:  # An interruption must not leave them to the answer that follows.
+                with suppress(ValueError):
+                    conversation.session.reply_instructions.remove(instructions)
+
     async def resume(self, answers: Mapping[str, Any], media: Sequence[Media] = ()) -> None:
         """Go on with the paused turn. `answers` has what a resolver would give, by call id.
 
@@ -207,10 +225,14 @@ class ToolLoop(Host, ABC):
             if self.capabilities.has("pause") and self.conversation.session.ending:
                 self._end_soon()  # A pause has put it off, perhaps in another process.
             self.speech, self._is_paused = self.new_speech(), False
+            self.conversation.silence.set_busy("turn", True)
             try:
                 yield self.speech
             finally:
                 self.speech = None
+                self.conversation.silence.set_busy("turn", False)
+        if self.plan.text_chat or not self.capabilities.has("live_state"):
+            await self.conversation.lines.until_handled()
         await self.until_ended()
 
     async def until_ended(self) -> None:
@@ -318,6 +340,8 @@ class ToolLoop(Host, ABC):
                 self.speak(text, True)
             case GenerateReply(instructions):
                 return self._ask(self.conversation.view().for_hold_message(instructions))
+            case SpeakUp(instructions):
+                return self.start_turn(partial(self._speak_up, instructions))
             case HandOff():
                 self.waiting = []  # They were offered by the agent that has left.
             case End() | Transfer():

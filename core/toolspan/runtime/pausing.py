@@ -44,7 +44,7 @@ class Pauses:
         """What to ask the user, or None if the call is decided already."""
         call, session = ctx.function_call, self._session
         try:
-            values = tool.signature.arguments.parse(call.arguments)
+            values = tool.parse(call.arguments, ctx)
         except BaseException as error:
             self.decided[call.id] = failure_of(tool.name, error)
             return None

@@ -38,12 +38,12 @@ class Plan(BoundApp):
         capabilities: Capabilities,
         rebuild: Callable[[], tuple[Any, "Plan"]],
         text_chat: bool,
+        agent_options: Mapping[str, Mapping[str, Any]],
     ) -> None:
-        super().__init__(app_spec, backend, model, emit)
+        super().__init__(app_spec, backend, model, emit, text_chat, agent_options)
         self.agents: Mapping[str, AgentSpec] = app_spec.registry.agents
         self.entry = app_spec.registry.entry
         self.rebuild = rebuild
-        self.text_chat = text_chat
         resolver = app_spec.resolver
         check_imported(self.tools, backend, app_spec.registry.flattener.import_hook)
         for tool in self.tools:

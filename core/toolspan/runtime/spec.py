@@ -1,22 +1,25 @@
 """An app's own declarations: all that its conversations share, on any backend."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from toolspan.agents.agent import Agent, Instructions
 from toolspan.agents.dependencies import Dependencies
 from toolspan.agents.registry import AgentRegistry
 from toolspan.agents.shared import SharedObjects
 from toolspan.calls.approval import Resolver
 from toolspan.calls.dispatch import Middleware
 from toolspan.state.baselines import Baselines
-from toolspan.types.context import RunContext
+from toolspan.types.context import Message, RunContext
 from toolspan.types.events import Emit
+from toolspan.types.idle import Idle
 from toolspan.types.model import Model
 
 Hook = Callable[[RunContext[Any]], Any]
+MessageHook = Callable[[RunContext[Any], Message], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,11 @@ class AppSpec:
     end_timeout: float
     middleware: Sequence[Middleware]
     resolver: Resolver | None
+    instructions: Instructions
+    on_message: MessageHook | None
+    idle: Idle | None
+    hints: Sequence[str]
+    pronounce: Mapping[str, str]
 
     @property
     def registry(self) -> AgentRegistry:
@@ -50,4 +58,12 @@ class BoundApp:
     backend: str
     model: Model | None
     emit: Emit | None
+    text_chat: bool
+    agent_options: Mapping[str, Mapping[str, Any]]
+    """This backend's `[agents.<name>.<backend>]` tables, by the agent's name."""
     running: set[asyncio.Task[Any]] = field(default_factory=set)
+
+    def options_of(self, name: str, agent: Agent) -> Mapping[str, Any]:
+        """An agent's native options for this backend. Config beats code."""
+        own = agent.options.get(self.backend, {})
+        return {**own, **self.agent_options[name]} if name in self.agent_options else own

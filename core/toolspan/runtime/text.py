@@ -1,9 +1,12 @@
 """The turn loop of a platform with no line of its own."""
 
+from collections.abc import Awaitable
+
 from toolspan.runtime.loop import ToolLoop
 from toolspan.runtime.plan import Plan
 from toolspan.settings import ModelSettings
-from toolspan.types.events import Emit, Ended, Spoke
+from toolspan.types.actions import Action, SendEvent
+from toolspan.types.events import Emit, Ended, PageEvent, Spoke
 
 
 class TextLoop(ToolLoop):
@@ -15,6 +18,11 @@ class TextLoop(ToolLoop):
 
     def speak(self, text: str, final: bool) -> None:
         self._emit(Spoke(text, final))
+
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        if isinstance(action, SendEvent):
+            self._emit(PageEvent(*action))
+        return super().perform(action)
 
     async def hang_up(self, how: Ended) -> None:
         self._emit(how)

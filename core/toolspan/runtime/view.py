@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from toolspan.agents.tables import ToolList
 from toolspan.model.messages import ChatMessage
+from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.types.model import Model
 
 NO_TOOLS = ToolList()
@@ -21,9 +22,11 @@ class View(NamedTuple):
     """The tools before this step's or turn's limits, for a platform without `step_control`."""
     model: Model | None
     options: Mapping[str, Any]
-    """The agent's native options for this backend."""
+    """The agent's native options for this backend, with those from config."""
     messages: Sequence[ChatMessage]
-    """The history, without the instructions."""
+    """The history, without the instructions, and within the agent's limit."""
+    history_limit: HistoryLimit | None = None
+    """That limit, for a platform that keeps the history itself."""
 
     def for_hold_message(self, instructions: str) -> "View":
         """The view for one line that the model speaks while a tool is running."""

@@ -4,6 +4,8 @@ import dataclasses
 import enum
 from contextlib import suppress
 from importlib import import_module
+from pkgutil import resolve_name
+from types import FunctionType
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel
@@ -16,7 +18,7 @@ from toolspan.tools.annotations import mentioned_classes
 NO_DEFAULT: Any = PydanticUndefined
 
 # The format's own tags. A class with such a name goes by its full one.
-_TAGS = {"ref", "name", "class", "tool", "json", "made", "kept", "lost", "v1"}
+_TAGS = {"ref", "name", "class", "function", "tool", "json", "made", "kept", "lost", "v1"}
 _TAGS |= {scalar.tag for scalar in SCALARS.values()}
 
 
@@ -67,6 +69,14 @@ class Classes:
             self._by_name[name] = cls
         self._names[cls] = name
         return name
+
+
+def find_function(name: str) -> Any:
+    """A module's function, or None if a deploy has removed it."""
+    with suppress(ImportError, AttributeError):
+        if isinstance(found := resolve_name(name), FunctionType):
+            return found
+    return None
 
 
 def _full_name(cls: type) -> str:

@@ -73,7 +73,7 @@ class Format1Reader(Reader):
         seats = {at[1]: at for at in self._holders if at[0] == "agent" and len(at) == 2}
         for name, address in (seats | contents["seats"]).items():
             instances.bound[name] = instances.adopt(self._at(tuple(address)))
-        instances.activate(instances.bind(contents["agent"]))
+        instances.set_stack([instances.bind(contents["agent"])])
         for agent, tools in self.replacements:
             instances.adopt(agent).set_tools(tools)
 

@@ -13,7 +13,7 @@ from toolspan.objects.contents import FIELDS_SET
 from toolspan.objects.paths import Finder
 from toolspan.objects.scalars import SCALARS
 from toolspan.state.baselines import NO_BASELINE, Baseline, Baselines
-from toolspan.state.classes import GoneError
+from toolspan.state.classes import GoneError, find_function
 from toolspan.state.filling import Filler
 from toolspan.state.names import Names
 from toolspan.state.nodes import (
@@ -142,6 +142,8 @@ class Reader(Builder):
                 return self._gap_if_missing(self._names.named(node["v"]))
             case "class":
                 return self._baselines.classes.find(node["v"])
+            case "function":
+                return self._gap_if_missing(find_function(node["v"]) or MISSING)
             case "tool":
                 return self._tool(node["v"])
             case "lost":

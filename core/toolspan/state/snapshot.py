@@ -136,7 +136,7 @@ class StoredInstances(AgentInstances):
                 "userdata": write(session.userdata),
                 "adapter_data": write(session.adapter_data),
                 "agents": {name: write(each.agent) for name, each in self.bound.copy().items()},
-                "stack": [{"agent": write(each.agent)} for each in self.stack],
+                "stack": [{"agent": write(each.agent)} for each in self.unfinished],
                 "copies": {names[key]: write(own) for key, own in copies if key in names},
                 "declared": len(self),
             }

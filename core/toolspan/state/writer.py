@@ -9,6 +9,7 @@ from toolspan.objects.classes import IMMUTABLE_BASES, Kind, is_holder, is_toolki
 from toolspan.objects.contents import (
     attributes_of,
     holds_secret,
+    is_importable,
     is_live,
     items_of,
 )
@@ -116,6 +117,8 @@ class Writer:
     def _write_live(self, value: Any, depth: int) -> Node:
         if isinstance(value, type):
             return {"$": "class", "v": self._baselines.classes.name(value)}
+        if is_importable(value):
+            return {"$": "function", "v": f"{value.__module__}:{value.__qualname__}"}
         if isinstance(value, Tool) and (description := self._names.describe(value)):
             return {"$": "tool", "v": self._write_items(description, depth)}
         if made := self._recipes.supplier(value):

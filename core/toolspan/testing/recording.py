@@ -6,10 +6,11 @@ from typing import Any
 from toolspan.context.context import Context, new_id
 from toolspan.context.host import Host
 from toolspan.context.session import LiveSession
-from toolspan.types.actions import Action, End, GenerateReply, Say, Transfer
-from toolspan.types.calls import Media
+from toolspan.types.actions import Action, End, GenerateReply, Say, SendEvent, Transfer
+from toolspan.types.calls import Media, Outcome
 from toolspan.types.capabilities import Capabilities
-from toolspan.types.context import Caller, Message
+from toolspan.types.checks import check_type
+from toolspan.types.context import Caller, EndReason, Message
 
 
 class _Recorder(Host):
@@ -23,24 +24,36 @@ class _Recorder(Host):
 
     def perform(self, action: Action) -> None:
         match action:
-            case Say(text):
+            case Say(text, interruptible=interruptible):
                 self._context.said.append(text)
+                if not interruptible:
+                    self._context.uninterruptible.append(text)
+            case SendEvent(name, data):
+                self._context.events.append((name, data))
             case GenerateReply(instructions):
                 self._context.replies.append(instructions)
             case End():
                 self._context.ended = True
-            case Transfer(number):
-                self._context.transferred_to = number
+            case Transfer(number, briefing):
+                self._context.transferred_to, self._context.briefing = number, briefing
 
 
 class RecordingContext(Context):
     """A real `RunContext` with no conversation behind it. It records what a tool does with it.
 
+    Args:
+        backend: Shows as `session.backend`.
+        end_reason: Shows as `session.end_reason`, for testing `on_end`.
+        summary: What `session.summarize` gives.
+
     Attributes:
         said: What the tool said, its filler included.
+        uninterruptible: Those of the lines that could not be cut off.
+        events: What it sent to the page, as pairs of name and data.
         replies: The instructions of each `generate_reply`.
         ended: Whether it hung up.
         transferred_to: Where it put the caller through to.
+        briefing: What the person there was to hear first.
     """
 
     def __init__(
@@ -52,8 +65,14 @@ class RecordingContext(Context):
         caller: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         media: Sequence[Media] = (),
+        backend: str = "local",
+        end_reason: EndReason | None = None,
+        summary: Any = None,
     ) -> None:
         self.said: list[str] = []
+        self.uninterruptible: list[str] = []
+        self.events: list[tuple[str, Any]] = []
+        self.briefing = ""
         self.replies: list[str] = []
         self.ended = False
         self.transferred_to: str | None = None
@@ -61,7 +80,25 @@ class RecordingContext(Context):
         session = LiveSession(
             who, _Recorder(self), {} if userdata is None else userdata, dependencies
         )
+        session.backend, session.end_reason = backend, end_reason
+
+        async def summarize(kind: Any, instructions: str) -> Any:
+            return summary
+
+        session.summarizer = summarize
         super().__init__(session, media=media)
+
+    async def answer(self, task: Any, answer: Any) -> Outcome:
+        """Finish a task that a tool returned, or with None give it up. Its `then` runs."""
+        # Not at the top, since every pytest run loads this module.
+        from toolspan.agents.continuation import check_continuation
+        from toolspan.agents.task import Task
+        from toolspan.calls.tasks import result_of
+
+        check_type("answer", task, Task, "the task, such as outcome.handoff")
+        if task.then is not None:
+            check_continuation(task.then, lambda each: True)
+        return await result_of(task.then, answer, self)
 
     @property
     def dependencies(self) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict
 
+from toolspan.tools.choices import Choices, find_choices, with_values
 from toolspan.tools.flattening import flattened, without
 from toolspan.tools.mending import DATE_FORMATS, Mender, Path
 from toolspan.tools.schema import Schema, compact, map_children, subschemas
@@ -28,7 +29,7 @@ def _refusal(reason: str) -> ToolError:
 
 def _refuse(problems: Iterable[tuple[Path, str]]) -> ToolError:
     lines = [
-        f"{'.'.join(map(str, path))[:100] or 'arguments'}: {wanted[:500]}"
+        f"{'.'.join(map(str, path))[:100] or 'arguments'}: {wanted[:2000]}"
         for (path, wanted), _ in zip(problems, range(_MAX_PROBLEMS), strict=False)
     ]
     return _refusal("; ".join(lines))
@@ -37,9 +38,14 @@ def _refuse(problems: Iterable[tuple[Path, str]]) -> ToolError:
 class Arguments(ABC):
     """One tool's schema and validator, built once."""
 
+    choices: Sequence[Choices] = ()
+
     def __init__(self, full_schema: Schema) -> None:
         self._full_schema = full_schema
-        self.schema = compact(full_schema)
+        self.marked_schema = self.schema = compact(full_schema)
+        """The schema with the place of each of the `choices` marked."""
+        if self.choices:
+            self.schema = with_values(self.marked_schema, None)
 
     def parse(self, arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
         """Valid arguments by name. Raises a `ToolError` that tells the model what to change."""
@@ -129,7 +135,10 @@ class TypedArguments(Arguments):
         self._fields = fields
         self._one_field: dict[str, TypeAdapter[Any]] = {}
         adapter = _adapter({name: kind for name, kind in fields.items() if name not in hidden})
-        super().__init__(_lean(adapter.json_schema(schema_generator=_LeanSchema)))
+        schema, self.choices = find_choices(
+            lambda: adapter.json_schema(schema_generator=_LeanSchema)
+        )
+        super().__init__(_lean(schema))
         self._validate_json = adapter.validator.validate_json
 
         records = [node for node in subschemas(self._full_schema) if "properties" in node]

@@ -4,14 +4,18 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from types import MethodType
 from typing import Any, ClassVar, Self
 
 from toolspan.objects.classes import OwnedByApp, note_app_module
 from toolspan.objects.contents import attributes_of
 from toolspan.objects.copying import copy_class_members
+from toolspan.tools.choosers import check_chooser, is_chooser, named_in
 from toolspan.tools.tool import Tool, wrapped_tool
+from toolspan.types.calls import HandoffTarget
+from toolspan.types.checks import wrong_value
+from toolspan.types.errors import DefinitionError
 
 CONTAINERS = (list, tuple, dict)
 SEARCH_DEPTH = 3  # How far into an attribute's containers tools and toolsets are looked for.
@@ -31,6 +35,8 @@ class ToolHolder(OwnedByApp):
     _transient = _BOOKKEEPING
     _methods: ClassVar[dict[str, Tool]] = {}
     _listed: ClassVar[list[Any]] = []
+    _chooser: Callable[[Any], Any] | None = None
+    """A function of the context that gives all its tools."""
     # These defaults are for one that was opened from stored state, and so never constructed.
     _is_local = True
     _born = -1
@@ -54,9 +60,8 @@ class ToolHolder(OwnedByApp):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         note_app_module(cls.__module__)
-        if isinstance(listed := vars(cls).get("tools"), list | tuple):
-            cls._listed = list(listed)
-            delattr(cls, "tools")  # It would hide the property, and so be ignored.
+        if "tools" in vars(cls):
+            cls._take_declared_tools(vars(cls)["tools"])
         for name, each in list(vars(cls).items()):  # Those with a decorator above @function_tool.
             if type(each) is classmethod and isinstance(tool := each.__func__, Tool):
                 setattr(cls, name, Tool(MethodType(tool.function, cls), **tool._options))
@@ -71,16 +76,45 @@ class ToolHolder(OwnedByApp):
         }
         cls._transient = _BOOKKEEPING.union(cls._methods)
 
-    def _give(self, tools: Iterable[Any]) -> None:
-        is_one = callable(tools) or not isinstance(tools, Iterable)
-        self._given += [tools] if is_one else tools
+    @classmethod
+    def _take_declared_tools(cls, declared: Any) -> None:
+        """Left in the class body, a list or a function would hide the property and be ignored."""
+        if isinstance(declared, list | tuple):
+            cls._listed = list(declared)
+        elif inspect.isfunction(declared) or type(declared) is staticmethod:
+            check_chooser(getattr(declared, "__func__", declared))
+            names = list(inspect.signature(declared).parameters)
+            if names in ([], ["self"]):
+                raise DefinitionError(f"{cls.__name__}.tools takes the context: tools(self, ctx).")
+            cls._chooser = declared if len(names) > 1 else staticmethod(declared)
+        elif isinstance(declared, property | cached_property):
+            return
+        else:
+            raise wrong_value(f"{cls.__name__}.tools", declared, "a list or a function")
+        delattr(cls, "tools")
+
+    def _give(self, tools: Any) -> None:
+        if type(tools) in (str, dict) and tools:
+            raise wrong_value("tools=", tools, "a list or a function")
+        if is_chooser(tools):
+            check_chooser(tools)
+            self._chooser = tools
+        else:
+            is_one = callable(tools) or not isinstance(tools, Iterable)
+            self._given += [tools] if is_one else tools
+
+    def _choosable(self) -> list[Any]:
+        """The tools and toolsets that its chooser names. A plain function there may be a helper."""
+        named = leaves(named_in(self._chooser), SEARCH_DEPTH) if self._chooser else ()
+        found = [each for each in named if isinstance(each, Tool | ToolHolder)]
+        return [each for each in found if each is not self and not isinstance(each, HandoffTarget)]
 
     def _own_tools(self) -> list[Any]:
         return [*self._given, *(getattr(self, name) for name in self._methods)]
 
     def _held(self) -> Iterator[Any]:
         """Its given tools and its attributes, with their containers opened."""
-        return leaves(attributes_of(self).values(), SEARCH_DEPTH)
+        return leaves([*attributes_of(self).values(), *self._choosable()], SEARCH_DEPTH)
 
 
 def leaves(values: Iterable[Any], depth: int) -> Iterator[Any]:

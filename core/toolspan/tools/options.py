@@ -2,13 +2,14 @@
 
 import enum
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from toolspan.context.threads import is_async
 from toolspan.types.calls import Need
+from toolspan.types.checks import as_texts, check_seconds, check_type, wrong_value
 from toolspan.types.context import RunContext
-from toolspan.types.errors import suggest
+from toolspan.types.errors import DefinitionError, suggest
 
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NEEDS: dict[str, Need] = {
@@ -33,27 +34,45 @@ class ToolOptions(TypedDict, total=False):
     flags: ToolFlag
     enabled: Callable[[RunContext[Any]], object] | None
     timeout: float | None
-    filler: str | None
+    filler: str | Sequence[str] | None
+    background: bool
+    read_only: bool
     requires_confirmation: bool
     requires_user_input: Sequence[str]
     external_execution: bool
 
 
-def faults(name: str, options: Mapping[str, Any]) -> Iterator[str]:
-    """Each thing that is wrong, with its fix."""
-    if not _LEGAL_NAME.fullmatch(name):
-        yield "its name must be 1 to 64 letters, digits, _ or -. Pass name=..."
-    for option in options.keys() - ToolOptions.__annotations__.keys():
-        yield f"there is no option {option!r}. {suggest(option, ToolOptions.__annotations__)}"
-    enabled, timeout = options.get("enabled"), options.get("timeout")
-    if enabled is not None and (not callable(enabled) or is_async(enabled)):
-        yield "enabled= takes a sync function of the context."
-    if timeout is not None and timeout <= 0:
-        yield "timeout= takes a number of seconds above zero."
-    if (asked := options.get("requires_user_input")) is True or isinstance(asked, str):
-        yield "requires_user_input= takes a list of parameter names."
-    if sum(bool(options.get(option)) for option in _NEEDS) > 1:
-        yield f"choose one of {', '.join(_NEEDS)}."
+_SWITCHES = ("background", "read_only", "requires_confirmation", "external_execution")
+
+
+def checked(name: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are set. Raises a `DefinitionError` with the fix if one is wrong."""
+    if not (isinstance(name, str) and _LEGAL_NAME.fullmatch(name)):
+        raise DefinitionError("its name must be 1 to 64 letters, digits, _ or -. Pass name=...")
+    known = ToolOptions.__annotations__
+    if unknown := next((option for option in options if option not in known), None):
+        raise DefinitionError(f"there is no option {unknown!r}. {suggest(unknown, known)}")
+    given = {option: value for option, value in options.items() if value is not None}
+    for option, value in given.items():
+        if option in _SWITCHES:
+            check_type(f"{option}=", value, bool, "True or False")
+        elif option == "description":
+            check_type("description=", value, str, "text")
+        elif option == "flags":
+            check_type("flags=", value, ToolFlag, "the ToolFlag of `from toolspan import ToolFlag`")
+        elif option == "enabled" and (not callable(value) or is_async(value)):
+            raise wrong_value("enabled=", value, "a sync function of the context")
+        elif option == "timeout":
+            check_seconds("timeout=", value)
+        elif option == "filler" and not isinstance(value, str):
+            given[option] = as_texts("filler=", value, "lines")
+        elif option == "requires_user_input":
+            given[option] = as_texts("requires_user_input=", value or (), "parameter names")
+    if sum(bool(given.get(option)) for option in _NEEDS) > 1:
+        raise DefinitionError(f"choose one of {', '.join(_NEEDS)}.")
+    if given.get("background") and given.get("external_execution"):
+        raise DefinitionError("its body never runs here, so it cannot run in the background.")
+    return given
 
 
 def need_of(options: Mapping[str, Any]) -> Need | None:

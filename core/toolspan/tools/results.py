@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from toolspan.context.threads import is_cancellation
 from toolspan.tools.missing import cells, is_missing, without_missing
-from toolspan.types.calls import HandoffTarget, Outcome, ToolResult
+from toolspan.types.calls import HandoffTarget, Media, Outcome, ToolResult
 from toolspan.types.errors import ToolError
 from toolspan.types.limits import MAX_RESULT_CHARACTERS
 from toolspan.types.text import encodable
@@ -36,7 +36,9 @@ def outcome_of(name: str, value: Any) -> Outcome:
         outcome = _rendered(name, value)
     else:
         outcome = _rendered(name, result.value)
-        outcome.handoff, outcome.media = result.handoff, tuple(result.media)
+        media = [result.media] if isinstance(result.media, Media) else result.media or ()
+        outcome.handoff, outcome.media, outcome.native = result.handoff, tuple(media), result.native
+        outcome.farewell = bool(outcome.text) and not isinstance(value, ToolResult)
         outcome.reply = result.reply and (outcome.reply or bool(result.media))
     if len(outcome.text) > MAX_RESULT_CHARACTERS:
         log.error(
@@ -115,9 +117,11 @@ def unshown(name: str, error: BaseException) -> Outcome:
     return Outcome(text, error_id=error_id)
 
 
-def unknown_outcome(name: str) -> Outcome:
+def unknown_outcome(name: str, *, read_only: bool = False) -> Outcome:
     """The outcome of a tool that may or may not have done its work."""
     log.warning("Tool %s did not answer in time", name)
+    if read_only:
+        return Outcome("The tool did not answer in time. It changes nothing, so it may run again.")
     return Outcome(
         "The tool did not answer in time, so its outcome is unknown: it may have "
         "taken effect. Do not repeat it without checking."

@@ -11,7 +11,9 @@ from toolspan.tools.results import unknown_outcome
 OVERRUN_SECONDS = 60.0
 
 
-async def within(name: str, seconds: float, work: Awaitable[Any], ctx: object) -> Any:
+async def within(
+    name: str, seconds: float, work: Awaitable[Any], ctx: object, *, read_only: bool
+) -> Any:
     """Wait only so long. Late work goes on for a while, since half a payment is worse than one."""
     task = asyncio.ensure_future(_contained(work))
     await asyncio.wait([task], timeout=seconds)
@@ -21,7 +23,7 @@ async def within(name: str, seconds: float, work: Awaitable[Any], ctx: object) -
     task.add_done_callback(lambda _: deadline.cancel())
     if isinstance(ctx, Context):
         ctx.session.watch(task, ctx.session.overrunning)
-    return unknown_outcome(name)
+    return unknown_outcome(name, read_only=read_only)
 
 
 async def _contained(work: Awaitable[Any]) -> Any:

@@ -1,5 +1,6 @@
 """A tool: a function, its options, and the one path that every call of it takes."""
 
+import copy
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -13,8 +14,9 @@ from toolspan.context.context import Context
 from toolspan.context.threads import in_thread, is_async
 from toolspan.tools.annotations import innermost
 from toolspan.tools.arguments import SchemaArguments
+from toolspan.tools.choices import checking_choices, with_values
 from toolspan.tools.dialects import Dialect, function_schema
-from toolspan.tools.options import ToolFlag, ToolOptions, faults, need_of
+from toolspan.tools.options import ToolFlag, ToolOptions, checked, need_of
 from toolspan.tools.results import UNAPPROVED, failure_of, outcome_of
 from toolspan.tools.schema import Schema
 from toolspan.tools.signature import Signature, read_signature
@@ -47,7 +49,9 @@ class Tool(Generic[P, R]):
     flags = ToolFlag.NONE
     enabled: Callable[[RunContext[Any]], object] | None = None
     timeout: float | None = None
-    filler: str | None = None
+    filler: str | Sequence[str] | None = None
+    background = False
+    read_only = False
     requires_confirmation = False
     requires_user_input: Sequence[str] = ()
     external_execution = False
@@ -58,6 +62,7 @@ class Tool(Generic[P, R]):
     """For an imported tool: the parameters that its platform fills, each from the context."""
     toolkit: Any = None
     """For an imported tool: the platform's toolkit that it works on. Conversations copy that."""
+    _shown: Schema | None = None
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
@@ -74,10 +79,12 @@ class Tool(Generic[P, R]):
             or getattr(inner, "__name__", None)
             or snake_case(type(inner).__name__)
         )
-        for fault in faults(self.name, given):
-            raise self._fault(fault)
+        try:
+            given = checked(self.name, given)
+        except DefinitionError as error:
+            raise self._fault(str(error)) from None
         self._description: str | None = given.pop("description", None)
-        vars(self).update(given, requires_user_input=tuple(given.get("requires_user_input") or ()))
+        vars(self).update(given)
         function = function.function if isinstance(function, Tool) else function
         self.function: Callable[P, R] = function
         self.__wrapped__ = function
@@ -134,7 +141,24 @@ class Tool(Generic[P, R]):
     @property
     def parameters(self) -> Schema:
         """The canonical JSON Schema of the arguments. It is shared, so copy it to change it."""
-        return self.signature.arguments.schema
+        return self._shown or self.signature.arguments.schema
+
+    @property
+    def fillers(self) -> Sequence[str]:
+        """The lines of `filler`, however it was given."""
+        return [self.filler] if self.filler and isinstance(self.filler, str) else self.filler or ()
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether its schema depends on the conversation."""
+        return bool(self.signature.arguments.choices)
+
+    def showing(self, values: Sequence[list[Any]]) -> "Tool[..., Any]":
+        """This tool as the model is shown it while its `Choices` have those values."""
+        shown: Tool[..., Any] = copy.copy(self.origin)
+        shown._shown = with_values(self.signature.arguments.marked_schema, values)
+        shown._derived = {}
+        return shown
 
     def definition(self, dialect: Dialect = "canonical") -> Schema:
         """The name, description and parameters, as an OpenAI-style `function` object."""
@@ -147,7 +171,8 @@ class Tool(Generic[P, R]):
     def translated(self, translate: Callable[["Tool", Dialect], T], dialect: Dialect) -> T:
         """A platform's form of this tool, made once. `translate` must be a module's function."""
         if (translate, dialect) not in self._derived:
-            self._derived[translate, dialect] = translate(self.origin, dialect)
+            tool = self if self._shown else self.origin
+            self._derived[translate, dialect] = translate(tool, dialect)
         return self._derived[translate, dialect]  # type: ignore[no-any-return]
 
     async def invoke(
@@ -164,30 +189,39 @@ class Tool(Generic[P, R]):
             elif self.needs:
                 raise ToolError(UNAPPROVED)
             else:
-                values = parse(arguments)
+                values = parse(arguments) if parse else self.parse(arguments, ctx)
             value = await (self.function(**values) if is_direct else self._begin(values, ctx))  # type: ignore[misc,call-arg]
         except BaseException as error:
             return failure_of(self.name, error)
         return outcome_of(self.name, value)
+
+    def parse(
+        self, arguments: str | Mapping[str, Any], ctx: RunContext[Any] | None
+    ) -> dict[str, Any]:
+        """Valid arguments by name. Raises a `ToolError` that tells the model what to change."""
+        if parse := self._route[0]:
+            return parse(arguments)
+        with checking_choices(ctx or Context.alone(FunctionCall("", self.name, arguments))):
+            return self.signature.arguments.parse(arguments)
 
     def run(self, values: dict[str, Any], ctx: RunContext[Any]) -> Awaitable[Outcome]:
         """Run the tool on values that are already validated and approved."""
         return self.invoke(_Approved(values), ctx)
 
     @cached_property
-    def _route(self) -> tuple[Callable[[Any], dict[str, Any]], bool]:
-        """The parser, and whether the function can simply be awaited with what that gives."""
+    def _route(self) -> tuple[Callable[[Any], dict[str, Any]] | None, bool]:
+        """The parser if it needs no context, and whether the function can simply be awaited."""
         signature = self.signature
         filled = signature.contexts or signature.positional or self.injected
         is_direct = self._is_async and not (filled or self.filler or self.timeout)
-        return signature.arguments.parse, is_direct
+        return None if self.has_choices else signature.arguments.parse, is_direct
 
     def _begin(self, values: dict[str, Any], ctx: RunContext[Any] | None) -> Awaitable[Any]:
         signature = self.signature
         if ctx is None and (signature.contexts or self.injected):
             ctx = Context.alone(FunctionCall("", self.name, dict(values)))
         if self.filler and isinstance(ctx, Context):
-            ctx.session.fill(self.filler)
+            ctx.session.fill(self.fillers)
         args: Sequence[Any] = ()
         if self._schema is not None:
             args, values = (ctx, dict(values)), {}
@@ -200,7 +234,9 @@ class Tool(Generic[P, R]):
                 args = [values.pop(name) for name in signature.positional]
         start: Any = self.function if self._is_async else partial(in_thread, self.function)
         work: Awaitable[Any] = start(*args, **values)
-        return work if self.timeout is None else within(self.name, self.timeout, work, ctx)
+        if self.timeout is None:
+            return work
+        return within(self.name, self.timeout, work, ctx, read_only=self.read_only)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -266,7 +302,9 @@ def function_tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> An
         function: The body.
         **options: `name` and `description` override the function's own. `flags` takes a
             `ToolFlag`. `enabled` is a sync function of the context. After `timeout` seconds the
-            model is told that the outcome is unknown. `filler` is spoken while the tool runs.
+            model is told that the outcome is unknown. `filler`, or one line of a list, is spoken
+            while the tool runs. With `background` the talk goes on, and the result is reported
+            later. `read_only` promises that the tool has no side effects.
             `requires_confirmation`, `requires_user_input` (parameter names) and
             `external_execution` send the call to the app's resolver first.
     """

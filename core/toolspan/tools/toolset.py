@@ -8,19 +8,26 @@ from toolspan.objects.classes import is_toolkit, note_toolkit
 from toolspan.objects.copying import mutable_members
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.tool import Tool, snake_case
+from toolspan.types.checks import as_texts
+from toolspan.types.context import RunContext
 from toolspan.types.errors import DefinitionError, suggest
 
 ImportHook = Callable[[Any], Sequence[Tool] | None]
+Tools = Iterable[Any] | Callable[[RunContext[Any]], Iterable[Any]]
+Choose = Callable[[Any], list[Any]]
+"""Given an agent or toolset that has a chooser, gives what that chooses now."""
 
 
 class Toolset(ToolHolder):
     """Tools that belong together. Each conversation gets its own copy.
 
-    Pass `tools`, decorate methods, or override the `tools` property, which is read at each step.
+    Pass `tools`, or decorate methods. To choose among them at each step, define `tools` as a
+    property or as a method that takes the context.
 
     Args:
         id: The group's name. The default is the class name in snake case.
-        tools: Tools, functions, other toolsets, or a platform's own tools.
+        tools: Tools, functions, other toolsets, or a platform's own tools. Or a sync function of
+            the context that gives them.
         include: Offer only the tools with these names.
         exclude: Offer all but the tools with these names.
     """
@@ -35,7 +42,7 @@ class Toolset(ToolHolder):
     def __init__(
         self,
         id: str | None = None,
-        tools: Iterable[Any] = (),
+        tools: Tools = (),
         *,
         include: Iterable[str] | None = None,
         exclude: Iterable[str] | None = None,
@@ -71,7 +78,7 @@ class Toolset(ToolHolder):
 
 
 def _names(names: Iterable[str]) -> frozenset[str]:
-    return frozenset([names] if isinstance(names, str) else names)
+    return frozenset([names] if isinstance(names, str) else as_texts("A toolset", names, "names"))
 
 
 class Flattener:
@@ -82,13 +89,14 @@ class Flattener:
         self._inherited = parent._seen if parent else {}
         self._seen: dict[object, tuple[Any, Sequence[Tool]]] = {}
 
-    def offered(self, sources: Iterable[Any]) -> Iterator[Tool]:
-        """The tools that the sources offer now."""
+    def offered(self, sources: Iterable[Any], choose: Choose | None = None) -> Iterator[Tool]:
+        """The tools that the sources offer now. Without `choose`, no chooser is asked."""
         for source in sources:
             if type(source) is Tool:
                 yield source
             elif isinstance(source, Toolset):
-                yield from filter(source._admits, self.offered(source.tools))
+                tools = choose(source) if choose and source._chooser else source.tools
+                yield from filter(source._admits, self.offered(tools, choose))
             else:
                 yield from self._converted(source)
 
@@ -97,9 +105,11 @@ class Flattener:
         for source in sources:
             if isinstance(source, Toolset):
                 held = [*source.tools, *source._own_tools(), *source._spare_tools()]
+                held += source._choosable()
                 tools = list(dict.fromkeys(self.possible(held)))
                 names = [tool.name for tool in tools]
-                for name in {*(source.include or ()), *source.exclude}.difference(names):
+                unknown = {*(source.include or ()), *source.exclude}.difference(names)
+                if (name := min(unknown, default=None)) and not source._chooser:
                     raise DefinitionError(
                         f"Toolset {source.id!r} has no tool {name!r}. {suggest(name, names)}"
                     )

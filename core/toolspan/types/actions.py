@@ -1,6 +1,8 @@
 """What core asks a platform to do. `Host.perform` takes each of these."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from toolspan.types.calls import FunctionCall, Outcome
 
 
 class Say(NamedTuple):
@@ -8,6 +10,7 @@ class Say(NamedTuple):
 
     text: str
     is_filler: bool = False
+    interruptible: bool = True
 
 
 class GenerateReply(NamedTuple):
@@ -17,7 +20,7 @@ class GenerateReply(NamedTuple):
 
 
 class HandOff(NamedTuple):
-    """This agent is now active. The last one's `on_exit` has run, and its `on_enter` comes next."""
+    """This agent is now active. Any `on_exit` has run, and any `on_enter` comes next."""
 
     agent: str
 
@@ -30,9 +33,50 @@ class Transfer(NamedTuple):
     """Put the caller through, either now or as for `End`.
 
     A host that does it now returns an awaitable, which raises `ToolError` if the transfer fails.
+    The person who answers hears the `briefing` first, and the caller does not.
     """
 
     number: str
+    briefing: str = ""
 
 
-Action = Say | GenerateReply | HandOff | End | Transfer
+class SendEvent(NamedTuple):
+    """Send JSON data to the caller's page. With no page, do nothing."""
+
+    name: str
+    data: Any
+
+
+class Native(NamedTuple):
+    """Carry out the platform's own action, which is an instance of the host's `native_actions`."""
+
+    action: Any
+
+
+class AddResult(NamedTuple):
+    """A background tool's result has joined core's history. Add it to any history of your own."""
+
+    call: FunctionCall
+    outcome: Outcome
+
+
+class SpeakUp(NamedTuple):
+    """The line is quiet. Call `conversation.catch_up()`, and then have the model take a turn.
+
+    The instructions, if any, hold for that turn only. If the caller has begun to speak, do nothing.
+    The awaitable ends with the turn.
+    """
+
+    instructions: str = ""
+
+
+class Save(NamedTuple):
+    """Store the state now, because what runs next must not run again after a crash.
+
+    Only a host without `live_state` is asked. If its awaitable raises, that work does not run.
+    """
+
+
+Action = (
+    Say | GenerateReply | HandOff | End | Transfer | SendEvent | Native | AddResult | SpeakUp | Save
+)

@@ -8,7 +8,7 @@ Need = Literal["confirmation", "user_input", "external_execution"]
 
 
 class HandoffTarget:
-    """What a tool may return to hand over the conversation. `Agent` is the only kind."""
+    """What a tool may return to hand over the conversation: an agent, or a task's answer."""
 
 
 class Media(NamedTuple):
@@ -62,12 +62,21 @@ class ToolCall:
 
 
 class ToolResult(NamedTuple):
-    """A tool's value, with media, a handoff, or `reply=False` to ask for no answer."""
+    """A tool's value, and what goes with it.
+
+    Attributes:
+        value: What the model reads.
+        media: What the model is shown with it.
+        handoff: The agent that takes over. The outgoing one says nothing more.
+        reply: With False, the model is asked for no answer.
+        native: An action of the platform's own. On another backend it is an error.
+    """
 
     value: Any = None
     media: Sequence[Media] = ()
     handoff: HandoffTarget | None = None
     reply: bool = True
+    native: Any = None
 
 
 @dataclass(slots=True)
@@ -80,3 +89,6 @@ class Outcome:
     handoff: HandoffTarget | None = None
     media: Sequence[Media] = ()
     error_id: str | None = None
+    farewell: bool = False
+    """Whether the outgoing agent speaks once more before the handoff."""
+    native: Any = None

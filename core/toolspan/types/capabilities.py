@@ -31,6 +31,16 @@ class Capabilities(NamedTuple):
     turns: Annotated[
         Support, "The backend sees what is said, and decides when the model speaks"
     ] = "native"
+    warm_transfer: Annotated[Support, "The person who answers hears a `briefing` first"] = "absent"
+    uninterruptible: Annotated[Support, "`say(interruptible=False)` cannot be cut off"] = "absent"
+    events: Annotated[Support, "`session.send_event` reaches the caller's page"] = "absent"
+    speak_up: Annotated[
+        Support, "A background result is reported at the next lull, not with the next request"
+    ] = "absent"
+    idle: Annotated[Support, "`App(idle=)` nudges a silent caller, and then hangs up"] = "absent"
+    history_limit: Annotated[Support, "`Agent.history_limit` hides earlier messages"] = "absent"
+    hints: Annotated[Support, "`App(hints=)` reaches speech recognition"] = "absent"
+    pronounce: Annotated[Support, "`App(pronounce=)` changes how words are said"] = "absent"
 
     def has(self, feature: str) -> bool:
         """Whether the feature works, natively or not."""

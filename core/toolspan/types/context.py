@@ -2,13 +2,16 @@
 
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from typing_extensions import TypeVar
 
 from toolspan.types.calls import FunctionCall, Media
 
 UserData = TypeVar("UserData", default=Any)
+Summary = TypeVar("Summary")
+
+EndReason = Literal["hung_up", "ended", "transferred", "idle", "error"]
 
 
 class Caller(NamedTuple):
@@ -48,6 +51,10 @@ class Session(Protocol[UserData]):
         """The platform's id for this conversation."""
 
     @property
+    def backend(self) -> str:
+        """The name of the backend that the conversation runs on."""
+
+    @property
     def user_id(self) -> str | None:
         """The user that the client claims to be."""
 
@@ -67,8 +74,18 @@ class Session(Protocol[UserData]):
     def agents(self) -> Mapping[str, Any]:
         """This conversation's own instance of each declared agent, by name."""
 
-    def say(self, text: str) -> Awaitable[None]:
+    @property
+    def end_reason(self) -> EndReason | None:
+        """Why the conversation is over, for `on_end`. It is None while the caller is there."""
+
+    def say(self, text: str, *, interruptible: bool = True) -> Awaitable[None]:
         """Speak exactly this text. Await the result to wait until it has played."""
+
+    def send_event(self, name: str, data: Any = None) -> Awaitable[None]:
+        """Send data to the caller's page, as JSON. With no page it does nothing."""
+
+    def summarize(self, kind: type[Summary], instructions: str = "") -> Awaitable[Summary]:
+        """Have the app's model sum up the history as a value of that type. Raises `ModelError`."""
 
     def generate_reply(self, *, instructions: str = "") -> Awaitable[None]:
         """Have the model speak now. In `on_enter`, this shapes the agent's first answer."""
@@ -76,8 +93,8 @@ class Session(Protocol[UserData]):
     def end(self) -> Awaitable[None]:
         """Hang up once the agent has finished this turn."""
 
-    def transfer(self, number: str) -> Awaitable[None]:
-        """Put the caller through to a phone number or SIP address."""
+    def transfer(self, number: str, *, briefing: str = "") -> Awaitable[None]:
+        """Put the caller through to a phone number or SIP address, which hears any briefing."""
 
     def can(self, feature: str) -> bool:
         """Whether a feature of the capability table, such as `transfer`, works on this call."""

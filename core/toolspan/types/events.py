@@ -1,7 +1,7 @@
 """What happens in a conversation, as `chat` and the CLI watch it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from toolspan.types.calls import FunctionCall, Outcome, ToolCall
 
@@ -49,6 +49,14 @@ class Ended(NamedTuple):
     """The agent hung up, or put the caller through."""
 
     transferred_to: str | None = None
+    briefing: str = ""
+
+
+class PageEvent(NamedTuple):
+    """What `session.send_event` sent to the caller's page."""
+
+    name: str
+    data: Any
 
 
 class Failed(NamedTuple):
@@ -57,6 +65,8 @@ class Failed(NamedTuple):
     error: Exception
 
 
-Event = Spoke | Dictated | CallStarted | CallFinished | HandedOff | Paused | Ended | Failed
+Event = (
+    Spoke | Dictated | CallStarted | CallFinished | HandedOff | Paused | Ended | PageEvent | Failed
+)
 Emit = Callable[[Event], None]
 """Takes each event as it happens."""

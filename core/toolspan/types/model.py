@@ -6,6 +6,7 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
+from toolspan.types.checks import check_type
 from toolspan.types.errors import DefinitionError
 
 _OPENAI = "https://api.openai.com/v1"
@@ -34,6 +35,9 @@ class Model:
         token_budget: int | None = None,
         **params: Any,
     ) -> None:
+        check_type("Model(name=)", name, str, "text")
+        check_type("Model(base_url=)", base_url, str | None, "text")
+        check_type("Model(api_key=)", api_key, str | None, "text")
         if not isinstance(fallback, Model | str | None):
             raise DefinitionError(
                 "fallback= takes one Model, which may have a fallback of its own."

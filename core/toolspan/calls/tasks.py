@@ -1,0 +1,60 @@
+"""Finish a task inside the call that gave its answer, so that `then` has a tool's guarantees."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from toolspan.agents.continuation import as_tool
+from toolspan.agents.instances import AgentInstances
+from toolspan.agents.task import Completion
+from toolspan.context.context import Context
+from toolspan.tools.results import outcome_of
+from toolspan.types.actions import Save
+from toolspan.types.calls import Outcome
+
+log = logging.getLogger("toolspan")
+
+_GIVEN_UP = "The task was given up, so there is no answer."
+_OVER = "That task is not in progress, so this call changed nothing."
+_UNSAVED = "The answer was not taken: the service is not available just now."
+
+
+async def finish_tasks(outcome: Outcome, ctx: Context) -> Outcome:
+    """The outcome of `then`. That of an inner task may in turn complete the outer one."""
+    agents = ctx.session.agents
+    while isinstance(outcome.handoff, Completion) and isinstance(agents, AgentInstances):
+        outcome = await _finish(outcome.handoff, agents, ctx)
+    return outcome
+
+
+async def _finish(completion: Completion, agents: AgentInstances, ctx: Context) -> Outcome:
+    *waiting, bound = agents.unfinished
+    if bound.agent is not completion.task or not waiting:
+        return Outcome(_OVER, is_error=True)
+    bound.finished_by = ctx.function_call
+    if (then := completion.task.then) and not await _is_saved(ctx):
+        bound.finished_by = None
+        return Outcome(_UNSAVED, is_error=True)
+    vars(completion.task).pop("then", None)
+    own = ctx.with_key(f"{ctx.idempotency_key}-{len(waiting)}")
+    own.agent = waiting[-1].agent
+    return await result_of(then, completion.answer, own)
+
+
+async def result_of(then: Callable[..., Any] | None, answer: Any, ctx: Context) -> Outcome:
+    """What the asking agent reads of a task."""
+    if then is None:
+        return outcome_of("task", _GIVEN_UP if answer is None else answer)
+    return await as_tool(then, answer).run({}, ctx)
+
+
+async def _is_saved(ctx: Context) -> bool:
+    """Otherwise a crash would leave the task open, and the model would finish it again."""
+    host = ctx.session.host
+    try:
+        if not host.capabilities.has("live_state") and (saving := host.perform(Save())):
+            await saving
+    except Exception as error:
+        log.error("Conversation %r: a task stays open. %s", ctx.session.id, error)
+        return False
+    return True

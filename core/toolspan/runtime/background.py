@@ -1,0 +1,133 @@
+"""Tools that go on while the conversation does. Each result joins the history once."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from toolspan.context.session import LiveSession
+from toolspan.model.calls import new_call_id
+from toolspan.runtime.history import History
+from toolspan.runtime.lifecycle import Work
+from toolspan.tools.results import CUT_SHORT, unknown_outcome
+from toolspan.tools.timeouts import OVERRUN_SECONDS
+from toolspan.tools.tool import Tool
+from toolspan.types.actions import AddResult
+from toolspan.types.calls import FunctionCall, Media, Outcome
+from toolspan.types.errors import ToolError
+from toolspan.types.events import CallFinished, CallStarted
+from toolspan.types.limits import MAX_BACKGROUND_CALLS, MAX_BACKGROUND_SECONDS
+
+STARTED = (
+    "The tool has started, and runs in the background. Its result will follow, so do not call it "
+    "again. Go on with the conversation."
+)
+FINISHED = "This is the result of the earlier call that ran in the background. "
+_TOO_MANY = f"The tool did not run: {MAX_BACKGROUND_CALLS} calls are running in the background."
+_NO_HANDOFF = "The tool ran, but a tool in the background can neither hand off nor finish a task."
+_KEY = "background"
+
+Start = Callable[[Callable[[], object]], Coroutine[Any, Any, Outcome]]
+
+
+@dataclass
+class _Pending:
+    """A call whose result has not joined the history. It is stored as a dict."""
+
+    name: str
+    arguments: str
+    deadline: float
+    """If there is no result by then, the process that ran it has died."""
+    text: str | None = None
+    is_error: bool = False
+    reply: bool = True
+    media: list[tuple[Any, ...]] = field(default_factory=list)
+
+
+class BackgroundCalls:
+    """One conversation's. `on_result` is called whenever one has finished."""
+
+    def __init__(self, session: LiveSession, history: History, work: Work) -> None:
+        self._session, self._history, self._work = session, history, work
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self.on_result: Callable[[], object] = lambda: None
+
+    @property
+    def _pending(self) -> dict[str, dict[str, Any]]:
+        """By the id that each result will have in the history."""
+        return self._session.adapter_data.get(_KEY, {})  # type: ignore[no-any-return]
+
+    @property
+    def is_running(self) -> bool:
+        """Whether this process is running one."""
+        return bool(self._running)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether a result waits that the caller should hear of."""
+        return any(each["text"] is not None and each["reply"] for each in self._pending.values())
+
+    async def run(self, tool: Tool, call: FunctionCall, start: Start) -> Outcome:
+        """Wait only until the tool begins. A call that is refused has its outcome at once."""
+        begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def begin() -> None:
+            if not begun.done():  # Middleware may try again.
+                id = self._record(tool, call)
+                self._running[id] = self._work.spawn(self._finish(id, tool, running), tool.timeout)
+                self._session.watch(self._running[id], self._session.overrunning)
+                begun.set_result(None)
+
+        running = self._work.spawn(start(begin), tool.timeout)
+        either: list[asyncio.Future[Any]] = [running, begun]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        return Outcome(STARTED) if begun.done() else running.result()
+
+    def _record(self, tool: Tool, call: FunctionCall) -> str:
+        if sum(each["text"] is None for each in self._pending.values()) >= MAX_BACKGROUND_CALLS:
+            raise ToolError(_TOO_MANY)
+        id, sent = new_call_id(), call.arguments
+        arguments = sent if isinstance(sent, str) else json.dumps(sent, default=str)
+        deadline = time.time() + (tool.timeout or MAX_BACKGROUND_SECONDS) + OVERRUN_SECONDS
+        pending = _Pending(call.name, arguments, deadline)
+        self._session.adapter_data.setdefault(_KEY, {})[id] = asdict(pending)
+        return id
+
+    async def _finish(self, id: str, tool: Tool, running: asyncio.Task[Outcome]) -> None:
+        await asyncio.wait([running], timeout=None if tool.timeout else MAX_BACKGROUND_SECONDS)
+        if running.cancel():
+            outcome = unknown_outcome(tool.name, read_only=tool.read_only)
+        elif (outcome := Outcome(CUT_SHORT) if running.cancelled() else running.result()).handoff:
+            outcome = Outcome(_NO_HANDOFF, is_error=True)
+        media = list(map(tuple, outcome.media))
+        self._pending[id].update(
+            text=outcome.text, is_error=outcome.is_error, reply=outcome.reply, media=media
+        )
+        del self._running[id]
+        self.on_result()
+
+    async def until_finished(self) -> None:
+        """Wait for those that this process is running."""
+        while self._running:
+            await asyncio.wait(self._running.values())
+
+    def deliver(self) -> None:
+        """Add the results so far to the history. No batch may be open there."""
+        session, now = self._session, time.time()
+        for id, stored in list(self._pending.items()):
+            pending = _Pending(**stored)
+            if pending.text is None and (id in self._running or now < pending.deadline):
+                continue
+            del self._pending[id]
+            text = FINISHED + (CUT_SHORT if pending.text is None else pending.text or "It is done.")
+            media = [Media(*each) for each in pending.media]
+            call = FunctionCall(id, pending.name, pending.arguments)
+            outcome = Outcome(text, pending.is_error, pending.reply, media=media)
+            self._history.set_result(self._history.add_call(call), outcome)
+            self._history.close_batch()
+            session.host.perform(AddResult(call, outcome))
+            if session.emit:
+                session.emit(CallStarted(call))
+                session.emit(CallFinished(call, outcome))

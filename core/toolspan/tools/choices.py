@@ -1,0 +1,135 @@
+"""A parameter whose allowed values differ from one conversation, and one step, to the next."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from contextvars import ContextVar
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic_core import PydanticCustomError, core_schema, to_json, to_jsonable_python
+
+from toolspan.context.threads import is_async
+from toolspan.tools.schema import Schema, kinds_of, map_children
+from toolspan.types.checks import wrong_value
+from toolspan.types.context import RunContext
+from toolspan.types.errors import DefinitionError
+
+log = logging.getLogger("toolspan")
+
+_MARK = "x-choices"
+_NONE_ALLOWED = "No value is allowed at the moment."
+_MAX_LISTED = 50  # In a refusal. The schema lists them all.
+
+# Users' own models may have such a field too, so outside a tool call it must do nothing.
+_found: ContextVar[list["Choices"] | None] = ContextVar("found_choices", default=None)
+_context: ContextVar[RunContext[Any] | None] = ContextVar("choices_context", default=None)
+
+
+class Choices:
+    """In `Annotated`: the values that are allowed now. The model is shown them at each step.
+
+    Args:
+        function: A sync function of the context that gives the values. Of a dict, the keys count.
+    """
+
+    def __init__(self, function: Callable[[RunContext[Any]], Iterable[Any]]) -> None:
+        if not callable(function) or is_async(function):
+            wanted = "a sync function of the context, such as `lambda ctx: ctx.userdata.slots`"
+            raise wrong_value("Choices", function, wanted)
+        self.function = function
+
+    def allowed(self, ctx: RunContext[Any]) -> list[Any]:
+        """The values as JSON data."""
+        values = self.function(ctx)
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise DefinitionError(f"The function of Choices must give a list, not {values!r}.")
+        allowed: list[Any] = to_jsonable_python(list(values))
+        # A set's order differs between processes, and the prompt must not.
+        if isinstance(values, Set) and not hasattr(values, "mapping"):
+            allowed.sort(key=to_json)
+        return list({to_json(each): each for each in allowed}.values())
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> core_schema.CoreSchema:
+        return core_schema.no_info_after_validator_function(self._check, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Schema:
+        if (found := _found.get()) is None:
+            return dict(handler(schema))
+        found.append(self)
+        return {**handler(schema), _MARK: len(found) - 1}
+
+    def _check(self, value: Any) -> Any:
+        if value is None or (ctx := _context.get()) is None:
+            return value
+        try:
+            with checking_choices(None):
+                allowed, sent = self.allowed(ctx), to_jsonable_python(value)
+        except Exception as error:  # Pydantic would show a ValueError's text to the model.
+            raise RuntimeError("The function of Choices raised.") from error
+        for each in sent if isinstance(sent, list) else [sent]:
+            if each not in allowed:
+                raise PydanticCustomError("choices", "{why}", {"why": _refusal(each, allowed)})
+        return value
+
+
+def _refusal(value: Any, allowed: list[Any]) -> str:
+    if not allowed:
+        return _NONE_ALLOWED
+    texts = [to_json(each).decode() for each in allowed]
+    if len(texts) <= _MAX_LISTED:
+        return f"must be one of {', '.join(texts)}"
+    nearest = get_close_matches(to_json(value).decode()[:200], texts, n=10, cutoff=0)
+    return f"must be one of the {len(texts)} allowed values. The nearest are {', '.join(nearest)}"
+
+
+@contextmanager
+def checking_choices(ctx: RunContext[Any] | None) -> Iterator[None]:
+    """Validation in here refuses what this conversation does not allow."""
+    token = _context.set(ctx)
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def find_choices(make_schema: Callable[[], Schema]) -> tuple[Schema, list[Choices]]:
+    """A schema with the place of each `Choices` marked, for `with_values`, and those choices."""
+    found: list[Choices] = []
+    token = _found.set(found)
+    try:
+        return make_schema(), found
+    finally:
+        _found.reset(token)
+
+
+def current_values(choices: Sequence[Choices], ctx: RunContext[Any]) -> list[list[Any]]:
+    """A function that raises allows nothing, so that the conversation can go on."""
+    values = []
+    for each in choices:
+        try:
+            values.append(each.allowed(ctx))
+        except Exception:
+            log.exception("The function of Choices raised, so no value is allowed")
+            values.append([])
+    return values
+
+
+def with_values(marked: Schema, values: Sequence[list[Any]] | None) -> Schema:
+    """The schema with those values in the marked places, or with None, with the marks removed."""
+    schema = map_children(marked, lambda child: with_values(child, values))
+    index = schema.pop(_MARK, None)
+    return schema if index is None or values is None else _limited(schema, values[index])
+
+
+def _limited(schema: Schema, allowed: list[Any]) -> Schema:
+    if not allowed:  # Providers refuse an empty enum.
+        text = "\n".join(filter(None, [schema.get("description"), _NONE_ALLOWED]))
+        return schema | {"description": text}
+    if kinds_of(schema) == ["null"]:
+        return schema
+    if "anyOf" in schema:
+        return schema | {"anyOf": [_limited(each, allowed) for each in schema["anyOf"]]}
+    if "array" in kinds_of(schema):
+        return schema | {"items": _limited(schema["items"], allowed)}
+    return schema | {"enum": allowed}
