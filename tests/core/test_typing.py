@@ -7,9 +7,10 @@ import pytest
 
 SOURCE = """
 from dataclasses import dataclass
-from typing import assert_type
+from functools import partial
+from typing import Annotated, assert_type
 
-from toolspan import Agent, App, RunContext, function_tool
+from toolspan import Agent, App, Choices, Idle, Message, RunContext, Task, ToolResult, function_tool
 from toolspan.testing import RecordingContext
 
 
@@ -44,6 +45,40 @@ async def use(ctx: RunContext[Order]) -> None:
     ctx.userdata.szie  # wrong
 
 
+class GetSize(Task[int]):
+    history_limit = 0
+
+    @function_tool(filler=["Wait.", "Hold on."], read_only=True)
+    def usual(self, ctx: RunContext[Order]) -> ToolResult:
+        self.complete("large")  # wrong
+        return self.complete(ctx.userdata.size)
+
+
+class Shop(Agent):
+    @function_tool
+    def order(self, item: Annotated[str, Choices(lambda ctx: ctx.userdata.menu)]) -> GetSize:
+        GetSize(then="add")  # wrong
+        return GetSize(then=partial(self.add, item=item))
+
+    async def add(self, ctx: RunContext[Order], answer: int | None, item: str) -> str:
+        ctx.session.send_event("added", {item: answer})
+        await ctx.session.say("Added.", interruptible=False)
+        await ctx.session.transfer("+15550199", briefing=ctx.session.backend)
+        return item
+
+
+async def sum_up(ctx: RunContext[Order]) -> None:
+    assert_type(await ctx.session.summarize(Order, "Be brief."), Order)
+    if ctx.session.end_reason == "hungup":  # wrong
+        pass
+
+
+def note(ctx: RunContext[Order], line: Message) -> None:
+    assert_type(line.content, str)
+
+
+App(Shop, on_message=sum_up)  # wrong
+App(Agent(tools=lambda ctx: [count]), on_end=sum_up, on_message=note, idle=Idle(after=5))
 app = App(Desk, userdata=Order)
 """
 

@@ -14,10 +14,14 @@ pytest.register_assert_rewrite(
             "interruptions",
             "lifecycle",
             "models",
+            "offers",
+            "records",
             "results",
             "rig",
+            "silence",
             "speech",
             "state",
+            "tasks",
         )
     )
 )
@@ -30,9 +34,13 @@ from toolspan.testing.conformance.handoffs import Handoffs
 from toolspan.testing.conformance.interruptions import Interruptions
 from toolspan.testing.conformance.lifecycle import Lifecycle
 from toolspan.testing.conformance.models import Models
+from toolspan.testing.conformance.offers import Offers
+from toolspan.testing.conformance.records import Records
 from toolspan.testing.conformance.results import Results
+from toolspan.testing.conformance.silence import Silence
 from toolspan.testing.conformance.speech import Speech
 from toolspan.testing.conformance.state import State
+from toolspan.testing.conformance.tasks import Tasks
 
 
 class ConformanceSuite(
@@ -40,10 +48,14 @@ class ConformanceSuite(
     Results,
     State,
     Handoffs,
+    Tasks,
+    Offers,
     Control,
     Speech,
     Interruptions,
+    Silence,
     Lifecycle,
+    Records,
     Approval,
     Faults,
     Models,

@@ -138,3 +138,28 @@ class Speech(Rules):
             async with rig.chat(app_with(act), batch, caller="+15550100") as chat:
                 await chat.send("A person, please.")
                 assert (chat.ended, chat.transferred_to) == (True, "+15550199")
+
+    @needs("filler")
+    async def test_one_filler_for_a_batch(self, rig: Rig) -> None:
+        """Of a list of fillers one line is said, and only once however many tools run."""
+        lines = ["One moment.", "Let me see."]
+
+        @function_tool(filler=lines)
+        def look(shelf: int) -> str:
+            return "Found."
+
+        steps = [call("look", shelf=1), call("look", shelf=2)], "Done."
+        async with rig.chat(app_with(look), *steps) as chat:
+            text = (await chat.send("Look.")).text
+        assert text.removesuffix(" Done.") in lines
+
+    @needs("say")
+    async def test_uninterruptible_speech_is_said(self, rig: Rig) -> None:
+        """`interruptible=False` never keeps a line from being said."""
+
+        def read_terms(ctx: RunContext) -> str:
+            ctx.session.say("Calls are recorded.", interruptible=False)
+            return "Read."
+
+        async with rig.chat(app_with(read_terms), call("read_terms"), "Done.") as chat:
+            assert (await chat.send("Go.")).text == "Calls are recorded. Done."

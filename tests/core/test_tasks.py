@@ -1,0 +1,186 @@
+"""What the conformance rules leave out: definitions, storing, and a crash."""
+
+import threading
+from functools import partial
+from typing import Generic, TypeVar
+
+import pytest
+
+from toolspan import Agent, App, DefinitionError, RunContext, Task, function_tool
+from toolspan.adapter import Caller, FunctionCall, Host, StoreError
+from toolspan.adapter.actions import Save
+from toolspan.backends import Backend, Capabilities
+from toolspan.testing import RecordingContext, call
+
+T = TypeVar("T")
+
+
+class GetCode(Task[int]):
+    pass
+
+
+class GetName(Task["Name"]):
+    def __init__(self, then=None, hint=""):
+        super().__init__(f"Ask for the name. {hint}")
+
+
+Name = str
+
+
+def charge(ctx: RunContext, answer, amount=0, **others):
+    ctx.dependencies.append((answer, amount, ctx.idempotency_key))
+    return "Charged."
+
+
+def then_name(answer) -> GetName:
+    return GetName()
+
+
+@function_tool(requires_confirmation=True)
+def refund(answer: int) -> str:
+    return "Refunded."
+
+
+def asking(then):
+    def ask() -> GetCode:
+        return GetCode(then=then)
+
+    return ask
+
+
+def test_the_answers_type_is_found_through_generic_classes_and_quotes():
+    class Several(Task[list[T]], Generic[T]):
+        pass
+
+    class GetAges(Several[int]):
+        name = "ages"
+
+    tools = {tool.name: tool for task in (GetAges(), GetName()) for tool in task.tools}
+    assert tools["submit_ages"].parameters["properties"]["answer"]["items"] == {"type": "integer"}
+    assert tools["submit_get_name"].parameters["properties"]["answer"] == {"type": "string"}
+
+
+def test_a_task_needs_a_type_and_an_agent_to_go_back_to():
+    class Vague(Task):
+        pass
+
+    with pytest.raises(DefinitionError, match=r"class Vague\(Task\[str\]\)"):
+        App(Agent(), agents=[Vague]).prepare()
+    with pytest.raises(DefinitionError, match="return it from on_start"):
+        App(GetCode).prepare()
+
+
+def test_the_annotation_of_then_declares_the_next_task():
+    def ask() -> GetCode:
+        return GetCode(then=then_name)
+
+    assert [*App(Agent(tools=[ask])).prepare().plan.agents] == ["agent", "get_code", "get_name"]
+
+
+@pytest.mark.parametrize(
+    ("then", "message"),
+    [
+        (partial(charge, lock=[threading.Lock()]), "A lock is none of these"),
+        ("charge", "A str is none of these"),
+        (refund, "no approval is asked for"),
+        (asking, None),
+        (partial(asking, 1), "give asking a parameter named `answer`"),
+        (divmod, "divmod also needs x, y"),
+    ],
+)
+async def test_what_then_may_be(scripted_model, then, message):
+    def ask() -> GetCode:
+        return GetCode(
+            then=partial(then.func, *then.args, lock=threading.Lock()) if is_locked else then
+        )
+
+    is_locked = "lock" in getattr(then, "keywords", ())
+    scripted_model.add(call("ask"), "Done.")
+    app = App(Agent(tools=[ask]), model=scripted_model.model, resolver=lambda ctx, call: True)
+    async with app.chat("local") as chat:
+        (made,) = (await chat.send("Go.")).calls
+    assert (message or "has begun") in made.text
+
+
+async def test_a_task_keeps_its_then_and_its_way_out(scripted_model):
+    class Forgetful(Task[int]):
+        def __init__(self, then):
+            super().__init__(tools=lambda ctx: [])
+
+    class Changing(Task[int]):
+        def on_enter(self):
+            self.update_tools([])
+
+    for cls in (Forgetful, Changing):
+
+        def ask(cls=cls):
+            return cls(then=partial(charge, amount=5))
+
+        charges = []
+        scripted_model.add(call("ask"), call(f"submit_{cls.name}", answer="7"), "Done.")
+        tool = function_tool(partial(ask, cls), name="ask")
+        app = App(Agent(tools=[tool]), agents=[cls], dependencies=charges)
+        async with app.chat("local", model=scripted_model.model) as chat:
+            await chat.send("Go.")
+        assert [each[:2] for each in charges] == [(7, 5)]
+
+
+async def test_tasks_nest_only_so_deep(scripted_model):
+    class Deeper(Task[int]):
+        @function_tool
+        def deeper(self) -> "Deeper":
+            return Deeper()
+
+    scripted_model.add(*[call("deeper")] * 20, "Done.")
+    app = App(Agent(), agents=[Deeper], on_start=lambda ctx: Deeper(), max_tool_steps=30)
+    async with app.chat("local", model=scripted_model.model) as chat:
+        calls = (await chat.send("Go.")).calls
+    assert [each.is_error for each in calls] == [False] * 19 + [True]
+    assert "limit of 20" in calls[-1].text
+
+
+async def test_a_recording_context_answers_a_task():
+    ctx = RecordingContext(dependencies=[])
+    asked = await function_tool(asking(partial(charge, amount=5))).invoke({}, ctx)
+    assert (await ctx.answer(asked.handoff, 7)).text == "Charged."
+    assert ctx.dependencies[0][:2] == (7, 5)
+
+
+class Storing(Host):
+    """It keeps only what `Save` stores, as a process does that is killed during a tool."""
+
+    capabilities = Capabilities(handoff="native")
+    is_down = False
+
+    def __init__(self, app):
+        stored = Backend("stored", "toolspan_local.adapter:LocalAdapter", self.capabilities)
+        self.plan, self.state = app.prepare(stored).plan, None
+
+    async def call(self, name, arguments="{}"):
+        self.conversation = await self.plan.open(Caller("c"), self, self.state)
+        outcome = await self.conversation.call(FunctionCall("1", name, arguments))
+        await self.conversation.settle()
+        return outcome.text
+
+    def perform(self, action):
+        if isinstance(action, Save):
+            if self.is_down:
+                raise StoreError("It is down.")
+            self.state = self.conversation.dump()
+
+
+async def test_then_does_not_run_again_after_a_crash_nor_while_the_store_is_down():
+    def ask() -> GetCode:
+        from shlex import quote  # No module of the app has a name for this.
+
+        return GetCode(then=partial(charge, amount=5, helper=quote))
+
+    charges = []
+    host = Storing(App(Agent(tools=[ask]), dependencies=charges))
+    await host.call("ask")
+    host.state, host.is_down = host.conversation.dump(), True
+    assert "not taken" in await host.call("submit_get_code", '{"answer": 7}')
+    host.state, host.is_down = host.conversation.dump(), False
+    assert await host.call("submit_get_code", '{"answer": 7}') == "Charged."
+    assert "not available" in await host.call("submit_get_code", '{"answer": 7}')
+    assert ([each[:2] for each in charges], host.conversation.agent) == ([(7, 5)], "agent")
