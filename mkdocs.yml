@@ -39,7 +39,9 @@ nav:
       - Tools: tools.md
       - Context and state: state.md
       - Handoffs: handoffs.md
-      - Voice and lifecycle: voice.md
+      - Tasks: tasks.md
+      - Voice: voice.md
+      - Start and end of a call: lifecycle.md
       - Approval and middleware: approval.md
       - Existing agents and tools: adopting.md
       - Config: config.md
