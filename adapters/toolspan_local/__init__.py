@@ -15,6 +15,7 @@ CAPABILITIES = Capabilities(
     agent_model="emulated",
     live_state="native",
     media="emulated",
+    uninterruptible="emulated",
     events="emulated",
     speak_up="emulated",
     idle="emulated",

@@ -12,13 +12,17 @@ from toolspan.types.errors import UnsupportedError
 
 
 class Call(NamedTuple):
-    """A finished call. `arguments` is what the model sent: a dict, or text that was not JSON."""
+    """A finished call. `arguments` is what the model sent: a dict, or text that was not JSON.
+
+    A background tool shows twice: when it starts, and with `is_late` when its result arrives.
+    """
 
     name: str
     arguments: Any
     text: str
     is_error: bool
     media: Sequence[Media] = ()
+    is_late: bool = False
 
 
 class Turn(NamedTuple):
@@ -56,7 +60,7 @@ class Chat:
         self._on_event = on_event
         self._one_turn = asyncio.Lock()
         self._utterances = [""]
-        self._calls: dict[int, tuple[FunctionCall, Outcome | None]] = {}
+        self._calls: dict[int, tuple[FunctionCall, Call | None]] = {}
         self._pending: list[ToolCall] = []
         self._events: list[tuple[str, Any]] = []
         self._errors: list[Exception] = []
@@ -124,7 +128,7 @@ class Chat:
 
     def _take_turn(self) -> Turn:
         text = " ".join(filter(str.strip, self._utterances))
-        calls = [_finished(call, outcome) for call, outcome in self._calls.values() if outcome]
+        calls = [finished for _, finished in self._calls.values() if finished]
         turn, errors = Turn(text, calls, self._pending, self._events), self._errors
         self._calls = {key: entry for key, entry in self._calls.items() if entry[1] is None}
         self._utterances, self._pending, self._events, self._errors = [""], [], [], []
@@ -141,7 +145,9 @@ class Chat:
             case events.CallStarted(call):  # Keeps the model's order, whichever finishes first.
                 self._calls[id(call)] = (call, None)
             case events.CallFinished(call, outcome):
-                self._calls[id(call)] = (call, outcome)
+                self._calls[id(call)] = (call, _finished(call, outcome))
+            case events.ResultArrived(call, outcome):
+                self._calls[id(call)] = (call, _finished(call, outcome)._replace(is_late=True))
             case events.Paused(request):
                 self._pending.append(request)
             case events.PageEvent(name, data):

@@ -6,11 +6,11 @@ import pytest
 from toolspan import ConfigError
 from toolspan.cli.scenario import read_scenario
 
-CLINIC = Path(__file__).parents[2] / "examples" / "clinic"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_the_clinic_is_the_same_on_every_installed_backend(toolspan):
-    result = toolspan("simulate", CLINIC)
+    result = toolspan("simulate", EXAMPLES / "clinic")
     assert result.returncode == 0, result.stdout + result.stderr
     assert "The model is scripted" in result.stdout
 

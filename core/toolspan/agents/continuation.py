@@ -1,7 +1,7 @@
 """A task's `then`: the rest of the tool that began the task."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -77,23 +77,33 @@ def _answer_parameter(then: Callable[..., Any]) -> str:
 
 def targets_of(function: Any, owner: type | None = None) -> list[type]:
     """The agents that a function's return annotation names."""
-    returned = inspect.signature(function).return_annotation
+    returned = getattr(innermost(function), "__annotations__", {}).get("return")
     classes = Scope(function, owner).classes_in(returned)
     return [each for each in classes if issubclass(each, HandoffTarget)]
 
 
-def later_targets(function: Any, owner: type | None) -> Iterator[type]:
-    """The agents that a function's `then`s return, and theirs in turn, by their annotations."""
+def continuations(function: Any, owner: type | None) -> list[Callable[..., Any]]:
+    """The functions that one which begins a task may give as `then`, and theirs in turn."""
     while type(function) is partial:
         function = function.func
     if isinstance(function, MethodType):
         owner = type(function.__self__)
-    waiting = [innermost(function)]
+    found, waiting = list[Callable[..., Any]](), [innermost(function)]
     for each in waiting:
         methods = (inspect.getattr_static(owner, name, None) for name in names_in(each))
         for named in (*methods, *named_in(each)):
-            if type(named) is FunctionType and named not in waiting:
-                targets = targets_of(named, owner)
-                yield from targets
-                if any(issubclass(target, Task) for target in targets):
+            if type(named) is FunctionType and named not in found:
+                found.append(named)
+                if begins_task(targets_of(named, owner)):
                     waiting.append(named)
+    return found
+
+
+def begins_task(targets: Iterable[type]) -> bool:
+    return any(issubclass(target, Task) for target in targets)
+
+
+def all_targets(targets: Sequence[type], function: Any, owner: type | None) -> list[type]:
+    """A function's own targets, and then those that the annotations of its `then`s name."""
+    later = continuations(function, owner) if begins_task(targets) else ()
+    return list(dict.fromkeys([*targets, *(cls for e in later for cls in targets_of(e, owner))]))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from toolspan.agents.agent import Agent
-from toolspan.agents.continuation import later_targets, targets_of
+from toolspan.agents.continuation import all_targets, targets_of
 from toolspan.agents.probe import named_in_constructor, required_parameters, sample_of
 from toolspan.agents.tables import Fixed, ToolTable
 from toolspan.agents.task import Task, check_answer_type
@@ -67,13 +67,7 @@ def _targets_of(tool: Tool, owner: type | None) -> list[type]:
             f"Tool {tool.name!r} runs in the background, so it cannot hand off. Return text that "
             "asks the model to call a tool that does."
         )
-    return _with_later_targets(targets, tool.function, owner)
-
-
-def _with_later_targets(targets: list[type], function: Any, owner: type | None) -> list[type]:
-    if any(issubclass(each, Task) for each in targets):
-        targets = [*targets, *later_targets(function, owner)]
-    return [each for each in targets if each not in (Agent, Task)]
+    return all_targets(targets, tool.function, owner)
 
 
 def _check_attributes(agent: Agent) -> None:
@@ -135,10 +129,11 @@ class AgentRegistry:
             self._add(source)
         waiting = [cls for tool in self.spare for cls in _targets_of(tool, None)]
         if on_start:
-            waiting += _with_later_targets(targets_of(on_start), on_start, None)
+            waiting += all_targets(targets_of(on_start), on_start, None)
         waiting += [cls for each in self.agents.values() for cls in each.targets]
         for cls in waiting:
-            if cls not in self._by_class and not inspect.isabstract(cls):
+            is_general = cls in (Agent, Task) or inspect.isabstract(cls)
+            if cls not in self._by_class and not is_general:
                 waiting += self._add(cls).targets
         self.entry = next(iter(self.agents.values()))
         self.entry.require_no_arguments()

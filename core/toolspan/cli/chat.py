@@ -10,7 +10,7 @@ from typing import Any
 
 from toolspan.app import App
 from toolspan.chat import Chat
-from toolspan.cli.comparison import call_text, result_text
+from toolspan.cli.comparison import call_text, event_text, result_text
 from toolspan.cli.playback import as_data
 from toolspan.cli.project import Project
 from toolspan.cli.recorder import Recorder
@@ -55,16 +55,19 @@ class _Screen:
         self.recorder.declared = {tool.name for tool in plan.tools}
         name = f"{plan.model.name} on " if plan.model else ""
         line(plain(f"Talking to {name}{chosen.name}. Ctrl-D hangs up.", "dim"))
+        if can_wait := plan.app_spec.idle or any(tool.background for tool in plan.tools):
+            line(plain("An empty line is a silence.", "dim"))
         async with app.chat(chosen, model=model, caller=caller, on_event=self._show) as chat:
             self.recorder.close_greeting()
             while not chat.ended and (said := await _read("you")) is not None:
-                if said:
+                if (said or can_wait) and not chat.ended:
                     await self._take_turn(chat, said)
 
     async def _take_turn(self, chat: Chat, said: str) -> None:
         before = as_data(chat.userdata)
         try:
-            turn = await chat.send(said)
+            self.recorder.close_silence()
+            turn = await (chat.send(said) if said else chat.wait())
             while turn.pending:
                 turn = await chat.resume({call.id: await _answer(call) for call in turn.pending})
         except asyncio.CancelledError:
@@ -81,7 +84,10 @@ class _Screen:
                     if after.get(key) != before.get(key)
                 }
             line(plain(f"  state {compact(after)}", "blue"))
-        self.recorder.close_turn(said, chat.agent)
+        if said:
+            self.recorder.close_turn(said, chat.agent)
+        else:
+            self.recorder.close_silence(was_asked=True)
 
     def _show(self, event: events.Event) -> None:
         self.recorder.observe(event)
@@ -90,9 +96,11 @@ class _Screen:
                 label = plain("" if self._speaking else "agent> ", "bold magenta")
                 console.print(label + plain(text), end="\n" if final else "", soft_wrap=True)
                 self._speaking = not final
-            case events.CallFinished(call, outcome):
+            case events.CallFinished(call, outcome) | events.ResultArrived(call, outcome):
                 made = call_text(call.name, call.parsed_arguments())
                 line(plain("  ") + made + result_text(outcome.text, outcome.is_error))
+            case events.PageEvent(name, data):
+                line(plain("  page ", "blue") + event_text(name, data))
             case events.HandedOff(source, target):
                 line(plain(f"  handoff {source} → {target}", "magenta"))
             case events.Ended(number):

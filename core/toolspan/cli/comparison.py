@@ -14,7 +14,6 @@ from toolspan.cli.playback import Run
 from toolspan.cli.scenario import Scenario
 from toolspan.cli.terminal import compact, console, line, plain
 
-_COMPARED = ("calls", "agent", "userdata")
 _RESERVED_COLUMNS = 38  # For the turn and the first backend's values.
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
@@ -36,7 +35,7 @@ class Comparison:
         for name in names[1:]:
             pairs = zip(self.runs[names[0]].turns, self.runs[name].turns, strict=False)
             for number, pair in enumerate(pairs, 1):
-                one, other = ({key: turn[key] for key in _COMPARED} for turn in pair)
+                one, other = (_compared(turn) for turn in pair)
                 if _lines(one) != _lines(other):
                     labels = f"{names[0]}, turn {number}", f"{name}, turn {number}"
                     diff = difflib.unified_diff(_lines(one), _lines(other), *labels, lineterm="")
@@ -66,13 +65,21 @@ class Comparison:
         if run.greeting:
             table.add_row(plain("greeting", "magenta"), plain(run.greeting))
         for exchange, turn in zip(self.scenario.turns, run.turns, strict=False):
-            table.add_row(plain("caller", "bold"), plain(exchange.caller, "bold"))
+            is_silent = exchange.caller is None
+            said = (
+                plain("(says nothing)", "dim") if is_silent else plain(str(exchange.caller), "bold")
+            )
+            table.add_row(plain("caller", "bold"), said)
+            for result in turn["late_results"]:
+                table.add_row("", result_text(result, is_error=False))
             for call in turn["calls"]:
                 table.add_row(
                     "",
                     call_text(call["name"], call["arguments"])
                     + result_text(call["result"], call["is_error"]),
                 )
+            for event in turn["events"]:
+                table.add_row(plain("page", "blue"), event_text(**event))
             if turn["says"]:
                 table.add_row(plain(turn["agent"], "magenta"), plain(turn["says"]))
         console.print(table)
@@ -102,11 +109,22 @@ class Comparison:
         return table
 
 
+def _compared(turn: dict[str, Any]) -> dict[str, Any]:
+    """While a background tool may be running, userdata depends on the clock."""
+    keys = ("calls", "agent", "userdata") if turn["is_settled"] else ("calls", "agent")
+    return {key: turn[key] for key in keys}
+
+
 def call_text(name: str, arguments: Any) -> Text:
     """A call as it would be typed."""
     if isinstance(arguments, dict):
         arguments = ", ".join(f"{key}={compact(value)}" for key, value in arguments.items())
     return plain(f"{name}({arguments})", "cyan")
+
+
+def event_text(name: str, data: Any) -> Text:
+    """What was sent to the caller's page."""
+    return plain(f"{name} {compact(data)}", "blue")
 
 
 def result_text(result: str, is_error: bool) -> Text:
@@ -127,7 +145,8 @@ def _cells(turn: dict[str, Any]) -> Iterator[tuple[tuple[int, str], Any]]:
     for position, call in enumerate(turn["calls"]):
         yield (position, call["name"]), call["result"]
     yield (-1, "agent"), turn["agent"]
-    yield (-1, "userdata"), turn["userdata"]
+    if turn["is_settled"]:
+        yield (-1, "userdata"), turn["userdata"]
 
 
 def _lines(data: Any) -> list[str]:

@@ -10,11 +10,13 @@ from pydantic_core import to_jsonable_python
 
 from toolspan.app import App
 from toolspan.backends.backend import Backend
-from toolspan.chat import Chat, Turn
+from toolspan.chat import Call, Chat, Turn
 from toolspan.cli.scenario import Scenario
 from toolspan.cli.terminal import compact
+from toolspan.runtime.background import STARTED
 from toolspan.runtime.plan import Plan
-from toolspan.testing.script import Request, Step
+from toolspan.runtime.summary import SUMMARY_TOOL
+from toolspan.testing.script import Reply, Request, Step, call
 from toolspan.testing.server import ScriptedModel
 from toolspan.types.errors import ConfigError, ModelError, StateError, UnsupportedError, suggest
 
@@ -58,14 +60,22 @@ async def play(
         try:
             async with app.chat(backend, model=model.model, **options) as chat:
                 run.greeting = _heard(chat.greeting)
-                model.otherwise = None
+                running = 0
                 for exchange in scenario.turns:
                     run.failures += _unused(model, place)
                     place = f"line {exchange.line}"
                     steps = _audible(exchange.steps)
                     model.add(*(partial(_as_offered, each, declared) for each in steps))
-                    turn = await chat.send(exchange.caller)
-                    run.turns.append(observed(chat, turn._replace(text=_heard(turn.text))))
+                    # Only some backends speak in a silence, so a file need not script that.
+                    may_speak = exchange.caller is None and not steps
+                    model.otherwise = partial(_unscripted, scenario.summary, may_speak)
+                    waits = exchange.caller is None
+                    turn = await (
+                        chat.wait() if exchange.caller is None else chat.send(exchange.caller)
+                    )
+                    running = 0 if waits else running + sum(e.text == STARTED for e in turn.calls)
+                    seen = observed(chat, turn._replace(text=_heard(turn.text)))
+                    run.turns.append(seen | {"is_settled": not running})
                     run.failures += [
                         f"{place}: {e}" for e in _unmet(exchange.expect, run.turns[-1])
                     ]
@@ -73,6 +83,13 @@ async def play(
         except (ModelError, StateError, UnsupportedError) as error:
             run.failures.append(f"{place}: {model.faults[0] if model.faults else error}")
     return run
+
+
+def _unscripted(summary: Any, may_speak: bool, request: Request) -> Reply | None:
+    """What the model gives once a turn's steps are used up."""
+    if SUMMARY_TOOL in request.tools and summary is not None:
+        return call(SUMMARY_TOOL, summary=summary)
+    return _SILENCE if may_speak else None
 
 
 def _audible(steps: list[Step]) -> list[Step]:
@@ -102,22 +119,25 @@ def _unused(model: ScriptedModel, place: str) -> list[str]:
 
 def observed(chat: Chat, turn: Turn) -> dict[str, Any]:
     """A turn and the state after it, as JSON data."""
-    calls = [
-        {
-            "name": call.name,
-            "arguments": call.arguments,
-            "result": re.sub(r"\(error id \w+\)", "(error id)", call.text),  # It is random.
-            "is_error": call.is_error,
-        }
-        for call in turn.calls
-    ]
     return {
         "says": turn.text,
-        "calls": calls,
+        "calls": [_as_json(each) for each in turn.calls if not each.is_late],
+        "late_results": [_as_json(each)["result"] for each in turn.calls if each.is_late],
+        "events": [{"name": name, "data": data} for name, data in turn.events],
         "agent": chat.agent,
         "userdata": as_data(chat.userdata),
         "ended": chat.ended,
         "transferred_to": chat.transferred_to,
+        "briefing": chat.briefing,
+    }
+
+
+def _as_json(made: Call) -> dict[str, Any]:
+    return {
+        "name": made.name,
+        "arguments": made.arguments,
+        "result": re.sub(r"\(error id \w+\)", "(error id)", made.text),  # It is random.
+        "is_error": made.is_error,
     }
 
 
@@ -137,15 +157,17 @@ def as_data(userdata: Any) -> Any:
 
 
 def _unmet(expect: dict[str, Any], turn: dict[str, Any]) -> Iterator[str]:
-    for call in turn["calls"] if "results" not in expect else ():
-        if "(error id)" in call["result"]:
-            yield f"tool {call['name']} met an internal error. If that is meant, expect its results"
+    for made in turn["calls"] if "results" not in expect else ():
+        if "(error id)" in made["result"]:
+            yield f"tool {made['name']} met an internal error. If that is meant, expect its results"
+    if "late_results" not in expect and "(error id)" in "".join(turn["late_results"]):
+        yield "a background tool met an internal error. If that is meant, expect its late_results"
     for key, wanted in expect.items():
-        got = [call["result"] for call in turn["calls"]] if key == "results" else turn[key]
-        if key == "results":
+        got = [made["result"] for made in turn["calls"]] if key == "results" else turn[key]
+        if key in ("results", "late_results"):
             met = len(got) == len(wanted) and all(map(str.__contains__, got, wanted))
         else:
-            met = wanted in got if key == "says" else _matches(wanted, got)
+            met = wanted in got if key in ("says", "briefing") else _matches(wanted, got)
         if not met:
             yield f"expected {key} {compact(wanted)}, but got {compact(got)}"
 

@@ -42,6 +42,11 @@ class Recorder:
         turn = {"caller": said, "model": steps, "expect": {"agent": agent}}
         self._file.setdefault("turns", []).append(turn)
 
+    def close_silence(self, *, was_asked: bool = False) -> None:
+        """The agent may have spoken up since the last turn."""
+        if (steps := list(self._take_steps())) or was_asked:
+            self._file.setdefault("turns", []).append({"wait": True, "model": steps})
+
     def _awaits_an_answer(self) -> bool:
         """Whether the model's last reply was empty or failed, so that it left no event."""
         dictated = {each.text for each in self._events if isinstance(each, events.Dictated)}

@@ -23,10 +23,10 @@ _NO_COMMENT = re.compile(r"[ \t]+#([^\s#]| *[0-9])")  # As in "flat #4".
 
 
 class Exchange(NamedTuple):
-    """One line of the caller, and what follows it."""
+    """One line of the caller, or with None a silence, and what follows it."""
 
     line: int
-    caller: str
+    caller: str | None
     steps: list[Step]
     expect: dict[str, Any]
 
@@ -41,6 +41,8 @@ class Scenario(NamedTuple):
     turns: list[Exchange]
     names: list[tuple[str, str, int]]
     """Each tool and agent that it names: the kind, the name and the line."""
+    summary: Any
+    """What the model gives to `session.summarize`."""
 
 
 def read_scenario(path: Path) -> Scenario:
@@ -72,7 +74,7 @@ class _Reader:
         if root is None:
             raise ConfigError(f"{self._path} is empty. It needs `turns:`.")
         keys = self.keys(
-            root, ("needs", "from", "user_id", "metadata", "greeting", "turns"), "turns"
+            root, ("needs", "from", "user_id", "metadata", "greeting", "turns", "summary"), "turns"
         )
         readers = {"from": self.text, "user_id": self.text, "metadata": self.table}
         claims = {
@@ -85,10 +87,19 @@ class _Reader:
             raise self.fault(keys["turns"], "there are no turns")
         needs = self.each(keys.get("needs"), self.feature)
         greeting = self.each(keys.get("greeting"), self.step)
-        return Scenario(self._path, needs, claims, greeting, turns, self._names)
+        summary = self.data(keys["summary"]) if "summary" in keys else None
+        return Scenario(self._path, needs, claims, greeting, turns, self._names, summary)
 
     def exchange(self, node: Any) -> Exchange:
-        keys = self.keys(node, ("caller", "model", "expect"), "caller")
+        keys = self.keys(node, ("caller", "wait", "model", "expect"))
+        waits = "wait" in keys and self.flag(keys["wait"])
+        if waits == ("caller" in keys):
+            fault = (
+                "a turn has `caller:` or `wait: true`, not both"
+                if waits
+                else "`caller:` is missing"
+            )
+            raise self.fault(node, fault)
         readers: dict[str, Callable[[Any], Any]] = {
             "says": self.text,
             "results": lambda node: self.each(node, self.text),
@@ -96,11 +107,14 @@ class _Reader:
             "userdata": self.table,
             "ended": self.flag,
             "transferred_to": self.text,
+            "briefing": self.text,
+            "late_results": lambda node: self.each(node, self.text),
+            "events": lambda node: self.each(node, self.event),
         }
         expected = self.keys(keys["expect"], readers) if "expect" in keys else {}
         return Exchange(
             node.start_mark.line + 1,
-            self.text(keys["caller"]),
+            None if waits else self.text(keys["caller"]),
             self.each(keys.get("model"), self.step),
             {key: readers[key](value) for key, value in expected.items()},
         )
@@ -123,6 +137,14 @@ class _Reader:
         if "undeclared" in keys and self.flag(keys["undeclared"]):
             return ScriptedCall(self.text(keys["call"]), arguments)
         return ScriptedCall(self.name("tool", keys["call"]), arguments)
+
+    def event(self, node: Any) -> dict[str, Any]:
+        """A name alone, or `name: data`."""
+        if isinstance(node, yaml.ScalarNode):
+            return {"name": self.text(node)}
+        if len(table := self.table(node)) != 1:
+            raise self.fault(node, "an event is `name: data`. Does a `- ` belong before the next?")
+        return dict(zip(("name", "data"), table.popitem(), strict=True))
 
     def feature(self, node: Any) -> str:
         if (name := self.text(node).lower()) not in Capabilities._fields:
@@ -182,7 +204,7 @@ class _Reader:
 
     def keys(self, node: Any, valid: Collection[str] = (), required: str = "") -> dict[str, Any]:
         if not isinstance(node, yaml.MappingNode):
-            raise self.fault(node, f"expected `{required or 'name'}: ...`")
+            raise self.fault(node, f"expected `{required or next(iter(valid), 'name')}: ...`")
         found: dict[str, Any] = {}
         for key_node, value in node.value:
             key = self.text(key_node).lower() if valid else self.text(key_node)

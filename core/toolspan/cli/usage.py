@@ -6,6 +6,7 @@ from itertools import pairwise
 from types import CodeType
 from typing import Any
 
+from toolspan.agents.continuation import begins_task, continuations
 from toolspan.backends.protocol import Finding
 from toolspan.runtime.plan import Plan
 from toolspan.tools.annotations import innermost
@@ -20,15 +21,22 @@ _FEATURES = {
     "ctx.media": "media",
     "context.media": "media",
     "media=": "media",
+    "session.send_event": "events",
+    "briefing=": "warm_transfer",
+    "interruptible=": "uninterruptible",
     "wait_for_playout": "playout",
     "disallow_interruptions": "interruption",
     "speech_handle": "interruption",
 }
-_FAILING = ("say", "end", "transfer")
+_FAILING = ("say", "end", "transfer", "warm_transfer")
 _INSTEAD = {
     "greeting": "so it is heard with the first answer",
     "generate_reply": "so at most it steers the answer that follows the tool",
     "media": "so some media cannot be carried",
+    "events": "so no page receives them",
+    "speak_up": "so its result is not reported until the next request",
+    "uninterruptible": "so the caller may cut it off",
+    "history_limit": "so it is shown the whole history",
 }
 
 
@@ -40,12 +48,38 @@ def absent_features(plan: Plan, capabilities: Capabilities) -> Iterator[Finding]
             if fails := feature in _FAILING:
                 effect = f"so it will fail. Ask session.can({feature!r}) first"
             yield Finding(f"{where} uses {feature}, which is absent here, {effect}.", fails)
+    for where, function in _functions(plan):
+        words = _words_of(function)
+        if "session.summarize" in words and plan.model is None:
+            yield Finding(f"{where} uses summarize, which needs [model] in toolspan.toml.", True)
+        if "native=" in words and "session.backend" not in words:
+            yield Finding(
+                f"{where} returns a native action, which is an error on any backend but its own. "
+                "Look at session.backend first."
+            )
+
+
+def _functions(plan: Plan) -> Iterator[tuple[str, Any]]:
+    """The app's tools, what follows their tasks, and its hooks, each with its name in words."""
+    owners = {tool: type(spec.sample) for spec in plan.agents.values() for tool in spec.tools}
+    for tool in plan.tools:
+        yield f"Tool {tool.name!r}", tool.function
+        if begins_task(tool.signature.targets):
+            later = continuations(tool.function, owners.get(tool))
+            yield from ((f"Function {each.__name__!r}", each) for each in later)
+    for name in ("on_start", "on_message", "on_end"):
+        if hook := getattr(plan.app_spec, name):
+            yield name, hook
 
 
 def _uses(plan: Plan) -> Iterator[tuple[str, str]]:
+    for where, function in _functions(plan):
+        yield from ((where, feature) for feature in _features_in(function))
     for tool in plan.tools:
-        for feature in (*_features_in(tool.function), *(["filler"] if tool.filler else [])):
-            yield f"Tool {tool.name!r}", feature
+        if tool.filler:
+            yield f"Tool {tool.name!r}", "filler"
+        if tool.background:
+            yield f"Background tool {tool.name!r}", "speak_up"
     for name, declared in plan.agents.items():
         agent = declared.sample
         for feature in _features_in(agent.on_enter):
@@ -56,15 +90,22 @@ def _uses(plan: Plan) -> Iterator[tuple[str, str]]:
         yield from ((f"on_exit of {name!r}", feature) for feature in _features_in(agent.on_exit))
         if agent.model:
             yield f"Agent {name!r}", "agent_model"
-    if on_start := plan.app_spec.on_start:
-        yield from (("on_start", feature) for feature in _features_in(on_start))
+        if agent.history_limit is not None:
+            yield f"Agent {name!r}", "history_limit"
+    for feature in ("idle", "hints", "pronounce"):
+        if getattr(plan.app_spec, feature):
+            yield "The app", feature
 
 
 def _features_in(function: Any) -> list[str]:
     """Not those that it asks about with `session.can` first."""
-    code = getattr(innermost(function), "__code__", None)
-    words = set(_words(code)) if code else set()
+    words = _words_of(function)
     return [f for word, f in _FEATURES.items() if word in words and f"can.{f}" not in words]
+
+
+def _words_of(function: Any) -> set[str]:
+    code = getattr(innermost(function), "__code__", None)
+    return set(_words(code)) if code else set()
 
 
 def _words(code: CodeType) -> Iterator[str]:

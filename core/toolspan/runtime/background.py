@@ -17,7 +17,7 @@ from toolspan.tools.tool import Tool
 from toolspan.types.actions import AddResult
 from toolspan.types.calls import FunctionCall, Media, Outcome
 from toolspan.types.errors import ToolError
-from toolspan.types.events import CallFinished, CallStarted
+from toolspan.types.events import ResultArrived
 from toolspan.types.limits import MAX_BACKGROUND_CALLS, MAX_BACKGROUND_SECONDS
 
 STARTED = (
@@ -129,5 +129,4 @@ class BackgroundCalls:
             self._history.close_batch()
             session.host.perform(AddResult(call, outcome))
             if session.emit:
-                session.emit(CallStarted(call))
-                session.emit(CallFinished(call, outcome))
+                session.emit(ResultArrived(call, outcome))

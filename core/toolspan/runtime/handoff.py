@@ -82,7 +82,7 @@ class Handoff:
                 text += f" The task {name} has not begun, so ask for it again later."
             return Outcome(text, media=outcome.media)
         self.target, self.farewell_due = wanted, outcome.farewell and outcome.reply
-        begun = f"The task {name} has begun. Its result will follow."
+        begun = f"The task {name} has begun."
         outcome.text = outcome.text or (begun if is_task else f"Transferred to {name}.")
         outcome.reply = True
         return outcome

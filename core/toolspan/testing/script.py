@@ -118,7 +118,7 @@ class Request:
 
 
 Reply = str | ScriptedCall | list[ScriptedCall] | Step
-ScriptStep = Reply | Callable[[Request], Reply]
+ScriptStep = Reply | Callable[[Request], Reply | None]
 
 
 def as_step(reply: Reply) -> Step:

@@ -37,7 +37,8 @@ class ScriptedModel:
     Attributes:
         requests: Every request so far.
         steps: The steps that are left.
-        otherwise: Answers once the steps have run out. Without it, that is a fault.
+        otherwise: Answers once the steps have run out. Without it, or if it gives None, that
+            is a fault.
         faults: Requests that a real provider would refuse, or that had no step. They get HTTP 400.
         strict: Refuse what any well-known provider refuses. Turn it off to be as lenient as OpenAI.
     """
@@ -90,10 +91,12 @@ class ScriptedModel:
         with self._lock:
             self.requests.append(request)
             scripted = self.steps.popleft() if self.steps else self.otherwise
-        if (fault := request.fault(self.strict)) or scripted is None:
+        fault = request.fault(self.strict)
+        reply = None if fault else scripted(request) if callable(scripted) else scripted
+        if reply is None:
             self.faults.append(fault or "the script has no step left")
             return Step(self.faults[-1], status=400), []
-        step = as_step(scripted(request) if callable(scripted) else scripted)
+        step = as_step(reply)
         self._closed.wait(step.delay)
         return step, [FunctionCall(f"call_{next(self._call_numbers)}", *c) for c in step.calls]
 

@@ -32,6 +32,13 @@ class CallFinished(NamedTuple):
     outcome: Outcome
 
 
+class ResultArrived(NamedTuple):
+    """The result of a call that ran in the background has joined the history."""
+
+    call: FunctionCall
+    outcome: Outcome
+
+
 class HandedOff(NamedTuple):
     """Another agent is now active."""
 
@@ -66,7 +73,16 @@ class Failed(NamedTuple):
 
 
 Event = (
-    Spoke | Dictated | CallStarted | CallFinished | HandedOff | Paused | Ended | PageEvent | Failed
+    Spoke
+    | Dictated
+    | CallStarted
+    | CallFinished
+    | ResultArrived
+    | HandedOff
+    | Paused
+    | Ended
+    | PageEvent
+    | Failed
 )
 Emit = Callable[[Event], None]
 """Takes each event as it happens."""

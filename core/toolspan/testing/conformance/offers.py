@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from toolspan import Agent, App, Choices, RunContext, ToolResult, Toolset, function_tool
 from toolspan.testing.conformance.rig import Rig, Rules, app_with, needs
-from toolspan.testing.script import call
+from toolspan.testing.script import ScriptStep, call
 
 
 @function_tool
@@ -41,7 +41,7 @@ class Offers(Rules):
             return [each for each in ("dawn", "dusk") if each in text]
 
         app = app_with(book, userdata=lambda: ["dawn", "dusk"])
-        steps = [call("book", slot="dawn"), call("book", slot="dawn"), "Done."]
+        steps: list[ScriptStep] = [call("book", slot="dawn"), call("book", slot="dawn"), "Done."]
         async with rig.chat(app, *steps) as chat:
             assert [each.is_error for each in (await chat.send("Go.")).calls] == [False, True]
         assert (shown(0), shown(1)) == (["dawn", "dusk"], ["dusk"])
@@ -54,7 +54,7 @@ class Offers(Rules):
             return [refund] if ctx.userdata else [sign_in]
 
         for agent in (Agent(tools=choose), Agent(tools=[Toolset("account", choose)])):
-            steps = [call("refund"), call("sign_in"), call("refund"), "Done."]
+            steps: list[ScriptStep] = [call("refund"), call("sign_in"), call("refund"), "Done."]
             async with rig.chat(App(agent, tools=[sign_in]), *steps) as chat:
                 turn = await chat.send("Refund me.")
             assert [each.is_error for each in turn.calls] == [True, False, False]
@@ -87,7 +87,7 @@ class Offers(Rules):
         """With a limit of 0 an agent sees only what follows, and `session.history` stays whole."""
         whole: list[str] = []
         app = app_with(onward, on_end=lambda ctx: whole.extend(e[1] for e in ctx.session.history))
-        steps = ["Noted.", call("onward", limit=0), "Goodbye.", "Hello.", "Yes."]
+        steps: list[ScriptStep] = ["Noted.", call("onward", limit=0), "Goodbye.", "Hello.", "Yes."]
         async with rig.chat(app, *steps) as chat:
             for line in ("My PIN is 1234.", "Next.", "Are you there?"):
                 await chat.send(line)
@@ -99,7 +99,11 @@ class Offers(Rules):
     async def test_some_earlier_messages(self, rig: Rig) -> None:
         """A limit counts each line and each result, and never parts a result from its batch."""
         for limit, lines in [(1, []), (3, ["Next."])]:
-            steps = ["Noted.", [call("refund"), call("onward", limit=limit)], "Hello."]
+            steps: list[ScriptStep] = [
+                "Noted.",
+                [call("refund"), call("onward", limit=limit)],
+                "Hello.",
+            ]
             async with rig.chat(app_with(refund, onward), *steps) as chat:
                 await chat.send("My PIN is 1234.")
                 await chat.send("Next.")

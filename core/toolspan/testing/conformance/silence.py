@@ -4,7 +4,7 @@ from typing import Any
 
 from toolspan import Agent, App, Idle, RunContext, ToolError, function_tool
 from toolspan.testing.conformance.rig import Rig, Rules, app_with, eventually, needs
-from toolspan.testing.script import call
+from toolspan.testing.script import ScriptStep, call
 
 
 @function_tool(background=True)
@@ -39,7 +39,12 @@ class Silence(Rules):
         """The talk goes on. The result is told once, also after a handoff, and writes are kept."""
         gate: list[Any] = []
         app = app_with(check_stock, to_till, dependencies=gate)
-        steps = [call("check_stock", item="tea"), "Checking.", call("to_till"), "Till here."]
+        steps: list[ScriptStep] = [
+            call("check_stock", item="tea"),
+            "Checking.",
+            call("to_till"),
+            "Till here.",
+        ]
         async with rig.chat(app, *steps) as chat:
             await chat.send("Any tea?")
             assert "background" in rig.model.last.results[-1]
@@ -59,7 +64,7 @@ class Silence(Rules):
     async def test_a_background_result_is_reported_unasked(self, rig: Rig) -> None:
         """The agent reports a result, or a failure, at the next lull."""
         gate: list[Any] = []
-        steps = [call("check_stock", item="caviar"), "Checking.", "None, sorry."]
+        steps: list[ScriptStep] = [call("check_stock", item="caviar"), "Checking.", "None, sorry."]
         async with rig.chat(app_with(check_stock, dependencies=gate), *steps) as chat:
             await chat.send("Any caviar?")
             gate.append("open")

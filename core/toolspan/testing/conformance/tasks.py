@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from toolspan import Agent, App, RunContext, Task, ToolError, ToolResult, function_tool
 from toolspan.testing.conformance.rig import Rig, Rules, app_with, eventually, needs
-from toolspan.testing.script import call
+from toolspan.testing.script import ScriptStep, call
 
 ADA = {"name": "Ada", "email": "ada@example.com"}
 
@@ -93,7 +93,12 @@ class Tasks(Rules):
     async def test_task(self, rig: Rig) -> None:
         """A task takes over, `then` gets its typed answer, and the asker resumes as it was."""
         log: list[str] = []
-        steps = [call("schedule", slot="noon"), "Who is it?", submit(), "All set."]
+        steps: list[ScriptStep] = [
+            call("schedule", slot="noon"),
+            "Who is it?",
+            submit(),
+            "All set.",
+        ]
         async with rig.chat(desk(log), *steps) as chat:
             assert (await chat.send("Book noon.")).text == "Who is it?"
             assert (chat.agent, "Get the contact." in rig.model.last.instructions) == (
@@ -119,7 +124,12 @@ class Tasks(Rules):
     @needs("handoff")
     async def test_a_wrong_answer_keeps_the_task_open(self, rig: Rig) -> None:
         """An answer of the wrong type is refused, and giving up passes None to `then`."""
-        steps = [call("schedule", slot="noon"), submit({"name": "Ada"}), call("give_up"), "Sorry."]
+        steps: list[ScriptStep] = [
+            call("schedule", slot="noon"),
+            submit({"name": "Ada"}),
+            call("give_up"),
+            "Sorry.",
+        ]
         async with rig.chat(desk([]), *steps) as chat:
             turn = await chat.send("Book noon.")
             assert ([each.is_error for each in turn.calls], chat.agent) == (
@@ -143,7 +153,7 @@ class Tasks(Rules):
     async def test_tasks_nest(self, rig: Rig) -> None:
         """An inner task's `then` may complete the outer task, whose own `then` then runs."""
         log: list[str] = []
-        steps = [call("schedule", slot="noon"), call("by_code"), "Code?"]
+        steps: list[ScriptStep] = [call("schedule", slot="noon"), call("by_code"), "Code?"]
         steps += [call("submit_get_code", answer=1), call("by_code"), "Again?"]
         steps += [call("submit_get_code", answer=7), "All set."]
         async with rig.chat(desk(log), *steps) as chat:
@@ -159,7 +169,12 @@ class Tasks(Rules):
     @needs("handoff")
     async def test_then_may_begin_another_task(self, rig: Rig) -> None:
         """A module's function can be `then`, and a task that it returns replaces the last one."""
-        steps = [call("ask_code"), "Code?", call("submit_get_code", answer=1), "Again?"]
+        steps: list[ScriptStep] = [
+            call("ask_code"),
+            "Code?",
+            call("submit_get_code", answer=1),
+            "Again?",
+        ]
         steps += [call("submit_get_code", answer=7), "In."]
         async with rig.chat(app_with(ask_code), *steps) as chat:
             for line, agent in [("Hi.", "get_code"), ("One.", "get_code"), ("Seven.", "agent")]:
@@ -171,7 +186,11 @@ class Tasks(Rules):
     async def test_then_runs_once(self, rig: Rig) -> None:
         """Of several answers in one batch and after it, only one reaches `then`."""
         log: list[str] = []
-        steps = [call("schedule", slot="noon"), [submit(), submit(), call("use_known")], submit()]
+        steps: list[ScriptStep] = [
+            call("schedule", slot="noon"),
+            [submit(), submit(), call("use_known")],
+            submit(),
+        ]
         async with rig.chat(desk(log), *steps, "All set.") as chat:
             await chat.send("Book noon.")
             assert chat.agent == "desk"
@@ -215,7 +234,12 @@ class Tasks(Rules):
         """An interruption neither cancels `then` nor keeps the conversation in the task."""
         log: list[str] = []
         gate: list[str] = []
-        steps = [call("schedule", slot="noon"), "Who is it?", submit(), "All set."]
+        steps: list[ScriptStep] = [
+            call("schedule", slot="noon"),
+            "Who is it?",
+            submit(),
+            "All set.",
+        ]
         async with rig.chat(desk(log, dependencies=gate), *steps) as chat:
             await chat.send("Book noon.")
             answering = asyncio.create_task(chat.send("Ada."))
@@ -233,7 +257,7 @@ class Tasks(Rules):
     async def test_on_start_may_return_a_task(self, rig: Rig) -> None:
         """The app's own agent enters only once a task that `on_start` returned is over."""
         log: list[str] = []
-        steps = ["Code?", call("submit_get_code", answer=7), "Welcome."]
+        steps: list[ScriptStep] = ["Code?", call("submit_get_code", answer=7), "Welcome."]
         async with rig.chat(desk(log, on_start=ask_code), *steps) as chat:
             await chat.send("Hi.")
             assert "Get the code." in rig.model.last.instructions
