@@ -25,7 +25,8 @@ async def test_a_confirmed_payment_a_person_and_a_summary(
     app, toolspan_backend, scripted_model, tmp_path
 ):
     pay = call("pay", dollars="15.50")
-    scripted_model.add(call("verify", born="1984-03-09"), call("to_billing"), pay, "Shall I?")
+    scripted_model.add(call("identify"), call("submit_identify", answer={"born": "1984-03-09"}))
+    scripted_model.add(call("to_billing"), pay, "Shall I?")
     scripted_model.add(pay, pay, call("to_a_person"))
     scripted_model.otherwise = "One moment."
     async with app.chat(toolspan_backend, model=scripted_model.model, caller="+15550100") as chat:

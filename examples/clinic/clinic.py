@@ -1,15 +1,25 @@
-"""An appointment line: reception verifies the caller, then scheduling or billing takes over."""
+"""An appointment line: a task identifies the caller, then scheduling or billing takes over."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from records import open_records
 
-from toolspan import Agent, App, RunContext, ToolError, function_tool, spoken_confirmation
+from toolspan import (
+    Agent,
+    App,
+    RunContext,
+    Task,
+    ToolError,
+    ToolResult,
+    function_tool,
+    spoken_confirmation,
+)
 
 FRONT_DESK = "+15550199"
 
@@ -20,6 +30,11 @@ class Visit:
     verified: bool = False
     booked: list[datetime] = field(default_factory=list)
     paid: Decimal = Decimal(0)
+
+
+class Identity(BaseModel):
+    born: date
+    patient: int | None = Field(None, description="Only if their phone was not recognised.")
 
 
 Context = RunContext[Visit]
@@ -68,37 +83,43 @@ def hang_up(ctx: Context) -> str:
     return "Say goodbye."
 
 
-class Reception(Agent):
-    def __init__(self) -> None:
-        super().__init__(self.prompt, tools=[to_scheduling, to_billing, to_a_person, hang_up])
+class Identify(Task[Identity]):
+    def __init__(self, then: Callable[..., Any]) -> None:
+        super().__init__(self.prompt, then=then, tools=[to_a_person])
 
     def prompt(self, ctx: Context) -> str:
         wanted = "date of birth" if ctx.userdata.patient else "patient number and date of birth"
-        task = "Route the call." if ctx.userdata.verified else f"Ask for the caller's {wanted}."
-        return f"You answer the phone at a clinic. Be brief. {task}"
+        return f"Ask for the caller's {wanted}."
+
+
+class Reception(Agent):
+    def __init__(self) -> None:
+        tools = [to_scheduling, to_billing, to_a_person, hang_up]
+        super().__init__("Find out who is calling, and then route the call.", tools=tools)
 
     async def on_enter(self) -> None:
         self.session.say("Hello, this is the clinic.")
 
-    @function_tool
-    def verify(self, ctx: Context, born: date, patient: int | None = None) -> str:
-        """Check who is calling.
+    @function_tool(enabled=lambda ctx: not is_verified(ctx))
+    def identify(self) -> Identify:
+        """Call this before anything that concerns a patient."""
+        return Identify(then=self.verify)
 
-        Args:
-            born: The caller's date of birth.
-            patient: Their patient number, if their phone was not recognised.
-        """
-        patient = patient or ctx.userdata.patient
+    def verify(self, ctx: Context, answer: Identity | None) -> ToolResult | str:
+        """The answer is only what the caller claims, so it is checked here."""
+        if answer is None:
+            return "The caller did not say who they are. Offer them a person."
+        patient = answer.patient or ctx.userdata.patient
         query = "SELECT id FROM patients WHERE id = ? AND born = ?"
-        if not ctx.dependencies.run(query, patient, born.isoformat()):
-            raise ToolError("That does not match our records. Ask again.")
+        if not ctx.dependencies.run(query, patient, answer.born.isoformat()):
+            return ToolResult("That does not match. Ask again.", handoff=Identify(then=self.verify))
         ctx.userdata.patient, ctx.userdata.verified = patient, True
         return "Verified."
 
 
 class Scheduling(Agent):
     def __init__(self) -> None:
-        super().__init__("Book an appointment. Be brief.", tools=[to_billing, to_a_person, hang_up])
+        super().__init__("Book an appointment.", tools=[to_billing, to_a_person, hang_up])
 
     @function_tool(filler="Let me check the diary.")
     async def free_times(self, ctx: Context, day: date) -> list[str]:
@@ -119,7 +140,7 @@ class Scheduling(Agent):
 
 class Billing(Agent):
     def __init__(self) -> None:
-        super().__init__("Settle the bill. Be brief.", tools=[to_scheduling, to_a_person, hang_up])
+        super().__init__("Settle the bill.", tools=[to_scheduling, to_a_person, hang_up])
 
     @function_tool
     def balance(self, ctx: Context) -> Decimal:
@@ -141,6 +162,7 @@ class Billing(Agent):
 
 app = App(
     Reception,
+    instructions="You answer the phone at a clinic. Be brief.",
     userdata=Visit,
     dependencies=open_records,
     on_start=look_up_caller,

@@ -2,8 +2,9 @@ from: "+15550100"
 turns:
   - caller: I was born on 9 March 1984. Can I come in on 6 May at nine?
     model:
-      - call: verify
-        with: {born: 1984-03-09}
+      - call: identify
+      - call: submit_identify
+        with: {answer: {born: 1984-03-09}}
       - call: to_scheduling
       - call: book
         with: {day: 2030-05-06, at: 09:00}
@@ -12,7 +13,7 @@ turns:
       - Nine is taken. I have half past ten, or two.
     expect:
       agent: scheduling
-      results: [Verified, Transferred, not free, 10:30]
+      results: [has begun, Verified, Transferred, not free, 10:30]
 
   - caller: 10:30, and I'll pay my bill.
     model:
