@@ -37,7 +37,7 @@ async def _answer(
 ) -> Any:
     """Run the tool, or give a redelivery the first delivery's answer."""
     body = body or {}
-    fillers = [literal(tool.filler).strip()] if tool.filler else []
+    fillers = [literal(each).strip() for each in tool.fillers]
     delivery = Delivery(str(body.get("call_id") or new_id()), name, body, args, fillers)
     identities = delivery.identities()
     try:

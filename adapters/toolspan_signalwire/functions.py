@@ -74,8 +74,8 @@ class Function:
 
     def definition(self) -> dict[str, Any]:
         """The arguments of `define_tool`, but for the handler."""
-        filler = self.tools[0].filler
-        return self.shown() | ({"fillers": {"default": [literal(filler)]}} if filler else {})
+        fillers = list(map(literal, self.tools[0].fillers))
+        return self.shown() | ({"fillers": {"default": fillers}} if fillers else {})
 
     def fits(self, tool: Tool) -> bool:
         """Whether all that this declares of its parameters is true of the tool."""
@@ -116,7 +116,7 @@ class Functions:
         named = [*aliases(plan.tools, _FIRST_RESERVED).items(), *names.items()]
         self.tool_names = {name: tool.name for tool, name in named}
         """By every function's name that a call may have, even one that 0.1.0 began."""
-        self.fillers = {literal(tool.filler).strip() for tool in names if tool.filler}
+        self.fillers = {literal(each).strip() for tool in names for each in tool.fillers}
         groups: dict[object, list[Tool]] = {}
         for tool in names:
             schema = without_prose(_declarable(tool, tool in varying)[1])

@@ -132,7 +132,7 @@ async def test_the_whole_document_is_valid(build, dial):
         def on_enter(self):
             self.session.say("Hello.")
 
-        @function_tool(filler="One moment.")
+        @function_tool(filler=["One moment.", "Let me see."])
         def file(self, folder: Folder) -> str: ...
 
     others = [Agent(name=f"desk {n}", tools=[named("status")]) for n in range(60)]
@@ -144,6 +144,7 @@ async def test_the_whole_document_is_valid(build, dial):
     assert not faults(agent, call.ai)
     assert len(call.ai["prompt"]["contexts"]) == 50
     assert call.ai["params"]["static_greeting"] == "Hello."
+    assert call.functions["file"]["fillers"] == {"default": ["One moment.", "Let me see."]}
     assert [name for name, each in call.functions.items() if each.get("active")] == ["file"]
 
 
