@@ -38,7 +38,7 @@ def attributes_of(value: Any, *, cached: bool = True) -> dict[str, Any]:
     for name in layout.transient:
         attributes.pop(name, None)
     for name in layout.cached:
-        if name in attributes and (not cached or _holds_client(attributes[name], value)):
+        if name in attributes and (not cached or holds_client(attributes[name], value)):
             del attributes[name]
     return attributes
 
@@ -87,7 +87,8 @@ def _is_client(value: Any) -> bool:
     return any(callable(each) or layout_of(type(each)).kind is Kind.LIVE for each in _nearby(value))
 
 
-def _holds_client(value: Any, owner: Any) -> bool:
+def holds_client(value: Any, owner: Any) -> bool:
+    """Whether a value that the owner has cached must be made again, as it cannot be stored."""
     return any(is_live(each) or keeps_secret(each) for each in _nearby(value, owner))
 
 

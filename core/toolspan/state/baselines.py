@@ -122,7 +122,7 @@ class Baselines:
     def is_plain_record(self, cls: type) -> bool:
         """Whether it is a dataclass or model of the app's whose instances are just their fields."""
         layout = layout_of(cls)
-        if layout.kind is not Kind.OBJECT or layout.fields is None or layout.base:
+        if layout.kind is not Kind.OBJECT or layout.fields is None or layout.base or layout.cached:
             return False
         has_settings = any(each.settings for each in self.by_class.get(cls, ()))
         return not (has_settings or issubclass(cls, ToolHolder))

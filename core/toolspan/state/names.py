@@ -33,6 +33,10 @@ class Names:
                 self.ids[id(value)] = name
                 self.has_secrets |= is_key
 
+    def is_shared(self, value: Any) -> bool:
+        """Whether it belongs to the program, and not to the conversation."""
+        return id(value) in self.ids or id(value) in self.shared_ids
+
     def name_of(self, value: Any) -> str | None:
         """An immutable value has none, so that it stays what it was when it was copied."""
         name = self.ids.get(id(value)) or self.shared_ids.get(id(value))

@@ -45,6 +45,7 @@ class Reader(Builder):
     Attributes:
         objects: The table's objects so far, by number.
         replacements: Each agent that had called `update_tools`, with those tools.
+        cached: Each object and `cached_property` whose value had changed, with those attributes.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Reader(Builder):
         self._filler = Filler(templates, baselines, recipes)
         self.objects: dict[int, Any] = {}
         self.replacements: list[tuple[Any, list[Any]]] = []
+        self.cached: list[tuple[Any, str, dict[str, Any]]] = []
         self._table: list[Any] = []
         self._recipes_to_run: dict[int, Node] = {}
         self._to_refill: list[Callable[[], None]] = []
@@ -106,6 +108,8 @@ class Reader(Builder):
                 self._to_refill.append(partial(self._set, value, node["set"]))
 
     def _set(self, value: Any, changes: Node) -> None:
+        if original := self._recipes.made[id(value)].original:
+            original.always_stored.update(changes)
         for name, each in self.read(changes).items():
             object.__setattr__(value, name, each)
 
@@ -228,6 +232,8 @@ class Reader(Builder):
                 tools = self._read_all(node["replacement"])
                 self.replacements.append((value, [each for each in tools if not is_gap(each)]))
         self.fill(value, attributes, items)
+        self._recipes.cached.watch(value)
+        self.cached += [(value, k, self.read(v)) for k, v in node.get("cached", {}).items()]
 
     def _attributes(self, cls: Any, node: Node, baseline: Baseline, value: Any) -> dict[str, Any]:
         fields = layout_of(cls).fields

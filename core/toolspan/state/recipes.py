@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from types import CellType, FunctionType
 from typing import Any
 
+from toolspan.objects.changes import IsShared, Original
 from toolspan.objects.classes import PROCESS_PACKAGES, Kind, is_library, layout_of, package_of
-from toolspan.objects.contents import is_live, same
-from toolspan.objects.copying import Copier
-from toolspan.objects.live_data import mark_of, own_attributes
+from toolspan.objects.contents import is_live
+from toolspan.objects.live_data import storable_attributes
 from toolspan.objects.paths import Finder, Path, children, paths_in
 from toolspan.state.baselines import Baseline, beside_a_client
+from toolspan.state.cached import CachedValues
 from toolspan.tools.holder import ToolHolder
 
 _LIBRARY_DEPTH = 6  # How far into a library's object we look for the conversation's data.
@@ -42,21 +43,14 @@ class Made:
     is_shared: bool = False
     """The constructor gives the same one every time, so nothing in it is the conversation's."""
     baseline: Baseline | None = None
-
-    def __post_init__(self) -> None:
-        self.mark = mark_of(self.value)
-        self._first = Copier(lambda _: None).copy(own_attributes(self.value))
-
-    def changes(self) -> dict[str, Any]:
-        """Those of a live object's attributes that its constructor would not set again."""
-        now = {} if self.is_shared else own_attributes(self.value)
-        return {
-            name: each for name, each in now.items() if not same(each, self._first.get(name, self))
-        }
+    original: Original | None = None
+    """A live object as it was made, unless it is only a part of another."""
 
     def compare(self, other: Any) -> None:
         """Take `other`, which the constructor has just made in its place, as its baseline."""
-        self.is_shared, self._first = other is self.value, own_attributes(other)
+        self.is_shared = other is self.value
+        if self.original:
+            self.original.always_stored = self.original.differences(storable_attributes(other))
         self.set_baseline(other)
 
     def set_baseline(self, pristine: Any) -> None:
@@ -68,18 +62,23 @@ class Made:
 class Recipes:
     """One conversation's. `construct` runs a recipe's source again."""
 
-    def __init__(self, construct: Callable[[Any], Any], tabled: set[int]) -> None:
+    def __init__(
+        self, construct: Callable[[Any], Any], tabled: set[int], is_shared: IsShared
+    ) -> None:
         self.tabled = tabled
         """The ids of objects that the writer must look at twice. What is `made` is among them."""
         self.made: dict[int, Made] = {}
         self.surveyed: dict[int, Any] = {}
         """The agents, toolsets and userdata whose live objects are accounted for."""
-        self.construct = construct
+        self.construct, self.is_shared = construct, is_shared
+        self.cached = CachedValues(is_shared)
 
-    def add(self, made: Made) -> None:
+    def add(self, made: Made, *, is_inside: bool = False) -> None:
         if self.made.setdefault(id(made.value), made) is made:
             made.recipe.made.append(made)
             self.tabled.add(id(made.value))
+            if not is_inside and is_live(made.value):
+                made.original = Original(made.value, self.is_shared)
 
     def survey(self, root: Any, source: Any, is_foreign: Callable[[Any], bool]) -> None:
         """Note what a constructor has just made. `is_foreign` tells what it was only given."""
@@ -88,6 +87,7 @@ class Recipes:
         found: dict[int, tuple[Path, Any, Any]] = {id(root): ((), root, None)}
         waiting: list[tuple[Any, Path, int, bool]] = [(root, (), 0, False)]
         for value, path, depth, is_hidden in waiting:
+            self.cached.watch(value)
             if is_live(value) or depth:
                 tied.append(Made(recipe, path, value, is_hidden))
                 tied += [Made(recipe, *each) for each in _owners(value, found)]
@@ -102,8 +102,9 @@ class Recipes:
                 elif depth:
                     tied.append(Made(recipe, found[id(child)][0], child))
         self.surveyed |= {k: v for k, (_, v, _) in found.items() if isinstance(v, ToolHolder)}
+        inside = {id(value) for value, _, depth, _ in waiting if depth}
         for made in sorted(tied, key=lambda each: not each.is_hidden):
-            self.add(made)
+            self.add(made, is_inside=id(made.value) in inside)
 
     def survey_addition(self, owner: Any, name: str, value: Any) -> None:
         """Note the live objects in an attribute that a deploy has added to a constructor."""

@@ -31,7 +31,7 @@ R = TypeVar("R", bound=Reader)
 
 _FIX = (
     "Keep a live object in App(dependencies=...) or in a cached_property, or make it in the "
-    "agent's constructor."
+    "agent's constructor, and keep what it must remember in userdata."
 )
 _MAX_REPORTED = 5
 
@@ -42,7 +42,7 @@ class StoredInstances(AgentInstances):
     def __init__(self, shared: SharedObjects, session: LiveSession, baselines: Baselines) -> None:
         super().__init__(shared, session)
         self.baselines, self.names = baselines, Names(self)
-        self.recipes = Recipes(self._construct_again, set(self.names.ids))
+        self.recipes = Recipes(self._construct_again, set(self.names.ids), self.names.is_shared)
         self.private_copy = self._private_copy
         self._reported: dict[int, Any] = {}
         self._last_stored: str | None = None
@@ -98,6 +98,8 @@ class StoredInstances(AgentInstances):
         for agent, tools in reader.replacements:
             if self.registry.declaration_of(agent):
                 self.adopt(agent).set_tools(tools)
+        for cached in reader.cached:
+            self.recipes.cached.restore(*cached)
 
     def dump(self, progress: Progress) -> tuple[str, StateError | None]:
         """The state as text, and an error if any of it had to be left out."""
@@ -200,8 +202,7 @@ class StoredInstances(AgentInstances):
 
     def _private_copy(self, value: Any) -> Any:
         def shared(each: Any) -> Any:
-            has_name = id(each) in self.names.ids or id(each) in self.names.shared_ids
-            return each if has_name and self.names.name_of(each) else None
+            return each if self.names.is_shared(each) and self.names.name_of(each) else None
 
         return Copier(shared).copy(value)
 

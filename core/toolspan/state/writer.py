@@ -13,10 +13,10 @@ from toolspan.objects.contents import (
     is_live,
     items_of,
 )
-from toolspan.objects.live_data import mark_of
 from toolspan.objects.paths import labelled
 from toolspan.objects.scalars import JSON_SCALARS, SCALARS
 from toolspan.state.baselines import Baseline, Baselines
+from toolspan.state.cached import has_cached_properties
 from toolspan.state.names import Names
 from toolspan.state.nodes import KEPT, LOST, Node
 from toolspan.state.recipes import Made, Recipe, Recipes
@@ -123,8 +123,6 @@ class Writer:
             return {"$": "tool", "v": self._write_items(description, depth)}
         if made := self._recipes.supplier(value):
             self._used.setdefault(made.recipe)
-            if not made.is_shared and made.mark != mark_of(value):
-                self.lost.append((value, f"is a {type(value).__qualname__} that holds data"))
             return self.table.refer(value)
         return self._lose(value)
 
@@ -165,11 +163,23 @@ class Writer:
         return self._write_object(value, depth)
 
     def _write_changes(self, made: Made) -> Node:
-        changes = made.changes()
-        for name in [name for name, each in changes.items() if holds_secret(name, each)]:
-            del changes[name]
-            self._lose(made.value, f"is a live object whose secret, {name}, has changed")
+        original = None if made.is_shared else made.original
+        changes, lost = original.changes(made.value) if original else ({}, [])
+        if lost:
+            kind = type(made.value).__qualname__
+            self._lose(made.value, f"is a {kind} that holds data ({', '.join(lost)})")
         return {"$": "made", "set": self._write_values(changes, 0)} if changes else {"$": "made"}
+
+    def _write_cached(self, owner: Any, depth: int) -> Node:
+        stored = {}
+        for name, (changes, lost) in self._recipes.cached.changes(owner).items():
+            if lost:
+                self._lose(
+                    owner, f"has a cached_property, {name}, that holds data ({', '.join(lost)})"
+                )
+            if changes:
+                stored[name] = self._write_values(changes, depth)
+        return {"cached": stored} if stored else {}
 
     def _write_values(self, entries: dict[str, Any], depth: int) -> dict[str, Any]:
         as_is = self._as_is
@@ -198,6 +208,8 @@ class Writer:
         elif is_toolkit(value):
             attributes = self._without_new_clients(attributes, baseline)
         node |= self._write_attributes(attributes, baseline, depth, layout.fields)
+        if has_cached_properties(value):
+            node |= self._write_cached(value, depth)
         if baseline.name and (baseline.settings or is_holder(value)):
             node["like"] = baseline.name
         return node if own_baseline or not self.lost else self._without_secrets(value, node)
