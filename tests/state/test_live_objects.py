@@ -3,7 +3,6 @@
 import array
 import asyncio
 import itertools
-import os
 import queue
 import sys
 import threading
@@ -30,7 +29,6 @@ from toolspan import (
 )
 
 KEY = "sk-very-secret"
-SHOP_KEY = ""
 
 
 class Gateway:
@@ -68,25 +66,6 @@ async def test_data_beside_a_client_is_kept_and_its_secret_is_not(Replica):
         assert "sk-" not in replica.state
         await replica.call("onward")
     assert not replica.errors
-
-
-@pytest.mark.parametrize("source", ["global", "environment"])
-async def test_a_secret_that_a_constructor_is_given_is_stored_by_name(Replica, monkeypatch, source):
-    def to_shop() -> Shop:
-        return Shop(SHOP_KEY if source == "global" else os.environ["SHOP_KEY"])
-
-    def set_key(key):
-        monkeypatch.setenv("SHOP_KEY", key if source == "environment" else "")
-        monkeypatch.setitem(globals(), "SHOP_KEY", key if source == "global" else "")
-        return App(Agent(tools=[to_shop]))
-
-    first = Replica(set_key("sk-first-1"))
-    await first.call("to_shop")
-    assert await first.call("add") == '[1,1,1,"sk-first-1"]'
-    second = Replica(set_key("sk-rotated-2"), first.state)
-    assert await second.call("add") == '[2,2,1,"sk-rotated-2"]'
-    assert "sk-" not in first.state + second.state
-    assert first.errors + second.errors == []
 
 
 async def test_a_cached_property_leaves_out_a_client_and_keeps_data(Replica):

@@ -1,9 +1,10 @@
 """The objects that exist before any conversation, under names that outlast the process."""
 
+import os
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -19,7 +20,7 @@ from toolspan.objects.classes import (
     note_app_module,
     package_of,
 )
-from toolspan.objects.contents import is_live, is_value, reachable
+from toolspan.objects.contents import is_live, is_value, named_keys, reachable
 from toolspan.objects.copying import (
     copy_class_members,
     copy_class_members_within,
@@ -28,7 +29,6 @@ from toolspan.objects.copying import (
 )
 from toolspan.objects.live_data import is_buffer
 from toolspan.objects.paths import children, paths_in, services_in, wraps_a_client
-from toolspan.objects.secrets import is_named_key
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import SEARCH_DEPTH, ToolHolder, leaves
 from toolspan.tools.tool import Tool
@@ -45,7 +45,6 @@ class SharedObjects:
     Attributes:
         userdata: A sample of the userdata.
         global_ids: The ids of what the app's modules, classes and closures hold.
-        secrets: The text among those that is named like a secret, by name.
         samples: Each sample and template and all the objects in them, by name.
         origins: For each of those names, the sample or template and the path from it.
     """
@@ -84,7 +83,7 @@ class SharedObjects:
         for module in (type(self.userdata).__module__, *filter(_uses_toolspan, modules)):
             note_app_module(module)
         found = list(_globals_of([*code, *(root for _, root in roots)]))
-        self.secrets = {f"global:{name}": text for name, text in found if is_named_key(name, text)}
+        self._secrets = {f"global:{k}": text for each in found for k, text in named_keys(*each)}
         found = [(name, value) for name, value in found if not is_value(value)]
         self.global_ids = {id(value) for _, value in found}
         for name, value in found:
@@ -100,6 +99,12 @@ class SharedObjects:
             _check_class_body(type(root))
         parts = (each for _, root in roots for _, each in paths_in(root) if not is_holder(each))
         self._has_class_members = any(map(has_class_members, parts))
+
+    @cached_property
+    def secrets(self) -> dict[str, str]:
+        """The keys in the environment and in the app's globals, by name."""
+        variables = (named_keys(*each) for each in os.environ.items())
+        return {f"env:{name}": text for each in variables for name, text in each} | self._secrets
 
     def make_userdata(self) -> Any:
         userdata = self._userdata_factory()

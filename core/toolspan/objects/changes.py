@@ -119,5 +119,6 @@ def _data_of(value: Any) -> dict[str, Any]:
 
 def _is_secret(owner: Any, name: str, value: Any) -> bool:
     """Text like a key counts too, where a library keeps it private."""
-    is_private = name.startswith("_") and name not in names_in_own_code(type(owner))
+    cls: Any = type(owner)
+    is_private = name.startswith("_") and name not in names_in_own_code(cls)
     return holds_secret(name, value) or (is_private and may_be_key(value))

@@ -10,11 +10,12 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from toolspan.objects.classes import METHODS, Kind, is_holder, is_library, layout_of
-from toolspan.objects.secrets import is_secret
+from toolspan.objects.secrets import is_named_key, is_secret, is_settings
 
 FIELDS_SET = "$set"
 """The attribute that lists the fields that a pydantic model was given, if not all."""
 
+_SETTINGS_DEPTH = 8
 _NEARBY = 50  # A client shows itself this soon. Looking further would take quadratic time.
 
 
@@ -143,8 +144,22 @@ def has_secret(value: Any) -> bool:
     """Whether one of its own attributes or entries is a secret."""
     if layout_of(type(value)).kind in (Kind.LIVE, Kind.VALUE):
         return False
-    entries = dict(value) if type(value) is dict else attributes_of(value, cached=False)
-    return any(is_secret(name, each) for name, each in entries.items())
+    return any(is_secret(name, each) for name, each in entries_of(value).items())
+
+
+def entries_of(value: Any) -> dict[Any, Any]:
+    """A dict's entries, or any other object's attributes."""
+    return dict(value) if type(value) is dict else attributes_of(value, cached=False)
+
+
+def named_keys(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """The secrets that a variable holds, as its text or in its settings, each with a name."""
+    if is_named_key(name, value):
+        yield name, value
+    elif is_settings(type(value)):
+        for key, each in attributes_of(value, cached=False).items():
+            if name.count(".") < _SETTINGS_DEPTH:
+                yield from named_keys(f"{name}.{key}", each)
 
 
 def same(one: Any, other: Any, visited: dict[int, Any] | None = None) -> bool:

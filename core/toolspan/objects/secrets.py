@@ -2,10 +2,13 @@
 
 import re
 
-_NAME = r"api.?key|secret|passw|credential|authorization|token$|dsn$|^_*key$|(access|private)_key"
+_CREDENTIAL = r"api.?key|secret|passw|credential|dsn$|(access|private)_key"
+_NAME = _CREDENTIAL + r"|authorization|token$|^_*key$"
 _SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
 _LIKELY_NAME = re.compile(_NAME + r"|(?<!idempotency)_key$|(^|_)auth$", re.IGNORECASE)
 _URL_WITH_PASSWORD = re.compile(r"[\w+]{1,32}://[^/@:\s]*:[^/@\s]+@")
+_SETTINGS_NAMES = ("Settings", "Config", "Configuration", "Credentials")
+_PLAIN_NAME = re.compile(r"[a-z_]+")
 _LONG_WORD = re.compile(r"\S{7,}\w")
 _DATE_OR_TIME = re.compile(r"\d:\d\d|(?<![^\W_])20\d\d-?[01]\d-?[0-3]\d")
 
@@ -17,16 +20,32 @@ def is_secret(name: object, value: object) -> bool:
     return bool(_SECRET_NAME.search(str(name)) or _URL_WITH_PASSWORD.match(str(value)))
 
 
-def may_name_secret(name: object) -> bool:
-    """A looser test, which also takes in such names as `stripe_key`."""
-    return bool(_LIKELY_NAME.search(str(name)))
+def may_name_secret(*names: object) -> bool:
+    """A looser test of any of these names, which also takes in such names as `stripe_key`."""
+    return any(_LIKELY_NAME.search(str(name)) for name in names)
+
+
+def names_credential(name: str, text: str) -> bool:
+    """A stricter test, which leaves out such names as `card_token`."""
+    return bool(re.search(_CREDENTIAL, name, re.IGNORECASE) or _URL_WITH_PASSWORD.match(text))
 
 
 def is_named_key(name: str, value: object) -> bool:
-    """Whether a global or an environment variable holds a secret, by its name and its shape."""
+    """Whether a variable holds a secret, by its name and its shape. `SORT_KEY` holds none."""
     name = name.rpartition(".")[2]
-    is_named = type(value) is str and (may_name_secret(name) or is_secret(name, value))
-    return is_named and may_be_key(value)
+    if type(value) is not str or not (may_name_secret(name) or is_secret(name, value)):
+        return False
+    return may_be_key(value) and (names_credential(name, value) or not _PLAIN_NAME.fullmatch(value))
+
+
+def is_settings(cls: type) -> bool:
+    """Whether its instances configure a program or a client, so that a key in one is not data."""
+    return any(base.__name__.endswith(_SETTINGS_NAMES) for base in cls.__mro__)
+
+
+def contains(text: str, secret: str) -> bool:
+    """A short secret must be the whole text, or it would be found by chance."""
+    return text == secret or (secret in text and may_be_key(secret))
 
 
 def may_be_key(value: object) -> bool:

@@ -35,6 +35,8 @@ class Envelope(NamedTuple):
     version: int = FORMAT_VERSION
     is_stale: bool = False
     """A later state could not be stored, so these contents must not be acted on."""
+    secrets: dict[str, Any] | None = None
+    """What marks the places of secrets in the text that this was decoded from."""
 
     def encode(self) -> bytes:
         state = {"version": self.version, "progress": self.progress, "turn": self.turn}
@@ -58,4 +60,6 @@ class Envelope(NamedTuple):
         if version == 1:
             state["progress"]["reply_instructions"] = state["progress"].pop("cues")
         own = Progress(**state["progress"]), state["turn"], state["notes"]
-        return cls(*own, state["contents"], version, state.get("stale", False))
+        return cls(
+            *own, state["contents"], version, state.get("stale", False), state.get("secrets")
+        )

@@ -1,7 +1,6 @@
 """What stored state refers to by name: dependencies, globals, templates and tools."""
 
-import os
-from functools import cached_property, partial
+from functools import cached_property
 from operator import attrgetter
 from types import FunctionType
 from typing import Any
@@ -9,9 +8,9 @@ from typing import Any
 from toolspan.agents.instances import AgentInstances
 from toolspan.agents.shared import is_constant
 from toolspan.objects.classes import IMMUTABLE_BASES, layout_of
-from toolspan.objects.contents import attributes_of, is_live, is_value, reachable, same
+from toolspan.objects.contents import attributes_of, is_live, is_value, named_keys, reachable, same
 from toolspan.objects.paths import services_in, wraps_a_client
-from toolspan.objects.secrets import is_named_key, is_secret, may_be_key, may_name_secret
+from toolspan.objects.secrets import contains, is_secret, may_name_secret
 from toolspan.state.classes import GoneError
 from toolspan.state.nodes import MISSING
 from toolspan.tools.holder import holder_of
@@ -27,7 +26,8 @@ class Names:
         self.ids = {id(instances.session): "session", id(instances): "agents"}
         self.shared_ids = self._shared.by_id
         self.has_secrets = False
-        self._arguments: list[str] = []  # Kept, so that no other object takes their ids.
+        self.withheld: set[str] = set()
+        """Clients' secrets that have no name, and so cannot be stored."""
         for name, value in instances.dependencies.items():
             if (is_key := is_secret(name, value)) or not is_value(value):
                 self.ids[id(value)] = name
@@ -58,20 +58,17 @@ class Names:
             if self._own.setdefault(name, each) is each and not is_value(each):
                 self.ids.setdefault(id(each), name)
 
-    def name_secret_arguments(self, call: Any) -> None:
-        """A constructor's arguments are stored, so a key among them goes by where it came from."""
-        arguments = (*call.args, *call.keywords.values()) if type(call) is partial else ()
-        for each in arguments:
-            if type(each) is str and id(each) not in self.ids and may_be_key(each):
-                sources = (name for name, text in self._secrets.items() if text == each)
-                if name := next(sources, None):
-                    self.ids[id(each)], self.has_secrets = name, True
-                    self._arguments.append(each)
-
     @cached_property
-    def _secrets(self) -> dict[str, str]:
-        variables = {f"env:{k}": text for k, text in os.environ.items() if is_named_key(k, text)}
-        return variables | self._shared.secrets
+    def secrets(self) -> dict[str, str]:
+        """The program's keys, by name."""
+        members = (named_keys(*each) for each in self._instances.dependencies.items())
+        return {name: text for each in members for name, text in each} | self._shared.secrets
+
+    def has_name_for(self, secret: str) -> bool:
+        return id(secret) in self.ids or any(contains(secret, v) for v in self.secrets.values())
+
+    def is_withheld(self, text: str) -> bool:
+        return any(contains(text, each) for each in self.withheld)
 
     def named(self, name: str) -> Any:
         if name.startswith("dependencies") and name not in self._own:
@@ -80,9 +77,7 @@ class Names:
         if found is MISSING and name.startswith("tool:"):  # It may have moved to another agent.
             tools = set(self._shared.registry.by_tool_name.get(name.split(".")[-1], {}).values())
             found = tools.pop() if len(tools) == 1 else MISSING
-        if found is MISSING and name.startswith(("global:", "env:")):
-            found = self._secrets.get(name, MISSING)
-        if found is MISSING and name.startswith(("dependencies", "global:", "env:")):
+        if found is MISSING and name.startswith(("dependencies", "global:")):
             raise GoneError(f"it refers to {name}, which this program does not have")
         return found
 

@@ -80,7 +80,12 @@ class Recipes:
             if not is_inside and is_live(made.value):
                 made.original = Original(made.value, self.is_shared)
 
-    def survey(self, root: Any, source: Any, is_foreign: Callable[[Any], bool]) -> None:
+    def remove(self, values: list[Any]) -> None:
+        """No recipe supplies these any longer."""
+        for made in filter(None, [self.made.pop(id(each), None) for each in values]):
+            made.recipe.made.remove(made)
+
+    def survey(self, root: Any, source: Any, is_foreign: Callable[[Any], bool]) -> Recipe:
         """Note what a constructor has just made. `is_foreign` tells what it was only given."""
         recipe, tied = Recipe(source, root), list[Made]()
         self.surveyed[id(root)] = root
@@ -105,6 +110,7 @@ class Recipes:
         inside = {id(value) for value, _, depth, _ in waiting if depth}
         for made in sorted(tied, key=lambda each: not each.is_hidden):
             self.add(made, is_inside=id(made.value) in inside)
+        return recipe
 
     def survey_addition(self, owner: Any, name: str, value: Any) -> None:
         """Note the live objects in an attribute that a deploy has added to a constructor."""
@@ -124,13 +130,12 @@ class Recipes:
         recipe.is_checked, again = True, Finder(None)
         with suppress(Exception):  # Then it supplies nothing, which the caller reports.
             again = Finder(self.construct(recipe.source))
-        for made in recipe.made:
+        for made in recipe.made.copy():
             # Classes go by name, since a mock has one of its own.
             if type(other := again.find(made.path)).__name__ == type(made.value).__name__:
                 made.compare(other)
             else:
-                del self.made[id(made.value)]
-        recipe.made = [each for each in recipe.made if id(each.value) in self.made]
+                self.remove([made.value])
 
 
 def _owners(value: Any, found: dict[int, tuple[Path, Any, Any]]) -> Iterator[tuple[Path, Any]]:

@@ -20,7 +20,8 @@ from toolspan.state.names import Names
 from toolspan.state.nodes import MISSING, Node
 from toolspan.state.oversize import encode_within_limit
 from toolspan.state.reader import Reader
-from toolspan.state.recipes import Recipes
+from toolspan.state.recipes import Recipe, Recipes
+from toolspan.state.secrets import masked, secret_arguments, texts_in, unmasked
 from toolspan.state.writer import Writer
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.toolset import Toolset
@@ -32,6 +33,10 @@ R = TypeVar("R", bound=Reader)
 _FIX = (
     "Keep a live object in App(dependencies=...) or in a cached_property, or make it in the "
     "agent's constructor, and keep what it must remember in userdata."
+)
+_SECRET_FIX = (
+    "Keep a client and its secret in App(dependencies=...), or read the secret from an environment "
+    "variable. To have a caller's own secret stored, put it in userdata as text."
 )
 _MAX_REPORTED = 5
 
@@ -55,6 +60,9 @@ class StoredInstances(AgentInstances):
             return Progress()
         try:
             envelope = Envelope.decode(text)
+            if envelope.secrets:
+                self._last_stored = unmasked(text, envelope.secrets, self.names.secrets)
+                envelope = Envelope.decode(self._last_stored)
             self.session.turn, self.session.notes = envelope.turn, envelope.notes
             self.is_stale = envelope.is_stale
             if envelope.contents is None:
@@ -103,6 +111,10 @@ class StoredInstances(AgentInstances):
 
     def dump(self, progress: Progress) -> tuple[str, StateError | None]:
         """The state as text, and an error if any of it had to be left out."""
+        text, error = self._encode(progress)
+        return masked(text, self.names.secrets), error
+
+    def _encode(self, progress: Progress) -> tuple[str, StateError | None]:
         envelope = Envelope(progress, self.session.turn, self.session.notes, None)
         try:
             contents, lost = self._write()
@@ -175,7 +187,8 @@ class StoredInstances(AgentInstances):
             } | paths
         elsewhere = "An argument of a constructor or a variable of its closure"
         problems = [f"{paths.get(key, elsewhere)} {reason}." for key, reason in reasons.items()]
-        return [*problems[:_MAX_REPORTED], _FIX] if problems else []
+        fix = _SECRET_FIX if any("secret" in each for each in reasons.values()) else _FIX
+        return [*problems[:_MAX_REPORTED], fix] if problems else []
 
     def note_constructed(self, value: Any, sample: Any) -> None:
         if id(value) in self.recipes.surveyed or (sample is None and not hasattr(value, "_call")):
@@ -189,7 +202,18 @@ class StoredInstances(AgentInstances):
                 return True
             return bool(arguments) and isinstance(each, ToolHolder) and each._born < value._born
 
-        self.recipes.survey(value, source, is_foreign)
+        recipe = self.recipes.survey(value, source, is_foreign)
+        if arguments and recipe.made:
+            self._withhold_secrets(recipe)
+
+    def _withhold_secrets(self, recipe: Recipe) -> None:
+        """A secret that is in the userdata is stored anyway, so its client can be made again."""
+        names, made = self.names, [each.value for each in recipe.made if each.original]
+        for secret, clients in secret_arguments(recipe.source, made, names.is_shared).items():
+            data = (text for _, text in texts_in(self.session.userdata, names.is_shared))
+            if not (names.has_name_for(secret) or secret in data):
+                names.withheld.add(secret)
+                self.recipes.remove(clients)
 
     def _import_toolkits(self, holder: Any) -> Any:
         """A toolkit that no sample has is taken for a client until it has been imported."""

@@ -63,7 +63,7 @@ class Table:
 
     def take_if_plain(self, values: list[Any]) -> bool:
         """Whether these values are JSON already and nobody else's, so that they need no walk."""
-        found = _containers_if_plain(values)
+        found = None if self._names.withheld else _containers_if_plain(values)
         if found is None or self._has_special(found) or not found.isdisjoint(self._seen):
             return False
         self._seen |= found

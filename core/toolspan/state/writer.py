@@ -15,6 +15,7 @@ from toolspan.objects.contents import (
 )
 from toolspan.objects.paths import labelled
 from toolspan.objects.scalars import JSON_SCALARS, SCALARS
+from toolspan.objects.secrets import is_named_key, is_settings
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.cached import has_cached_properties
 from toolspan.state.names import Names
@@ -48,9 +49,9 @@ class Writer:
         self.table = Table(names, recipes.tabled)
         self.lost: list[tuple[Any, str]] = []
         self._used: dict[Recipe, Any] = {}
-        self._room = MAX_STATE_BYTES
-        # Text needs a look only if it could be one of the dependencies' secrets.
-        self._as_is = JSON_SCALARS - {str} if names.has_secrets else JSON_SCALARS
+        self._room, self._is_in_arguments = MAX_STATE_BYTES, False
+        # Text needs a look only if it could be a dependency's secret, or one that is withheld.
+        self._as_is = JSON_SCALARS - {str} if names.has_secrets or names.withheld else JSON_SCALARS
         self._records: dict[type, tuple[str, Any]] = {}
 
     def finish(self) -> tuple[list[Any], list[Node]]:
@@ -60,15 +61,15 @@ class Writer:
             while len(nodes) < len(objects):
                 nodes.append(self._contents(objects[len(nodes)], 0))
             for recipe in [each for each, source in self._used.items() if source is None]:
+                self._is_in_arguments = True
                 self._used[recipe] = self.write(recipe.source)
+                self._is_in_arguments = False
                 for made in recipe.made:
                     if made.is_hidden and not made.is_shared:
                         self.table.refer(made.value)
         known = len(self._names.ids)
         if self.lost:  # A value that seems lost may be one of those.
             self._names.name_deeper_dependencies()
-        for recipe in self._used:
-            self._names.name_secret_arguments(recipe.source)
         self.table.repeat_if_named_since(known)
         recipes = []
         for recipe, source in self._used.items():
@@ -95,7 +96,7 @@ class Writer:
         if name := self._names.name_of(value):
             return {"$": "name", "v": name}
         if cls is str:
-            return value
+            return self._withhold(value) if self._names.is_withheld(value) else value
         if isinstance(value, enum.Enum):
             is_plain = type(value.value) in JSON_SCALARS
             member = {"value": value.value} if is_plain else {"member": value.name}
@@ -113,6 +114,11 @@ class Writer:
     def _lose(self, value: Any, reason: str = "") -> Node:
         self.lost.append((value, reason or f"is a {type(value).__qualname__}"))
         return LOST
+
+    def _withhold(self, secret: str) -> Any:
+        """A constructor is given other text in its place, so that it still supplies the rest."""
+        self._lose(secret, "is a client's secret")
+        return "withheld" if self._is_in_arguments else LOST
 
     def _write_live(self, value: Any, depth: int) -> Node:
         if isinstance(value, type):
@@ -212,7 +218,16 @@ class Writer:
             node |= self._write_cached(value, depth)
         if baseline.name and (baseline.settings or is_holder(value)):
             node["like"] = baseline.name
+        if is_settings(cls) and not own_baseline:
+            self._lose_unnamed_secrets(value, node["v"])
         return node if own_baseline or not self.lost else self._without_secrets(value, node)
+
+    def _lose_unnamed_secrets(self, settings: Any, nodes: Node) -> None:
+        for name, each in attributes_of(settings).items():
+            if holds_secret(name, each) or is_named_key(name, each):
+                is_named = type(each) is str and self._names.has_name_for(each)
+                if not (is_named or nodes.get(name, KEPT) is KEPT):
+                    nodes[name] = self._lose(settings, f"is settings with a secret, {name}")
 
     def _without_secrets(self, value: Any, node: Node) -> Node:
         """A secret beside a client that is lost may be that client's, so it goes too."""
