@@ -2,12 +2,10 @@
 
 import json
 import logging
-import queue
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import date
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 from uuid import UUID, uuid4
 
 import pytest
@@ -20,7 +18,6 @@ from pydantic import (
 from toolspan import (
     Agent,
     App,
-    DefinitionError,
     Model,
     RunContext,
     Toolset,
@@ -29,79 +26,27 @@ from toolspan import (
 )
 
 
-class Shelf(Toolset):
-    def __init__(self, first):
-        super().__init__()
-        self.books = first
-        self._shelve = function_tool(self.shelve)
-        self._offered = [self._shelve]
-
-    def shelve(self, book: str):
-        self.books.append(book)
-        self._offered.append(spare)
-        return self.books
-
-    @property
-    def tools(self):
-        return self._offered
-
-
 @function_tool
 def spare():
     return "spare ran"
 
 
-class Front(Agent):
-    def __init__(self):
-        super().__init__("Greet.")
-        self.clients = {"lock": threading.Lock()}
+class Shelf(Toolset):
+    def __init__(self, books):
+        super().__init__(tools=[function_tool(self.shelve)])
+        self.books = books
 
-    @function_tool
-    def onward(self, ctx: RunContext) -> "Back":
-        return Back(date(2030, 1, 2), self, ctx.dependencies["db"], ctx.userdata)
-
-    @function_tool
-    def connect(self):
-        self.connection = threading.Lock()
-
-
-class Back(Agent):
-    def __init__(self, day, front, db, userdata):
-        super().__init__(f"It is {day}.", tools=[Shelf([])])
-        self.front, self.db, self.userdata = front, db, userdata
-
-    @function_tool
-    def links(self, ctx: RunContext):
-        self.instructions = "Changed."
-        front = ctx.session.agents["front"]
-        return [
-            self.front is front,
-            self.db is ctx.dependencies["db"],
-            self.userdata is ctx.userdata,
-        ]
-
-
-def library():
-    return App(Front, tools=[spare], dependencies={"db": threading.Lock()})
-
-
-async def test_arguments_go_by_value_and_live_objects_by_name(Replica):
-    first = Replica(library())
-    await first.call("onward")
-    second = Replica(library(), first.state)
-    assert (await second.open()).view().instructions == "It is 2030-01-02."
-    assert await second.call("links") == "[true,true,true]"
-    await second.call("shelve", book="a")
-    assert await second.call("shelve", book="b") == '["a","b"]'
-    assert await second.call("spare") == "spare ran"
-    assert (await second.open()).view().instructions == "Changed."
-    assert not second.errors
+    def shelve(self, book: str):
+        self.books.append(book)
+        return self.books
 
 
 async def test_a_live_object_that_no_constructor_makes_is_an_error(Replica):
-    replica = Replica(library())
-    await replica.call("connect")
-    assert "agents['front'].connection" in replica.errors[0]
+    def connect(ctx: RunContext):
+        ctx.agent.connection = threading.Lock()
+
+    await (replica := Replica(App(Agent(tools=[connect])))).call("connect")
+    assert "agents['agent'].connection" in replica.errors[0]
 
 
 async def test_a_template_toolset_is_copied_as_it_stands(Replica):
@@ -371,25 +316,6 @@ async def test_instructions_are_stored_only_if_a_constructor_would_change_them(R
     assert (await Replica(App(Agent("New.")), state).open()).view().instructions == "New."
 
 
-async def test_a_container_on_the_class_is_each_conversations_own(Replica):
-    class Shop(Agent):
-        cart = {"items": []}
-        headers = {"key": "hunter2"}
-        visits: ClassVar[list] = []
-
-        @function_tool
-        def add(self):
-            self.cart["items"].append(1)
-            self.visits.append(1)
-            return self.cart
-
-    app = App(Shop)
-    for replica in (Replica(app), Replica(app)):
-        assert [await replica.call("add") for _ in range(2)][1] == '{"items":[1,1]}'
-        assert "hunter2" not in replica.state
-    assert len(Shop.visits) == 4
-
-
 async def test_consent_is_for_one_tool_and_survives_a_generated_id(Replica):
     class Slot(BaseModel):
         id: UUID = Field(default_factory=uuid4)
@@ -500,82 +426,6 @@ async def test_each_copy_of_a_template_keeps_the_id_that_its_constructor_made(Re
     app = App(Agent(tools=[Order()]))
     one, other = Replica(app), Replica(app)
     assert await one.call("quote") == await one.call("quote") != await other.call("quote")
-
-
-async def test_nothing_mutable_in_a_class_body_is_shared(Replica):
-    class Userdata:
-        ledgers = (Ledger(),)
-
-    @dataclass
-    class Desk(Agent):
-        ledger: Ledger = Ledger()  # noqa: RUF009
-        nested = ({"a": [Ledger()]},)
-        cart = Cart()
-
-        def __post_init__(self):
-            super().__init__(tools=[self.cart])
-
-        @function_tool
-        def add(self, ctx: RunContext):
-            ledgers = [self.ledger, self.nested[0]["a"][0], ctx.userdata.ledgers[0]]
-            for each in ledgers:
-                each.charges.append(1)
-            return [*(len(each.charges) for each in ledgers), *self.cart.items]
-
-    app = App(Desk, userdata=Userdata)
-    for replica in (Replica(app), Replica(app)):
-        await replica.call("put", item="a")
-        assert [await replica.call("add") for _ in range(2)][1] == '[2,2,2,"a"]'
-
-
-class Tab:
-    charges = []
-
-
-@dataclass
-class WithoutAnnotation:
-    charges = []
-
-
-@dataclass(slots=True)
-class WithDefault:
-    tab: Ledger = Ledger()  # noqa: RUF009
-
-
-class ModelWithDefault(BaseModel, arbitrary_types_allowed=True):
-    tab: Ledger = Ledger()
-
-
-class WithTab:
-    def __init__(self):
-        self.tab = Tab()
-
-
-@pytest.mark.parametrize("userdata", [WithoutAnnotation, WithDefault, ModelWithDefault, WithTab])
-async def test_no_class_body_in_userdata_or_on_an_agent_is_shared(Replica, userdata):
-    class Desk(Agent):
-        def __init__(self):
-            self.tabs = [Tab()]
-
-        @function_tool
-        def add(self, ctx: RunContext):
-            tabs = [getattr(ctx.userdata, "tab", ctx.userdata), *self.tabs]
-            for each in tabs:
-                each.charges.append(1)
-            return [len(each.charges) for each in tabs]
-
-    app = App(Desk, userdata=userdata)
-    for replica in (Replica(app), Replica(app)):
-        assert [await replica.call("add") for _ in range(2)] == ["[1,1]", "[2,2]"]
-
-
-def test_a_queue_in_a_class_body_is_refused(Replica):
-    class Kitchen(Agent):
-        ALL_ORDERS = queue.Queue()
-        orders = {"hot": queue.Queue()}
-
-    with pytest.raises(DefinitionError, match=r"Kitchen\.orders holds a Queue"):
-        Replica(App(Kitchen))
 
 
 async def test_a_lazy_proxy_among_the_globals_is_not_woken(Replica, monkeypatch):

@@ -1,5 +1,6 @@
 """Conversations in progress survive a deploy."""
 
+import json
 import threading
 from collections import namedtuple
 from dataclasses import dataclass, make_dataclass
@@ -216,3 +217,94 @@ async def test_a_removed_toolset_does_not_leave_its_data_to_another_of_its_class
 
     await (old := Replica(make("food", "drink"))).call("drink")
     assert await Replica(make("drink"), old.state).call("drink") == '["drink",1,1]'
+
+
+class Notes(Toolset):
+    def __init__(self):
+        self.rows = []
+
+    @function_tool
+    def note(self, text: str):
+        self.rows.append(text)
+        return self.rows
+
+
+def go(ctx: RunContext, to: str):
+    return ctx.session.agents[to]
+
+
+def desks(*with_notes):
+    agents = (Agent(name=n, tools=[go, *([Notes()] if n in with_notes else [])]) for n in "abc")
+    return App(next(agents), agents=list(agents))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "rows"),
+    [
+        ("ab", "b", '["new"]'),
+        ("a", "ab", '["new"]'),
+        ("ab", "ab", '["new"]'),
+        ("a", "b", '["a","new"]'),
+    ],
+)
+async def test_a_toolsets_data_does_not_go_to_its_like_on_another_agent(
+    Replica, before, after, rows
+):
+    await (old := Replica(desks(*before))).call("note", text="a")
+    await (new := Replica(desks(*after), old.state)).call("go", to="b")
+    assert (await new.call("note", text="new"), new.errors) == (rows, [])
+
+
+async def test_a_toolset_keeps_its_data_when_its_like_is_removed_or_added(Replica):
+    replica = Replica(desks("a", "b"))
+    await replica.call("note", text="a")
+    await replica.call("go", to="b")
+    for count, names in enumerate(("ab", "b", "abc", "bc"), 1):
+        replica = Replica(desks(*names), replica.state)
+        assert json.loads(await replica.call("note", text="b")) == ["b"] * count
+
+
+def tabs(cls):
+    class Tab(Toolset):
+        def __init__(self, name):
+            super().__init__(tools=[function_tool(self.add, name=name)])
+            self.rows, self.lock = [name], cls()
+
+        def add(self):
+            self.rows.append(1)
+            return [self.lock is not None, *self.rows]
+
+    return Tab
+
+
+@pytest.mark.parametrize("lock", [list, threading.Lock])
+@pytest.mark.parametrize("is_template", [True, False])
+async def test_toolsets_of_one_class_with_no_id_come_and_go(Replica, lock, is_template):
+    def make(*names):
+        def agent():
+            return Agent(tools=[Tab(name) for name in names])
+
+        return App(agent() if is_template else agent)
+
+    Tab, state = tabs(lock), None
+    deploys = ["food drink", "drink", "tea drink", "drink food tea", "drink"]
+    for count, names in enumerate(deploys, 1):
+        replica = Replica(make(*names.split()), state)
+        assert json.loads(await replica.call("drink")) == [True, "drink", *[1] * count]
+        for name in set(names.split()) - {"drink"}:
+            assert json.loads(await replica.call(name))[:2] == [True, name]
+        state = replica.state
+        assert replica.errors == []
+
+
+async def test_toolsets_that_only_their_order_tells_apart_are_not_mixed(Replica):
+    class Hidden(Notes):
+        tools = property(lambda self: [])
+
+    def make(count):
+        return App(Agent(tools=[Hidden() for _ in range(count)]))
+
+    state = (await Replica(make(2)).open()).dump()
+    await Replica(make(2), state).open()
+    with pytest.raises(StateError, match="cannot be told apart; give each an id"):
+        await Replica(make(1), state).open()

@@ -94,6 +94,16 @@ def library():
     return App(Front, tools=[spare], userdata=Visit, dependencies={"db": threading.Lock()})
 
 
+async def test_todays_state_of_the_same_app_opens_in_another_process(Replica):
+    await (first := Replica(library())).call("onward")
+    second = Replica(library(), first.state)
+    assert (await second.open()).view().instructions == "It is 2030-01-02."
+    assert await second.call("links") == "[true,true,true]"
+    assert [await second.call("shelve", book=book) for book in "ab"][1] == '["a","b"]'
+    assert await second.call("spare") == "spare ran"
+    assert ((await second.open()).view().instructions, second.errors) == ("Changed.", [])
+
+
 @pytest.mark.parametrize("version", [1, 2])
 async def test_each_format_opens_whole(Replica, version):
     stored = Path(__file__).with_name(f"state_v{version}.json").read_text(encoding="utf-8")

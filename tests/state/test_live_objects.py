@@ -468,3 +468,32 @@ async def test_a_tool_in_a_thread_may_change_state_while_it_is_stored(Replica):
         thread.join()
         sys.setswitchinterval(interval)
     assert replica.errors == []
+
+
+def offers(choices):
+    class Desk(Agent):
+        def __init__(self):
+            price = 10
+            if next(choices):
+
+                def offer():
+                    return price
+            else:
+
+                def offer():
+                    return price - 1
+
+            super().__init__(tools=[offer])
+
+    return App(Desk)
+
+
+async def test_a_constructors_pick_between_two_closures_lasts(Replica):
+    replica = Replica(offers(itertools.cycle([0, 1, 1])))
+    assert (len({await replica.call("offer") for _ in range(6)}), replica.errors) == (1, [])
+
+
+async def test_a_pick_that_cannot_be_had_again_is_an_error(Replica):
+    await (day := Replica(offers(itertools.repeat(1)))).call("offer")
+    await (night := Replica(offers(itertools.repeat(0)), day.state)).call("offer")
+    assert "is not the function that its constructor picked" in night.errors[0]

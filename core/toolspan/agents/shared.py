@@ -9,8 +9,10 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from toolspan.agents.probe import named_in_constructor
+from toolspan.agents.agent import Agent
+from toolspan.agents.class_bodies import check_no_buffer, check_what_tools_make
 from toolspan.agents.registry import AgentRegistry
+from toolspan.agents.toolset_names import ToolsetNames
 from toolspan.objects.classes import (
     Kind,
     is_holder,
@@ -20,19 +22,15 @@ from toolspan.objects.classes import (
     note_app_module,
     package_of,
 )
-from toolspan.objects.contents import is_live, is_value, named_keys, reachable
+from toolspan.objects.contents import is_live, is_value, named_keys
 from toolspan.objects.copying import (
     copy_class_members,
     copy_class_members_within,
     has_class_members,
-    own_members,
 )
-from toolspan.objects.live_data import is_buffer
 from toolspan.objects.paths import children, paths_in, services_in, wraps_a_client
 from toolspan.tools.annotations import innermost
-from toolspan.tools.holder import SEARCH_DEPTH, ToolHolder, leaves
-from toolspan.tools.tool import Tool
-from toolspan.tools.toolset import Toolset
+from toolspan.tools.holder import ToolHolder
 from toolspan.types.errors import DefinitionError
 
 
@@ -64,20 +62,18 @@ class SharedObjects:
         self.by_id: dict[int, str] = {}
         self.samples: dict[str, Any] = {}
         self.origins: dict[str, tuple[Any, tuple[str, ...]]] = {}
+        self.toolsets = ToolsetNames(registry)
         tools = list(registry.tools())
         roots = [("userdata", self.userdata)]
         roots += [(f"agent:{name}", spec.sample) for name, spec in registry.agents.items()]
-        roots += [(f"toolset:{name}", each) for name, each in registry.templates.items()]
-        toolsets, imported = _on_other_branches(registry)
-        roots += [(f"toolset:{each.id}", each) for each in toolsets]
-        toolkits = {id(t.toolkit): t.toolkit for t in tools + imported if t.toolkit is not None}
-        roots += [(f"toolkit:{type(each).__name__}", each) for each in toolkits.values()]
+        roots += self.toolsets.by_name.items()
         roots = [(self._add(name, root), root) for name, root in roots]
         for name, owners in registry.by_tool_name.items():
             for owner, tool in owners.items():
                 self._add(f"tool:{owner}.{name}", tool)
 
-        code = [userdata, *hooks, *(tool.function for tool in tools if tool.toolkit is None)]
+        functions = [*hooks, *(tool.function for tool in tools if tool.toolkit is None)]
+        code = [userdata, *functions]
         code += [each for spec in registry.agents.values() for each in (spec.source, spec.sample)]
         modules = {each.__module__ for each in map(_source_of, code)} & sys.modules.keys()
         for module in (type(self.userdata).__module__, *filter(_uses_toolspan, modules)):
@@ -96,7 +92,11 @@ class SharedObjects:
             for path, each in () if callable(value) else services_in(name, value, _is_service):
                 self._add(_global_name(path, each), each)
         for _, root in roots:
-            _check_class_body(type(root))
+            check_no_buffer(type(root))
+        functions += [each for each in self.samples.values() if type(each) is FunctionType]
+        check_what_tools_make(
+            filter(callable, functions), dict.fromkeys(map(type, self.samples.values()))
+        )
         parts = (each for _, root in roots for _, each in paths_in(root) if not is_holder(each))
         self._has_class_members = any(map(has_class_members, parts))
 
@@ -115,7 +115,13 @@ class SharedObjects:
 
     def unshare(self, root: Any, dependency_ids: Container[int] = ()) -> None:
         """Give the objects that a constructor made their own copies of their class bodies."""
-        if self._has_class_members:  # Most apps have none, and are spared the walk.
+        # Most apps have none and are spared the walk, but arguments may lead to another branch.
+        call = (
+            getattr(root, "_call", None)
+            if isinstance(root, Agent) and type(root) is not Agent
+            else None
+        )
+        if self._has_class_members or (call and (call.args or call.keywords)):
             copy_class_members_within(
                 root, lambda v: id(v) in self.by_id or id(v) in dependency_ids
             )
@@ -145,24 +151,6 @@ class SharedObjects:
                 waiting.append((path + step, child, is_row))
 
 
-def _on_other_branches(registry: AgentRegistry) -> tuple[list[Toolset], list[Tool]]:
-    """The global toolsets and imported tools that a constructor picks from by its arguments."""
-    named = (
-        v for spec in registry.agents.values() for v in named_in_constructor(type(spec.sample))
-    )
-    found = {id(each): each for each in leaves(named, SEARCH_DEPTH)}
-    for template in registry.templates.values():
-        found.pop(id(template), None)
-    toolsets, imported = list[Toolset](), list[Tool]()
-    for each in found.values():
-        if issubclass(type(each), Toolset):
-            toolsets.append(each)
-        elif is_live(each) and not callable(each):
-            with suppress(Exception):  # Most of these are clients, not toolkits.
-                imported += registry.flattener.offered([each])
-    return toolsets, imported
-
-
 def _is_service(value: Any) -> bool:
     """A record in a global is data. Any other object may be a repository that tools write to."""
     layout = layout_of(type(value))
@@ -173,15 +161,6 @@ def _is_service(value: Any) -> bool:
 def _global_name(name: str, value: Any) -> str:
     """A conversation goes on without a function that a deploy removes, but not without data."""
     return f"{'function' if callable(value) else 'global'}:{name}"
-
-
-def _check_class_body(cls: type) -> None:
-    for name, member in own_members(cls).items() if not is_library(cls.__module__) else ():
-        if found := [each for each in reachable(member) if is_buffer(each)]:
-            raise DefinitionError(
-                f"{cls.__name__}.{name} holds a {type(found[0]).__name__}, which cannot be copied, "
-                "so all callers would share it. Name it in capitals to allow that, or use a list."
-            )
 
 
 def is_constant(function: FunctionType) -> bool:

@@ -9,7 +9,14 @@ from random import Random
 from types import FunctionType, ModuleType
 from typing import Any
 
-from toolspan.objects.classes import METHODS, Kind, is_holder, is_library, layout_of
+from toolspan.objects.classes import (
+    IMMUTABLE_BASES,
+    METHODS,
+    Kind,
+    is_holder,
+    is_library,
+    layout_of,
+)
 from toolspan.objects.secrets import is_named_key, is_secret, is_settings
 
 FIELDS_SET = "$set"
@@ -128,6 +135,20 @@ def holds_live(value: Any) -> bool:
     """Whether there is a live object in it, at any depth. Code, as in a defaultdict, is none."""
     parts = (each for each in reachable(value) if not issubclass(type(each), type | FunctionType))
     return any(map(is_live, parts))
+
+
+def is_frozen(cls: Any) -> bool:
+    """Whether it is a dataclass or a model whose fields cannot be set."""
+    if options := getattr(cls, "__dataclass_params__", None):
+        return bool(options.frozen)
+    return layout_of(cls).is_model and bool(cls.model_config.get("frozen"))
+
+
+def is_mutable(value: Any) -> bool:
+    """Whether there is data in it that can be changed, at any depth."""
+    parts = (each for each in reachable(value) if not (is_value(each) or is_live(each)))
+    classes = map(type, parts)
+    return not all(layout_of(cls).base in IMMUTABLE_BASES or is_frozen(cls) for cls in classes)
 
 
 def is_only_data(value: Any) -> bool:

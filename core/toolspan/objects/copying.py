@@ -11,7 +11,7 @@ from typing import Any
 
 from toolspan.objects.building import Builder
 from toolspan.objects.classes import IMMUTABLE_BASES, Kind, is_holder, layout_of
-from toolspan.objects.contents import attributes_of, is_live, is_value, items_of, reachable
+from toolspan.objects.contents import attributes_of, is_live, is_mutable, is_value, items_of
 from toolspan.objects.paths import paths_in
 from toolspan.objects.scalars import JSON_SCALARS
 
@@ -89,12 +89,7 @@ def own_members(cls: type) -> dict[str, Any]:
 @lru_cache(maxsize=4096)
 def mutable_members(cls: type) -> dict[str, Any]:
     """Those of its own members that each instance needs a copy of."""
-    return {
-        name: each
-        for name, each in own_members(cls).items()
-        if not is_live(each)
-        and not all(is_value(part) or type(part) in (tuple, frozenset) for part in reachable(each))
-    }
+    return {name: each for name, each in own_members(cls).items() if is_mutable(each)}
 
 
 def copy_class_members(value: Any) -> None:

@@ -1,13 +1,13 @@
 """The way from one object to another, in steps that mean the same in another process."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
-from toolspan.objects.classes import METHODS, Kind, is_holder, layout_of
+from toolspan.objects.classes import Kind, is_holder, layout_of
 from toolspan.objects.contents import attributes_of, is_live, is_value, items_of, keeps_secret
+from toolspan.objects.labels import counterpart, labelled
 
 Path = tuple[str, ...]
 
@@ -26,7 +26,8 @@ class Finder:
         for index, step in enumerate(path):
             if (here := path[:index]) not in self._children:
                 self._children[here] = children(value)
-            value = self._children[here].get(step)
+            found = self._children[here]
+            value = found.get(counterpart(step, found) or "")
         return value
 
 
@@ -74,26 +75,3 @@ def services_in(
 def wraps_a_client(value: Any) -> bool:
     parts = attributes_of(value).values() if layout_of(type(value)).kind is Kind.OBJECT else ()
     return any(is_live(each) and not callable(each) for each in parts) or keeps_secret(value)
-
-
-def labelled(items: list[Any]) -> dict[str, Any]:
-    """Items by their place. Tools go by name, so that adding one does not move the others."""
-    found: dict[str, Any] = {}
-    counts: Counter[str] = Counter()
-    for index, item in enumerate(items):
-        label = _label_of(item) or str(index)
-        found[f"[{label}{'+' * counts[label]}]"] = item
-        counts[label] += 1
-    return found
-
-
-def _label_of(item: Any) -> str | None:
-    if type(item) is FunctionType or type(item) in METHODS:
-        return str(item.__name__)
-    if is_holder(item):
-        own_id = vars(item).get("id") if hasattr(type(item), "id") else None  # A toolset's.
-        return type(item).__name__ + (f":{own_id}" if own_id else "")
-    if callable(item) or (layout_of(type(item)).is_model and is_live(item)):
-        own = getattr(item, "__dict__", {})
-        return name if type(name := own.get("name") or own.get("__name__")) is str else None
-    return None

@@ -22,7 +22,7 @@ from toolspan.objects.contents import (
     same,
 )
 from toolspan.objects.copying import Copier, mutable_members
-from toolspan.objects.paths import labelled
+from toolspan.objects.labels import labelled
 from toolspan.objects.secrets import is_secret, is_settings, may_be_key, may_name_secret
 from toolspan.state.classes import Classes
 from toolspan.tools.annotations import innermost
@@ -104,6 +104,7 @@ class Baselines:
         self.by_name: dict[str, Baseline] = {}
         self.by_class: dict[type, list[Baseline]] = {}
         self.samples, self.origins = shared.samples, shared.origins
+        self.current_name = shared.toolsets.current
         for name, value in shared.samples.items():
             self.classes.learn(cls := type(value))
             if layout_of(cls).kind in (Kind.OBJECT, Kind.LIBRARY) and not is_live(value):
@@ -139,6 +140,7 @@ class Baselines:
 
     def find(self, cls: type, name: str | None) -> Baseline:
         """The baseline of that name. A deploy may have moved it, and then its class must tell."""
+        name = name and self.current_name(name)
         if name in self.by_name and type(self.samples[name]) is cls:
             return self.by_name[name]
         known = self.by_class.get(cls) or [NO_BASELINE]

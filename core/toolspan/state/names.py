@@ -8,7 +8,15 @@ from typing import Any
 from toolspan.agents.instances import AgentInstances
 from toolspan.agents.shared import is_constant
 from toolspan.objects.classes import IMMUTABLE_BASES, layout_of
-from toolspan.objects.contents import attributes_of, is_live, is_value, named_keys, reachable, same
+from toolspan.objects.contents import (
+    attributes_of,
+    is_frozen,
+    is_live,
+    is_value,
+    named_keys,
+    reachable,
+    same,
+)
 from toolspan.objects.paths import services_in, wraps_a_client
 from toolspan.objects.secrets import contains, is_secret, may_name_secret
 from toolspan.state.classes import GoneError
@@ -71,6 +79,7 @@ class Names:
         return any(contains(text, each) for each in self.withheld)
 
     def named(self, name: str) -> Any:
+        name = self._shared.toolsets.current(name)
         if name.startswith("dependencies") and name not in self._own:
             self.name_deeper_dependencies()
         found = self._own[name] if name in self._own else self._shared.by_name.get(name, MISSING)
@@ -121,11 +130,7 @@ def _has_identity(value: Any) -> bool:
     cls: Any = type(value)
     if is_value(value) or (layout_of(cls).base in IMMUTABLE_BASES and not is_live(value)):
         return False
-    if options := getattr(cls, "__dataclass_params__", None):
-        is_frozen = options.frozen
-    else:
-        is_frozen = layout_of(cls).is_model and cls.model_config.get("frozen")
-    return not is_frozen or any(
+    return not is_frozen(cls) or any(
         may_name_secret(name) or is_secret(name, each)
         for name, each in attributes_of(value).items()
     )

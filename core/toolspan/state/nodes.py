@@ -42,9 +42,10 @@ def class_of(node: Any, baselines: Baselines) -> Any:
     try:
         cls = baselines.classes.find(node["$"])
     except GoneError:
-        if "tools" not in node or node.get("like") not in baselines.by_name:
+        like = baselines.current_name(node.get("like", ""))
+        if "tools" not in node or like not in baselines.by_name:
             raise
-        cls = type(baselines.samples[node["like"]])  # Only the class was renamed.
+        cls = type(baselines.samples[like])  # Only the class was renamed.
     if layout_of(cls).kind is Kind.LIVE:
         raise ValueError(f"it holds a {tag}, which is not data")
     return cls

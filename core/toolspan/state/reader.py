@@ -10,6 +10,7 @@ from toolspan.agents.templates import Templates
 from toolspan.objects.building import Builder, set_attributes
 from toolspan.objects.classes import IMMUTABLE_BASES, Kind, layout_of
 from toolspan.objects.contents import FIELDS_SET
+from toolspan.objects.labels import counterpart
 from toolspan.objects.paths import Finder
 from toolspan.objects.scalars import SCALARS
 from toolspan.state.baselines import NO_BASELINE, Baseline, Baselines
@@ -81,7 +82,8 @@ class Reader(Builder):
         gaps, source = self._gaps, self.read(stored["source"])
         self.finish()
         try:
-            root = None if source is MISSING else self._recipes.construct(source)
+            picks = stored.get("picks", [])
+            root = None if source is MISSING else self._recipes.construct_alike(source, picks)
         except Exception:
             if self._gaps == gaps:  # It may work next time, so nothing is given up.
                 raise
@@ -268,7 +270,8 @@ class Reader(Builder):
         if isinstance(stored, list):
             return [each for each in self._read_all(stored) if not is_gap(each)]
         labels = stored if baseline is NO_BASELINE and stored else baseline.tools
-        given = {label: self.read(stored[label]) for label in labels if stored and label in stored}
+        nodes = {counterpart(label, labels): node for label, node in (stored or {}).items()}
+        given = {label: self.read(nodes[label]) for label in labels if label in nodes}
         given = {label: each for label, each in given.items() if each is not MISSING}
         others = baseline.tools.keys() - given.keys() - baseline.closures
         given |= self._filler.copied({k: baseline.tools[k] for k in others}, baseline, holder)

@@ -13,8 +13,14 @@ from toolspan.objects.live_data import storable_attributes
 from toolspan.objects.paths import Finder, Path, children, paths_in
 from toolspan.state.baselines import Baseline, beside_a_client
 from toolspan.state.cached import CachedValues
+from toolspan.state.picks import is_other_pick
 from toolspan.tools.holder import ToolHolder
 
+_MAX_TRIES = 16
+_SWITCHED = (
+    "is not the function that its constructor picked at first. Keep the choice in an attribute, "
+    "and read that in one function"
+)
 _LIBRARY_DEPTH = 6  # How far into a library's object we look for the conversation's data.
 
 
@@ -70,6 +76,8 @@ class Recipes:
         self.made: dict[int, Made] = {}
         self.surveyed: dict[int, Any] = {}
         """The agents, toolsets and userdata whose live objects are accounted for."""
+        self.switched: list[tuple[Any, str]] = []
+        """Functions that are not the ones that the conversation had, each with an error's text."""
         self.construct, self.is_shared = construct, is_shared
         self.cached = CachedValues(is_shared)
 
@@ -118,6 +126,16 @@ class Recipes:
         for path, each in paths_in(value):
             if is_live(each):
                 self.add(Made(made.recipe, (*made.path, f".{name}", *path), each))
+
+    def construct_alike(self, source: Any, picks: list[Any]) -> Any:
+        """Run a recipe until it makes the functions that it made at first, as it may pick any."""
+        for _ in range(_MAX_TRIES):
+            finder = Finder(root := self.construct(source))
+            found = [(finder.find(tuple(path)), pick) for path, pick in picks]
+            if not (others := [each for each, pick in found if is_other_pick(pick, each)]):
+                break
+        self.switched += [(each, _SWITCHED) for each in others]
+        return root
 
     def supplier(self, value: Any) -> Made | None:
         """How a live object comes back, if it does. Its recipe is tried once, to be sure."""

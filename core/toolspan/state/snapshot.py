@@ -82,7 +82,8 @@ class StoredInstances(AgentInstances):
     def _read(self, contents: Node) -> None:
         reader = self._reader(Reader)
         reader.load(contents["table"], contents["recipes"])
-        for name, node in contents["copies"].items():
+        for stored_name, node in contents["copies"].items():
+            name = self.shared.toolsets.current(stored_name)
             if name in self.shared.by_name and (own := reader.read(node)) is not MISSING:
                 self.templates.add(self.shared.by_name[name], own)
         reader.refill()
@@ -128,6 +129,7 @@ class StoredInstances(AgentInstances):
             reason = error if isinstance(error, StateError) else repr(error)
             message = f"The state cannot be stored: {reason}. No more tools will run on it."
             return stale.encode().decode(), StateError(message)
+        lost += self.recipes.switched
         problems = [*(self._describe(lost) if lost else ()), *too_large]
         if not problems:
             return self._last_stored, None

@@ -13,13 +13,14 @@ from toolspan.objects.contents import (
     is_live,
     items_of,
 )
-from toolspan.objects.paths import labelled
+from toolspan.objects.labels import kinds, labelled
 from toolspan.objects.scalars import JSON_SCALARS, SCALARS
 from toolspan.objects.secrets import is_named_key, is_settings
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.cached import has_cached_properties
 from toolspan.state.names import Names
 from toolspan.state.nodes import KEPT, LOST, Node
+from toolspan.state.picks import pick_of
 from toolspan.state.recipes import Made, Recipe, Recipes
 from toolspan.state.table import INLINE_DEPTH, Table
 from toolspan.tools.holder import ToolHolder
@@ -74,7 +75,8 @@ class Writer:
         recipes = []
         for recipe, source in self._used.items():
             paths = [[numbers[id(m.value)], m.path] for m in recipe.made if id(m.value) in numbers]
-            recipes.append({"source": source, "made": paths})
+            picks = [[made.path, pick] for made in recipe.made if (pick := pick_of(made.value))]
+            recipes.append({"source": source, "made": paths, "picks": picks})
         return nodes, recipes
 
     def write(self, value: Any, depth: int = 0) -> Any:
@@ -262,7 +264,7 @@ class Writer:
         is_same = given is baseline.fixed or [*map(id, given)] == [*map(id, declared.values())]
         if baseline.closures or not is_same:
             tools = self._write_items(given, 0)
-            if list(labelled(given)) == list(declared):
+            if kinds(labelled(given)) == kinds(declared):
                 tools = dict(zip(declared, tools, strict=True))  # type: ignore[assignment]
         place = getattr(holder, "_place", None)
         if place is None or place.replacement is None:

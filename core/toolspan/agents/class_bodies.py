@@ -1,0 +1,104 @@
+"""Refuses what is in a class body and cannot be copied for each conversation."""
+
+import dis
+import inspect
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from toolspan.objects.classes import Kind, OwnedByApp, is_library, layout_of
+from toolspan.objects.contents import reachable
+from toolspan.objects.copying import mutable_members, own_members
+from toolspan.objects.live_data import is_buffer
+from toolspan.tools.annotations import innermost
+from toolspan.types.errors import DefinitionError
+
+_CONSTRUCTORS = ("__init__", "__post_init__")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+def check_no_buffer(cls: type) -> None:
+    """Refuse a queue or an array in the class body of an agent, a toolset or the userdata."""
+    for name, member in own_members(cls).items() if not is_library(cls.__module__) else ():
+        if found := [each for each in reachable(member) if is_buffer(each)]:
+            raise DefinitionError(
+                f"{cls.__name__}.{name} holds a {type(found[0]).__name__}, which cannot be copied, "
+                "so all callers would share it. Name it in capitals to allow that, or use a list."
+            )
+
+
+def check_what_tools_make(functions: Iterable[Any], constructed: Iterable[type]) -> None:
+    """A tool can change an object as soon as it has made it, too soon to give it its own copies.
+
+    `constructed` are the classes of what the app's constructors make, whose methods tools call.
+    """
+    waiting = [*functions, *(each for cls in constructed for each in _methods(cls, _CONSTRUCTORS))]
+    seen: set[Any] = set()
+    for function in map(innermost, waiting):
+        if type(function) is not FunctionType or function in seen:
+            continue
+        seen.add(function)
+        for each in () if is_library(function.__module__ or "") else _mentioned(function):
+            if type(each) is FunctionType:
+                waiting.append(each)
+            elif issubclass(type(each), type) and each not in seen:
+                seen.add(each)
+                is_holder = issubclass(each, OwnedByApp)  # It and its parts get their copies.
+                waiting += _methods(each, _CONSTRUCTORS if is_holder else ())
+                if not is_holder:
+                    _check_nothing_mutable(each, function)
+            elif layout_of(type(each)).kind is Kind.OBJECT:  # A service, whose methods it calls.
+                waiting += _methods(type(each), _CONSTRUCTORS)
+
+
+def _check_nothing_mutable(cls: Any, user: FunctionType) -> None:
+    layout = layout_of(cls)
+    for name, member in mutable_members(cls).items() if layout.kind is Kind.OBJECT else ():
+        is_copied = layout.is_model and type(member).__hash__ is None  # pydantic copies those.
+        if not (is_copied or _is_set_by_constructor(cls, name)):
+            raise DefinitionError(
+                f"{cls.__name__}.{name} is mutable and in the class body, so all callers would "
+                f"share it through any {cls.__name__} that {user.__name__}() makes. Set it in "
+                "__init__ or with a default_factory. To share it, annotate it as ClassVar."
+            )
+
+
+def _is_set_by_constructor(cls: type, name: str) -> bool:
+    if name in (layout_of(cls).fields or ()):  # It is set, but to the default that all share.
+        return False
+    constructors = (each for each in _methods(cls) if each.__name__ in _CONSTRUCTORS)
+    steps = (step for each in constructors for step in dis.get_instructions(each))
+    return any(step.opname == "STORE_ATTR" and step.argval == name for step in steps)
+
+
+def _methods(cls: type, besides: tuple[str, ...] = ()) -> Iterator[FunctionType]:
+    for base in (each for each in cls.__mro__ if not is_library(each.__module__)):
+        for name, member in vars(base).items():
+            if type(member) in (property, cached_property):
+                member = member.fget if type(member) is property else member.func
+            member = member.__func__ if type(member) in (classmethod, staticmethod) else member
+            if type(member) is FunctionType and name not in besides:
+                yield member
+
+
+def _mentioned(function: FunctionType) -> Iterator[Any]:
+    """The globals and closure values that it uses. `Menu.prices` is no use of `Menu` itself."""
+    scope = dict(function.__globals__)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The cell is empty.
+            scope[name] = cell.cell_contents
+    for code in (codes := [function.__code__]):
+        codes += [each for each in code.co_consts if type(each) is CodeType]
+        value = None
+        for step in dis.get_instructions(code):
+            if step.opname in _ATTRIBUTE_LOADS and issubclass(type(value), type | ModuleType):
+                member = inspect.getattr_static(value, step.argval, None)
+                if type(member) not in (classmethod, staticmethod):
+                    value = member
+                    continue
+            if value is not None:
+                yield value
+            is_name = step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
+            value = scope.get(step.argval) if is_name else None

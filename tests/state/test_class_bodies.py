@@ -1,0 +1,205 @@
+"""Nothing mutable in a class body reaches another caller."""
+
+import queue
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import pytest
+from pydantic import BaseModel
+
+from toolspan import Agent, App, DefinitionError, RunContext, Toolset, function_tool
+
+
+class Ledger:
+    def __init__(self):
+        self.charges = []
+
+
+class Cart(Toolset):
+    def __init__(self):
+        self.items = []
+
+    @function_tool
+    def put(self, item: str):
+        self.items.append(item)
+
+
+async def test_a_container_on_the_class_is_each_conversations_own(Replica):
+    class Shop(Agent):
+        cart = {"items": []}
+        headers = {"key": "hunter2"}
+        visits: ClassVar[list] = []
+
+        @function_tool
+        def add(self):
+            self.cart["items"].append(1)
+            self.visits.append(1)
+            return self.cart
+
+    app = App(Shop)
+    for replica in (Replica(app), Replica(app)):
+        assert [await replica.call("add") for _ in range(2)][1] == '{"items":[1,1]}'
+        assert "hunter2" not in replica.state
+    assert len(Shop.visits) == 4
+
+
+async def test_nothing_mutable_in_a_class_body_is_shared(Replica):
+    class Userdata:
+        ledgers = (Ledger(),)
+
+    @dataclass
+    class Desk(Agent):
+        ledger: Ledger = Ledger()  # noqa: RUF009
+        nested = ({"a": [Ledger()]},)
+        cart = Cart()
+
+        def __post_init__(self):
+            super().__init__(tools=[self.cart])
+
+        @function_tool
+        def add(self, ctx: RunContext):
+            ledgers = [self.ledger, self.nested[0]["a"][0], ctx.userdata.ledgers[0]]
+            for each in ledgers:
+                each.charges.append(1)
+            return [*(len(each.charges) for each in ledgers), *self.cart.items]
+
+    app = App(Desk, userdata=Userdata)
+    for replica in (Replica(app), Replica(app)):
+        await replica.call("put", item="a")
+        assert [await replica.call("add") for _ in range(2)][1] == '[2,2,2,"a"]'
+
+
+class Tab:
+    charges = []
+
+
+@dataclass
+class WithoutAnnotation:
+    charges = []
+
+
+@dataclass(slots=True)
+class WithDefault:
+    tab: Ledger = Ledger()  # noqa: RUF009
+
+
+class ModelWithDefault(BaseModel, arbitrary_types_allowed=True):
+    tab: Ledger = Ledger()
+
+
+class WithTab:
+    def __init__(self):
+        self.tab = Tab()
+
+
+@pytest.mark.parametrize("userdata", [WithoutAnnotation, WithDefault, ModelWithDefault, WithTab])
+async def test_no_class_body_in_userdata_or_on_an_agent_is_shared(Replica, userdata):
+    class Desk(Agent):
+        def __init__(self):
+            self.tabs = [Tab()]
+
+        @function_tool
+        def add(self, ctx: RunContext):
+            tabs = [getattr(ctx.userdata, "tab", ctx.userdata), *self.tabs]
+            for each in tabs:
+                each.charges.append(1)
+            return [len(each.charges) for each in tabs]
+
+    app = App(Desk, userdata=userdata)
+    for replica in (Replica(app), Replica(app)):
+        assert [await replica.call("add") for _ in range(2)] == ["[1,1]", "[2,2]"]
+
+
+def test_a_queue_in_a_class_body_is_refused(Replica):
+    class Kitchen(Agent):
+        ALL_ORDERS = queue.Queue()
+        orders = {"hot": queue.Queue()}
+
+    with pytest.raises(DefinitionError, match=r"Kitchen\.orders holds a Queue"):
+        Replica(App(Kitchen))
+
+
+class Basket:
+    items = []
+
+    @classmethod
+    def empty(cls):
+        return cls()
+
+
+class Store:
+    def open(self):
+        return Basket()
+
+
+STORE = Store()
+
+
+def new_basket():
+    return [Basket() for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: Basket(), lambda: Basket.empty(), lambda: new_basket(), lambda: STORE.open(),
+     lambda: WithTab(), lambda: WithDefault(), lambda: ModelWithDefault()],
+)  # fmt: skip
+def test_a_class_that_a_tool_makes_is_refused(make):
+    def begin(ctx: RunContext):
+        ctx.userdata["cart"] = make()
+
+    with pytest.raises(DefinitionError, match=r"\.(items|charges|tab) is mutable and in the class"):
+        App(Agent(tools=[begin])).prepare("local")
+
+
+def test_so_is_one_that_a_hook_or_the_userdatas_method_makes():
+    for options in ({"userdata": Store}, {"on_start": lambda ctx: Basket()}):
+        with pytest.raises(DefinitionError, match=r"Basket\.items is mutable"):
+            App(Agent(), **options).prepare("local")
+
+
+async def test_a_class_that_shares_nothing_by_accident_is_allowed(Replica):
+    @dataclass(frozen=True)
+    class Money:
+        cents: int = 0
+
+    @dataclass
+    class Order:
+        total: Money = Money()
+        rows: list = field(default_factory=list)
+        seen: ClassVar[list] = []
+        SIZES = ["small"]
+
+    class Form(BaseModel):
+        rows: list = []
+
+    class Bag:
+        items = []
+
+        def __init__(self):
+            self.items = []
+
+    def begin(ctx: RunContext):
+        ctx.userdata["all"] = [Order(), Form(), Bag()]
+        return len(Basket.items)
+
+    assert await Replica(App(Agent(tools=[begin]))).call("begin") == "0"
+
+
+async def test_a_class_body_on_a_branch_that_only_arguments_take_is_not_shared(Replica):
+    class Till(Agent):
+        def __init__(self, with_tab=False):
+            self.tab = Tab() if with_tab else None
+
+        @function_tool
+        def add(self):
+            self.tab.charges.append(1)
+            return len(self.tab.charges)
+
+    def begin() -> Till:
+        return Till(True)
+
+    app = App(Agent(tools=[begin]))
+    for replica in (Replica(app), Replica(app)):
+        await replica.call("begin")
+        assert [await replica.call("add") for _ in range(2)] == ["1", "2"]
