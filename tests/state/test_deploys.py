@@ -26,7 +26,7 @@ def look(ctx: RunContext):
 
 
 def record(kind, **fields):
-    body = {"__annotations__": dict.fromkeys(fields, int), **fields}
+    body = {"__annotations__": dict.fromkeys(fields, object), **fields}
     if kind == "tuple":
         return namedtuple("Order", fields, defaults=fields.values())
     if kind == "model":
@@ -43,6 +43,16 @@ async def test_a_field_is_added_and_another_removed(Replica, kind):
     await newer.call("look")
     userdata = (await newer.open()).session.userdata
     assert (userdata.a, userdata.c, newer.errors) == (5, 7, [])
+
+
+@pytest.mark.parametrize("kind", ["dataclass", "model"])
+async def test_a_long_list_of_records_gains_a_field(Replica, kind):
+    def make(cls):
+        return App(Agent(), userdata=lambda: [cls(a=[n]) for n in range(40)])
+
+    state = (await Replica(make(record(kind, a=0, b=6))).open()).dump()
+    rows = (await Replica(make(record(kind, a=0, c=7)), state).open()).session.userdata
+    assert [(row.a, row.c) for row in rows] == [([n], 7) for n in range(40)]
 
 
 async def test_a_removed_field_is_there_again_after_a_rollback(Replica):

@@ -92,6 +92,10 @@ MAKERS = {
     "guarded": Guarded,
     "bodied": Bodied,
 }
+LONG_LISTS = {  # Only tools make these, since they slow down the building of an app.
+    "records": lambda first: [*(Record(n) for n in range(32)), Record(first)],
+    "forms": lambda first: [Form(a=first), *(Form() for _ in range(32))],
+}
 LEAVES = [None, 0, True, 1.5, "text", "other", Decimal("1.10"), date(2030, 1, 2), frozenset("a")]
 
 
@@ -99,7 +103,7 @@ def build(shape):
     """A shape is a leaf's number, and then the names of what to wrap it in."""
     value = LEAVES[shape[0]]
     for name in shape[1:]:
-        value = MAKERS[name](value)
+        value = (MAKERS | LONG_LISTS)[name](value)
     return value
 
 
@@ -292,7 +296,12 @@ apps = st.tuples(
 )
 number, path = st.integers(0, 2), st.lists(st.integers(0, 4), min_size=1, max_size=4)
 ARGUMENTS = {
-    "write": {"at": path, "shape": shapes(UNLOCKED), "slot": number, "then_fail": number},
+    "write": {
+        "at": path,
+        "shape": shapes({*UNLOCKED, *LONG_LISTS}),
+        "slot": number,
+        "then_fail": number,
+    },
     "link": {"at": path, "to": path, "slot": number},
     "remove": {"at": path},
     "go": {"number": st.integers(0, 3)},

@@ -147,6 +147,20 @@ async def test_a_model_remembers_which_fields_were_set(Replica):
     assert (await Replica(App(Agent())).carry(Form(name="a"))).model_fields_set == {"name"}
 
 
+async def test_a_long_list_of_models_keeps_values_links_and_set_fields(Replica):
+    class Row(BaseModel):
+        price: Decimal = Decimal(0)
+        tags: list = []
+
+    replica, rows = Replica(App(Agent())), [Row(price=n) for n in range(40)] + [Row()]
+    back = await replica.carry(rows)
+    assert back == rows and [each.model_fields_set for each in back[-2:]] == [{"price"}, set()]
+    back, row, tags = await replica.carry([rows, rows[3], rows[4].tags])
+    assert row is back[3] and tags is back[4].tags
+    back = await replica.carry([rows[0]] * 40)
+    assert back[0] is back[39]
+
+
 async def test_a_long_chain_with_a_cycle(Replica):
     first = last = Box(None)
     for _ in range(3000):

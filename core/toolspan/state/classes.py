@@ -18,8 +18,8 @@ from toolspan.tools.annotations import mentioned_classes
 NO_DEFAULT: Any = PydanticUndefined
 
 # The format's own tags. A class with such a name goes by its full one.
-_TAGS = {"ref", "name", "class", "function", "tool", "json", "made", "kept", "lost", "v1"}
-_TAGS |= {scalar.tag for scalar in SCALARS.values()}
+_TAGS = {"ref", "name", "class", "function", "tool", "json", "columns", "made", "kept", "lost"}
+_TAGS |= {"v1", *(scalar.tag for scalar in SCALARS.values())}
 
 
 class GoneError(ValueError):

@@ -39,6 +39,8 @@ def class_of(node: Any, baselines: Baselines) -> Any:
     """The class of a stored object. Raises `GoneError`."""
     if (tag := tag_of(node)) in (None, "json"):
         return type(node["v"] if tag else node)
+    if tag == "columns":
+        return list
     try:
         cls = baselines.classes.find(node["$"])
     except GoneError:

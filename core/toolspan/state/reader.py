@@ -15,6 +15,7 @@ from toolspan.objects.paths import Finder
 from toolspan.objects.scalars import SCALARS
 from toolspan.state.baselines import NO_BASELINE, Baseline, Baselines
 from toolspan.state.classes import GoneError, find_function
+from toolspan.state.columns import attributes_by_row, fits, rows_from
 from toolspan.state.filling import Filler
 from toolspan.state.names import Names
 from toolspan.state.nodes import (
@@ -144,6 +145,8 @@ class Reader(Builder):
                 return self._object(node["v"])
             case "json":
                 return node["v"]
+            case "columns":
+                return self._rows(node)
             case "name":
                 return self._gap_if_missing(self._names.named(node["v"]))
             case "class":
@@ -165,6 +168,16 @@ class Reader(Builder):
             self._records[tag] = (cls, fields, fields | {FIELDS_SET})
         self._fill(value := self.allocate(cls), node)
         return value
+
+    def _rows(self, node: Node) -> list[Any]:
+        cls = class_of({"$": node["of"]}, self._baselines)
+        columns = dict(zip(node["names"], node["v"], strict=True))
+        if self._baselines.is_plain_record(cls) and fits(cls, columns):
+            return rows_from(cls, self._read_values(columns))
+        for name, column in columns.items():  # A deploy has changed the class, so go row by row.
+            if tag_of(column):
+                columns[name] = [{"$": "json", "v": each} for each in column["v"]]
+        return [self.read({"$": node["of"], "v": each}) for each in attributes_by_row(columns)]
 
     def _read_all(self, nodes: list[Any]) -> list[Any]:
         return [self.read(each) if type(each) in _NESTED else each for each in nodes]
@@ -218,7 +231,7 @@ class Reader(Builder):
         return value
 
     def _fill(self, value: Any, node: Any, baseline: Baseline | None = None) -> None:
-        if tag_of(node) in (None, "json"):
+        if tag_of(node) in (None, "json", "columns"):
             contents = self.read(node)
             value.clear()
             (value.extend if type(value) is list else value.update)(contents)

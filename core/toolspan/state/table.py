@@ -1,6 +1,7 @@
 """Keeps each object's identity while it is written: what is reached twice is stored once."""
 
 import math
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -61,10 +62,14 @@ class Table:
             return False
         return all([self.visit(key) for key in mutable])  # noqa: C419  (each one must be visited)
 
-    def take_if_plain(self, values: list[Any]) -> bool:
-        """Whether these values are JSON already and nobody else's, so that they need no walk."""
+    def take_if_plain(self, values: list[Any], holders: Sequence[Any] = ()) -> bool:
+        """Whether these values are JSON already, and they and their holders are nobody else's."""
         found = None if self._names.withheld else _containers_if_plain(values)
-        if found is None or self._has_special(found) or not found.isdisjoint(self._seen):
+        if found is None:
+            return False
+        count = len(found) + len(holders)
+        found.update(map(id, holders))
+        if len(found) < count or self._has_special(found) or not found.isdisjoint(self._seen):
             return False
         self._seen |= found
         return True

@@ -18,6 +18,7 @@ from toolspan.objects.scalars import JSON_SCALARS, SCALARS
 from toolspan.objects.secrets import is_named_key, is_settings
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.cached import has_cached_properties
+from toolspan.state.columns import has_only_values, take_columns
 from toolspan.state.names import Names
 from toolspan.state.nodes import KEPT, LOST, Node
 from toolspan.state.picks import pick_of
@@ -157,8 +158,9 @@ class Writer:
             items = list(value)  # A copy, because a tool in a thread may be changing the original.
             if len(items) >= _BULK and self.table.take_if_plain(items):
                 return {"$": "json", "v": items}
-            is_flat = self._as_is.issuperset(map(type, items))
-            return items if is_flat else self._write_items(items, depth)
+            if len(items) >= _BULK and (node := self._write_columns(items)):
+                return node
+            return self._write_items(items, depth)
         if cls is dict and "$" not in value and {str}.issuperset(map(type, entries := dict(value))):
             if len(entries) >= _BULK and self.table.take_if_plain(list(entries.values())):
                 return {"$": "json", "v": entries}
@@ -169,6 +171,17 @@ class Writer:
                 node = {"$": name, "v": self._write_values(attributes, depth)}
                 return self._without_secrets(value, node) if self.lost else node
         return self._write_object(value, depth)
+
+    def _write_columns(self, rows: list[Any]) -> Node | None:
+        is_record = self._baselines.is_plain_record(cls := type(rows[0]))
+        if not (is_record and (columns := take_columns(rows, self.table))):
+            return None
+        nodes = [
+            self._write_items(each, 0) if has_only_values(each) else {"$": "json", "v": each}
+            for each in columns.values()
+        ]
+        name = self._baselines.classes.name(cls)
+        return {"$": "columns", "of": name, "names": list(columns), "v": nodes}
 
     def _write_changes(self, made: Made) -> Node:
         original = None if made.is_shared else made.original
@@ -198,6 +211,8 @@ class Writer:
 
     def _write_items(self, items: list[Any], depth: int) -> list[Any]:
         as_is, write = self._as_is, self.write
+        if as_is.issuperset(map(type, items)):
+            return list(items)
         return [item if type(item) in as_is else write(item, depth) for item in items]
 
     def _write_object(self, value: Any, depth: int) -> Node:
