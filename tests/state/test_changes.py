@@ -1,10 +1,11 @@
 """What a tool changes in a client or a cached value lasts, or else it is an error."""
 
+import asyncio
 import copy
 import sqlite3
 import sys
 import threading
-from functools import cached_property
+from functools import cache, cached_property
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from uuid import uuid4
 
@@ -171,6 +172,25 @@ async def test_only_new_rows_in_memory_are_an_error(desk, tmp_path, file, sql, e
 
     await (replica := desk(make, lambda db: db.execute(sql).fetchall())).call("use")
     assert ["rows" in each for each in replica.errors] == [True] * errors
+
+
+@pytest.mark.parametrize("make", [Cart, "Ledger"])
+async def test_what_a_function_gives_to_every_caller_is_not_rolled_back(desk, installed, make):
+    get = cache(vars(installed).get(make, make))
+    callers = [desk(get, lambda value: value.add()[0]) for _ in range(2)] * 3
+    assert [await each.call("use") for each in callers] == list("123456")
+    assert callers[0].errors == []
+
+
+async def test_using_an_sdks_client_is_no_change(desk, site):
+    def make():
+        return pytest.importorskip("openai").AsyncOpenAI(api_key="private", base_url=site)
+
+    def use(client):
+        return asyncio.run(client.get("/__cf_bm", cast_to=httpx.Response)).status_code
+
+    replica = desk(make, use)
+    assert (await replica.call("use"), replica.errors) == ("204", [])
 
 
 class Visit:

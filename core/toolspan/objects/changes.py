@@ -111,10 +111,16 @@ def parts_of(root: Any, is_shared: IsShared) -> Iterator[tuple[Path, Any, int]]:
 def _data_of(value: Any) -> dict[str, Any]:
     data = data_attributes(value)
     if not is_live(value):
-        return data | {"items": list(filter(is_only_data, items_of(value)))}
-    # A flag, a state or a time in a client says how its connection is doing.
-    data = {k: v for k, v in data.items() if not isinstance(v, bool | enum.Enum | float | None)}
+        items = list(value.items()) if isinstance(value, dict) else items_of(value)
+        return data | {"items": list(filter(is_only_data, items)) or None}
+    data = {name: each for name, each in data.items() if not _is_status(value, name, each)}
     return data | {"contents": contents_of(value)}
+
+
+def _is_status(client: Any, name: str, value: Any) -> bool:
+    """A flag, a time or a private word in a client says only how its connection is doing."""
+    is_word = type(value) is str and name.startswith("_") and not _is_secret(client, name, value)
+    return is_word or isinstance(value, bool | enum.Enum | float | None)
 
 
 def _is_secret(owner: Any, name: str, value: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from toolspan.objects.changes import IsShared, Original
 from toolspan.objects.classes import Kind, layout_of
-from toolspan.objects.contents import holds_client
+from toolspan.objects.contents import attributes_of, holds_client, is_mutable
 
 
 class _WatchedAttributes(dict[str, Any]):
@@ -67,15 +67,24 @@ class CachedValues:
         return not self._is_shared(value) and holds_client(value, owner)
 
     def _changes(self, owner: Any, name: str, value: Any) -> tuple[dict[str, Any], list[str]]:
-        if id(value) not in self._originals:  # A tool has only just made the owner, or set this.
-            try:
-                again = getattr(type(owner), name).func(owner)
-            except Exception:
-                return {}, ["value"]
+        if known := self._originals.get(id(value)):
+            changes, lost = known[1].changes(value)
+            if not lost and changes.keys() <= known[1].always_stored:
+                return changes, lost
+        # The property runs again, as it may give every conversation the same object.
+        try:
+            again = getattr(type(owner), name).func(owner)
+        except Exception:
+            again = None
+        if again is value:
+            return {}, []
+        if not known:  # A tool has only just made the owner, or has set the attribute itself.
             if type(again) is not type(value):
                 return {}, ["value"]
-            self._originals[id(value)] = value, Original(again, self._is_shared)
-        return self._originals[id(value)][1].changes(value)
+            known = self._originals[id(value)] = value, Original(again, self._is_shared)
+        changes, lost = known[1].changes(value)
+        shared = {id(each) for each in attributes_of(again).values() if is_mutable(each)}
+        return {key: each for key, each in changes.items() if id(each) not in shared}, lost
 
 
 def has_cached_properties(value: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from toolspan.agents.templates import Templates
 from toolspan.objects.building import Builder, set_attributes
-from toolspan.objects.classes import IMMUTABLE_BASES, Kind, layout_of
+from toolspan.objects.classes import IMMUTABLE_BASES, layout_of
 from toolspan.objects.contents import FIELDS_SET
 from toolspan.objects.labels import counterpart
 from toolspan.objects.paths import Finder
@@ -36,7 +36,6 @@ from toolspan.tools.holder import ToolHolder
 
 log = logging.getLogger("toolspan")
 
-_DATA = (Kind.CONTAINER, Kind.OBJECT)
 _NESTED = {dict, list}
 _SCALAR_READERS = {scalar.tag: scalar.read for scalar in SCALARS.values()}
 
@@ -101,7 +100,7 @@ class Reader(Builder):
             ):
                 continue  # A deploy has changed the constructor.
             made = Made(recipe, tuple(path), value, is_hidden=is_live and "v" in node)
-            made.is_shared = is_live and not made.is_hidden and layout_of(type(value)).kind in _DATA
+            made.is_shared = is_live and "shared" in node
             made.set_baseline(value)
             self._recipes.add(made)
             self.objects[number] = value

@@ -184,8 +184,9 @@ class Writer:
         return {"$": "columns", "of": name, "names": list(columns), "v": nodes}
 
     def _write_changes(self, made: Made) -> Node:
-        original = None if made.is_shared else made.original
-        changes, lost = original.changes(made.value) if original else ({}, [])
+        if made.is_shared:
+            return {"$": "made", "shared": True}
+        changes, lost = made.original.changes(made.value) if made.original else ({}, [])
         if lost:
             kind = type(made.value).__qualname__
             self._lose(made.value, f"is a {kind} that holds data ({', '.join(lost)})")
