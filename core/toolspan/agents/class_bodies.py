@@ -34,28 +34,45 @@ def check_what_tools_make(functions: Iterable[Any], constructed: Iterable[type])
 
     `constructed` are the classes of what the app's constructors make, whose methods tools call.
     """
-    waiting = [*functions, *(each for cls in constructed for each in _methods(cls, _CONSTRUCTORS))]
+    methods = [each for cls in constructed for each in _methods(cls, _CONSTRUCTORS)]
+    for cls, user in _classes_used([*functions, *methods]):
+        _check_nothing_mutable(cls, user)
+
+
+def may_make_class_members(holders: Iterable[type]) -> bool:
+    """Whether these classes can make an object with a mutable class body, on any branch."""
+    used = _classes_used([each for cls in holders for each in _methods(cls)])
+    return any(mutable_members(cls) for cls, _ in used)
+
+
+def _classes_used(functions: list[Any]) -> Iterator[tuple[Any, FunctionType]]:
+    """The app's classes that these functions use, directly or not, each with its user."""
     seen: set[Any] = set()
-    for function in map(innermost, waiting):
+    for function in map(innermost, functions):
         if type(function) is not FunctionType or function in seen:
             continue
         seen.add(function)
         for each in () if is_library(function.__module__ or "") else _mentioned(function):
-            if type(each) is FunctionType:
-                waiting.append(each)
-            elif issubclass(type(each), type) and each not in seen:
-                seen.add(each)
-                is_holder = issubclass(each, OwnedByApp)  # It and its parts get their copies.
-                waiting += _methods(each, _CONSTRUCTORS if is_holder else ())
-                if not is_holder:
-                    _check_nothing_mutable(each, function)
-            elif layout_of(type(each)).kind is Kind.OBJECT:  # A service, whose methods it calls.
-                waiting += _methods(type(each), _CONSTRUCTORS)
+            is_class = issubclass(type(each), type)
+            cls = each if is_class else type(each)
+            if cls is FunctionType:
+                functions.append(each)
+            elif _is_the_apps(cls) and (cls, is_class) not in seen:
+                seen.add((cls, is_class))
+                # An agent or a toolset gets copies for itself and for what its constructor makes.
+                is_made = is_class and not issubclass(cls, OwnedByApp)
+                functions += _methods(cls, () if is_made else _CONSTRUCTORS)
+                if is_made:
+                    yield cls, function
+
+
+def _is_the_apps(cls: type) -> bool:
+    return not is_library(cls.__module__) and layout_of(cls).kind is Kind.OBJECT
 
 
 def _check_nothing_mutable(cls: Any, user: FunctionType) -> None:
     layout = layout_of(cls)
-    for name, member in mutable_members(cls).items() if layout.kind is Kind.OBJECT else ():
+    for name, member in mutable_members(cls).items():
         is_copied = layout.is_model and type(member).__hash__ is None  # pydantic copies those.
         if not (is_copied or _is_set_by_constructor(cls, name)):
             raise DefinitionError(

@@ -9,8 +9,11 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from toolspan.agents.agent import Agent
-from toolspan.agents.class_bodies import check_no_buffer, check_what_tools_make
+from toolspan.agents.class_bodies import (
+    check_no_buffer,
+    check_what_tools_make,
+    may_make_class_members,
+)
 from toolspan.agents.registry import AgentRegistry
 from toolspan.agents.toolset_names import ToolsetNames
 from toolspan.objects.classes import (
@@ -91,14 +94,16 @@ class SharedObjects:
         for name, value in found:
             for path, each in () if callable(value) else services_in(name, value, _is_service):
                 self._add(_global_name(path, each), each)
-        for _, root in roots:
-            check_no_buffer(type(root))
+        classes = dict.fromkeys(type(root) for _, root in roots)
+        for cls in classes:
+            check_no_buffer(cls)
         functions += [each for each in self.samples.values() if type(each) is FunctionType]
-        check_what_tools_make(
-            filter(callable, functions), dict.fromkeys(map(type, self.samples.values()))
-        )
+        constructed = dict.fromkeys(map(type, self.samples.values()))
+        check_what_tools_make(filter(callable, functions), constructed)
         parts = (each for _, root in roots for _, each in paths_in(root) if not is_holder(each))
-        self._has_class_members = any(map(has_class_members, parts))
+        self._has_class_members = any(map(has_class_members, parts)) or may_make_class_members(
+            classes
+        )
 
     @cached_property
     def secrets(self) -> dict[str, str]:
@@ -115,13 +120,7 @@ class SharedObjects:
 
     def unshare(self, root: Any, dependency_ids: Container[int] = ()) -> None:
         """Give the objects that a constructor made their own copies of their class bodies."""
-        # Most apps have none and are spared the walk, but arguments may lead to another branch.
-        call = (
-            getattr(root, "_call", None)
-            if isinstance(root, Agent) and type(root) is not Agent
-            else None
-        )
-        if self._has_class_members or (call and (call.args or call.keywords)):
+        if self._has_class_members:  # Most apps have none, and are spared the walk.
             copy_class_members_within(
                 root, lambda v: id(v) in self.by_id or id(v) in dependency_ids
             )

@@ -236,24 +236,17 @@ class Writer:
             node |= self._write_cached(value, depth)
         if baseline.name and (baseline.settings or is_holder(value)):
             node["like"] = baseline.name
-        if is_settings(cls) and not own_baseline:
-            self._lose_unnamed_secrets(value, node["v"])
-        return node if own_baseline or not self.lost else self._without_secrets(value, node)
-
-    def _lose_unnamed_secrets(self, settings: Any, nodes: Node) -> None:
-        for name, each in attributes_of(settings).items():
-            if holds_secret(name, each) or is_named_key(name, each):
-                is_named = type(each) is str and self._names.has_name_for(each)
-                if not (is_named or nodes.get(name, KEPT) is KEPT):
-                    nodes[name] = self._lose(settings, f"is settings with a secret, {name}")
+        return node if own_baseline else self._without_secrets(value, node)
 
     def _without_secrets(self, value: Any, node: Node) -> Node:
-        """A secret beside a client that is lost may be that client's, so it goes too."""
-        if LOST in node["v"].values():
+        """A secret in settings, or beside a client that is lost, is not the conversation's data."""
+        if (self.lost and LOST in node["v"].values()) or is_settings(type(value)):
             for name, each in attributes_of(value).items():
-                if holds_secret(name, each):
-                    node["v"][name] = LOST
-                    self.lost.append((value, f"has a secret, {name}, beside a live object"))
+                is_named = type(each) is str and self._names.has_name_for(each)
+                is_stored = node["v"].get(name, KEPT) is not KEPT and not is_named
+                if is_stored and (holds_secret(name, each) or is_named_key(name, each)):
+                    reason = f"has a secret, {name}, in settings or beside a live object"
+                    node["v"][name] = self._lose(value, reason)
         return node
 
     def _write_attributes(
