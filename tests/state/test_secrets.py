@@ -15,7 +15,7 @@ from toolspan import Agent, App, RunContext, StateError, function_tool
 @dataclass
 class ClientConfig:
     api_key: str
-    region: str = "eu"
+    key: str = "eu"
 
 
 SHOP_KEY, CONFIG = "", None

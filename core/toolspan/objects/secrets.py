@@ -38,6 +38,14 @@ def is_named_key(name: str, value: object) -> bool:
     return may_be_key(value) and (names_credential(name, value) or not _PLAIN_NAME.fullmatch(value))
 
 
+def is_credential(name: str, value: object) -> bool:
+    """Whether a setting is a secret, or a dict with one. `key="colour"` is none."""
+    if type(value) is dict:
+        return any(type(v) is str and is_credential(str(k), v) for k, v in value.items())
+    is_text = type(value) is str and value != ""
+    return is_text and (names_credential(name, str(value)) or is_named_key(name, value))
+
+
 def is_settings(cls: type) -> bool:
     """Whether its instances configure a program or a client, so that a key in one is not data."""
     return any(base.__name__.endswith(_SETTINGS_NAMES) for base in cls.__mro__)

@@ -15,7 +15,7 @@ from toolspan.objects.contents import (
 )
 from toolspan.objects.labels import kinds, labelled
 from toolspan.objects.scalars import JSON_SCALARS, SCALARS
-from toolspan.objects.secrets import is_named_key, is_settings
+from toolspan.objects.secrets import is_credential, is_settings
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.cached import has_cached_properties
 from toolspan.state.columns import has_only_values, take_columns
@@ -240,11 +240,14 @@ class Writer:
 
     def _without_secrets(self, value: Any, node: Node) -> Node:
         """A secret in settings, or beside a client that is lost, is not the conversation's data."""
-        if (self.lost and LOST in node["v"].values()) or is_settings(type(value)):
+        is_beside_client = bool(self.lost) and LOST in node["v"].values()
+        if is_beside_client or is_settings(type(value)):
             for name, each in attributes_of(value).items():
-                is_named = type(each) is str and self._names.has_name_for(each)
-                is_stored = node["v"].get(name, KEPT) is not KEPT and not is_named
-                if is_stored and (holds_secret(name, each) or is_named_key(name, each)):
+                is_secret = is_credential(name, each) or (
+                    is_beside_client and holds_secret(name, each)
+                )
+                is_named = is_secret and type(each) is str and self._names.has_name_for(each)
+                if is_secret and not is_named and node["v"].get(name, KEPT) is not KEPT:
                     reason = f"has a secret, {name}, in settings or beside a live object"
                     node["v"][name] = self._lose(value, reason)
         return node
