@@ -59,8 +59,6 @@ def _at_url(url: str) -> Any:
 def _make_private(dialect: Any, record: Any, args: list[str], options: dict[str, Any]) -> None:
     """Runs before SQLite connects. It gives the files that it adds the mode of the first one."""
     path = unquote(urlsplit(args[0]).path) if options.get("uri") else args[0]
-    if options.get("uri") and ("mode=memory" in args[0] or path == ":memory:"):
-        return
     # Never open one that exists: closing it would drop the locks that SQLite holds on it.
     with suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))

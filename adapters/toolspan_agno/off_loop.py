@@ -22,7 +22,10 @@ def dialect_of(db: Database) -> str | None:
 def is_in_memory(db: Any) -> bool:
     """Whether the database goes when the process does."""
     if dialect_of(db) == "sqlite":
-        return db.db_engine.url.database in (None, "", ":memory:")
+        url = db.db_engine.url
+        return url.database in (None, "", ":memory:", "file::memory:") or (
+            url.query.get("mode") == "memory"
+        )
     return isinstance(db, InMemoryDb)
 
 

@@ -54,6 +54,7 @@ class Record:
         """The run that Agno has asked to store."""
         self.is_durable = not is_in_memory(db)
         self._is_new = session is None
+        self._run_ids = [each.run_id for each in self.runs]
         self._revisions = [revision_in(data)] if session else []
 
     @staticmethod
@@ -104,8 +105,10 @@ class Record:
         data = {STATE_KEY: state, REVISION_KEY: revision, _NOTES_KEY: notes}
         id, data = session.session_id + self.suffix, (session.session_data or {}) | data
         row = replace(session, session_id=id, session_data=data, runs=None)
-        place = self._place(run, row) if run else None
-        change = Change(row, list(self._revisions), self._is_new, place)
+        change = Change(row, list(self._revisions), self._is_new)
+        if run:
+            is_run_new = run.run_id not in self._run_ids
+            change = change._replace(run=self._place(run, row), is_run_new=is_run_new)
         self._revisions.append(revision)  # A write that seems to fail may have been made.
         try:
             await storage.write(self._db, change)
@@ -114,9 +117,11 @@ class Record:
         except Exception as error:
             raise _not_saved(error) from error
         self.state, self.notes, self._revisions, self._is_new = state, notes, [revision], False
+        if run and run.run_id not in self._run_ids:
+            self._run_ids.append(run.run_id)
 
     def _place(self, run: RunOutput, row: AgentSession) -> Any:
-        ids = [each.run_id for each in self.runs]
+        ids = self._run_ids
         index = ids.index(run.run_id) if run.run_id in ids else len(ids)
         place = {"session_id": row.session_id, "user_id": row.user_id, "run_index": index}
         return {"run": self._as_stored(run), **place}

@@ -27,6 +27,7 @@ from toolspan_agno.late import keep_late_writes, outliving
 from toolspan_agno.pausing import answers_to
 from toolspan_agno.record import Record
 from toolspan_agno.runtime import Runtime
+from toolspan_agno.storage.change import OvertakenError
 
 log = logging.getLogger("toolspan")
 
@@ -174,8 +175,8 @@ class RunRequest:
         has_answered = has_client and run.status == RunStatus.completed
         try:
             await journal.end(state, run, has_answered=has_answered)
-        except StateError:
-            if journal.has_started_tools:
+        except StateError as error:
+            if journal.has_started_tools and not isinstance(error, OvertakenError):
                 self._runtime.unsaved[self._id] = journal.as_it_stands(state)
             raise
         if journal.failure:

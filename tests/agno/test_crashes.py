@@ -177,6 +177,16 @@ async def test_of_replicas_that_save_together_one_wins(replica):
     assert len((await agents[0].aget_session()).runs) == 5
 
 
+async def test_the_record_of_a_call_holds_none_of_the_history(replica, shop):
+    agent = replica(shop.tools)
+    await agent.arun("charge earlier")
+    running = await shop.stalling(agent.arun("stall now"))
+    ((row,),) = sql("SELECT session_data FROM agno_sessions")
+    assert "stall now" in row and "earlier" not in row and "Charge 1." not in row
+    shop.go.set()
+    await running
+
+
 async def test_an_approved_call_that_was_cut_short(replica, shop, scripted_model):
     shown = []
 

@@ -25,6 +25,7 @@ class Change(NamedTuple):
     """Whether it may be written where there is no session."""
     run: Mapping[str, Any] | None = None
     """The arguments of `upsert_run`, for a run that is stored in the same step."""
+    is_run_new: bool = False
 
     def check(self, stored: Mapping[str, Any] | None) -> None:
         """Raises `OvertakenError`, unless it may be written over this row."""

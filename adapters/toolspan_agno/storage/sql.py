@@ -5,8 +5,9 @@ from functools import cache, partial
 from typing import Any
 
 from agno.db.base import SessionType
+from agno.db.utils import build_single_run_row
 from agno.utils.string import sanitize_postgres_strings
-from sqlalchemy import Connection, Table, Update, bindparam, func
+from sqlalchemy import Connection, Insert, Table, Update, bindparam, func, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
@@ -31,20 +32,41 @@ async def aread(db: Any, session_id: str) -> Any:
 
 
 def write(db: Any, change: Change) -> None:
-    table = sql_table(db, "sessions")
+    sessions, runs = (sql_table(db, name) for name in _TABLES)
     with db.db_engine.begin() as connection:
-        _write_session(connection, table, change)
-        if change.run:
+        _write_rows(connection, sessions, runs, change)
+        if change.run and not change.is_run_new:
             plain_copy(db, Session=partial(Session, connection)).upsert_run(**change.run)
 
 
 async def awrite(db: Any, change: Change) -> None:
-    table = await sql_table(db, "sessions")
+    sessions, runs = [await sql_table(db, name) for name in _TABLES]
     async with db.db_engine.begin() as connection:
-        await connection.run_sync(_write_session, table, change)
-        if change.run:
+        await connection.run_sync(_write_rows, sessions, runs, change)
+        if change.run and not change.is_run_new:
             joined = plain_copy(db, async_session_factory=partial(AsyncSession, connection))
             await joined.upsert_run(**change.run)
+
+
+def _write_rows(connection: Connection, sessions: Table, runs: Table, change: Change) -> None:
+    _write_session(connection, sessions, change)
+    if change.run and change.is_run_new:  # Agno compiles its upsert anew each time, which is slow.
+        row = build_single_run_row(**change.run)
+        row["run_data"] = _storable(connection, row["run_data"])
+        del row["run_index"]
+        connection.execute(_append_run(runs), row | {"id": row["session_id"]})
+
+
+def _storable(connection: Connection, data: Any) -> Any:
+    return sanitize_postgres_strings(data) if connection.dialect.name == "postgresql" else data
+
+
+@cache
+def _append_run(table: Table) -> Insert:
+    following = select(func.coalesce(func.max(table.c.run_index) + 1, 0))
+    return table.insert().values(
+        run_index=following.where(table.c.session_id == bindparam("id")).scalar_subquery()
+    )
 
 
 @cache
@@ -57,10 +79,9 @@ def _compare_and_set(table: Table) -> Update:
 
 def _write_session(connection: Connection, table: Table, change: Change) -> None:
     session = change.session
-    row: Any = {name: getattr(session, name) for name in ("agent_data", "session_data", "metadata")}
+    row = {name: getattr(session, name) for name in ("agent_data", "session_data", "metadata")}
     row["summary"] = session.summary.to_dict() if session.summary else None
-    if connection.dialect.name == "postgresql":
-        row = sanitize_postgres_strings(row)
+    row = _storable(connection, row)
     row |= {"agent_id": session.agent_id, "user_id": session.user_id}
     row["updated_at"] = int(time.time())
     where = {"id": session.session_id, "replaces": change.replaces}
