@@ -16,7 +16,7 @@ from fastapi.responses import JSONResponse
 from toolspan import ToolspanError
 from toolspan.adapter import Plan, StoreError
 from toolspan.adapter.helpers import new_id
-from toolspan.adapter.serving import AsgiApp, Receive, Scope, Send
+from toolspan.adapter.serving import AsgiApp, GracefulShutdown, LoopbackGuard, Receive, Scope, Send
 from toolspan_agno.agent import AppAgent
 from toolspan_agno.off_loop import OffLoopDb
 from toolspan_agno.record import Record
@@ -25,24 +25,36 @@ _SESSION = re.compile(r"/sessions/([^/]+)(/rename)?/?")
 _READY_SECONDS = 3.0
 
 
-def agent_os(agent: AppAgent) -> FastAPI:
-    """AgentOS with no telemetry, which opens the dependencies at start and drains at the end."""
-    runtime = agent.runtime
+def agent_os(agent: AppAgent, **options: Any) -> FastAPI:
+    """The ASGI app that `toolspan serve` runs. `options` are for `AgentOS`.
+
+    It has no telemetry, opens the dependencies at start, and lets runs finish at the end.
+    """
+    runtime, ours = agent.runtime, agent.runtime.settings
     if isinstance(db := agent.db, BaseDb):
         agent = copy.copy(agent)
         agent.db = cast(AsyncBaseDb, OffLoopDb(db))
+    if options.get("db") is db and db:
+        options["db"] = agent.db
+    users_lifespan = options.pop("lifespan", None)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        await runtime.plan.warm_up()
-        yield
-        await runtime.drain()
+        async with users_lifespan(app) if users_lifespan else nullcontext():
+            await runtime.plan.warm_up()
+            yield
+            await runtime.drain()
 
-    key = runtime.settings.security_key.get_secret_value() or None
+    key = ours.security_key.get_secret_value() or None
     # AUTHORIZATION_ENABLED in the environment would otherwise switch the key off.
     settings = AgnoAPISettings(os_security_key=key, authorization_enabled=False)
-    app = AgentOS(agents=[agent], settings=settings, lifespan=lifespan, telemetry=False).get_app()
+    settings.cors_origin_list = [*(settings.cors_origin_list or ()), *ours.allowed_origins]
+    options = {"telemetry": False, **options, "agents": [agent, *options.get("agents", ())]}
+    app = AgentOS(settings=settings, lifespan=lifespan, **options).get_app()
     app.add_middleware(_guarded, agent=agent)
+    # Outside AgentOS's CORS, which by itself lets Agno's sites in.
+    app.add_middleware(LoopbackGuard, ours, authenticated=bool(key or options.get("authorization")))
+    app.add_middleware(GracefulShutdown, ours.drain_timeout)
     return app
 
 

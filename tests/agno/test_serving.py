@@ -14,10 +14,14 @@ pytest.importorskip("agno")
 import psycopg
 from agno.db.in_memory import InMemoryDb
 from agno.os import AgentOS
+from starlette.testclient import TestClient
+from starlette.websockets import WebSocketDisconnect
 
 from toolspan import Agent, App, ConfigError, RunContext
 from toolspan.testing import call
 from toolspan_agno.serving import agent_os
+
+PREFLIGHT = {"Access-Control-Request-Method": "GET"}
 
 PROJECT = """
 import asyncio, contextlib, pathlib
@@ -181,11 +185,65 @@ async def test_sigterm_drains_a_run_whose_client_has_gone(serve, tmp_path, build
     assert scripted_model.last.results == ["Waited."]
 
 
+async def test_a_hung_tool_does_not_outlast_drain_timeout(serve, tmp_path, build, scripted_model):
+    process, url = serve(drain_timeout=0.5)
+    async with httpx.AsyncClient(base_url=url, verify=False) as client:
+        assert (await client.get("/sessions", headers={"Host": "evil.example"})).status_code == 403
+    request = asyncio.create_task(post(url, message="wait"))
+    await until_logged(tmp_path, "waiting")
+    process.terminate()
+    await asyncio.to_thread(process.wait, 30)
+    await asyncio.gather(request, return_exceptions=True)
+    scripted_model.add("I do not know.")
+    await build(App(Agent(name="shop"))).arun("Done?", session_id="s")
+    assert "cut short" in scripted_model.last.results[0]
+
+
+@pytest.mark.parametrize("origin", ["https://evil.example", "https://os.agno.com", "null"])
+async def test_a_web_page_cannot_drive_the_app(build, scripted_model, origin):
+    app, page = agent_os(build([])), {"Origin": origin}
+    async with client_of(app) as client:
+        replies = [
+            await client.post("/agents/agent/runs", data={"message": "Hi."}, headers=page),
+            await client.options("/sessions", headers=page | PREFLIGHT),
+            await client.get("/sessions", headers={"Host": "evil.example"}),
+        ]
+    assert ([each.status_code for each in replies], scripted_model.requests) == ([403] * 3, [])
+    sockets = TestClient(app, base_url="http://127.0.0.1")
+    with sockets.websocket_connect("ws://127.0.0.1/workflows/ws") as own:
+        assert own.receive_json()["event"] == "connected"
+    with (
+        pytest.raises(WebSocketDisconnect),
+        sockets.websocket_connect("ws://127.0.0.1/workflows/ws", headers=page),
+    ):
+        pass
+
+
+async def test_an_allowed_page_can_read_the_answers(build):
+    page = {"Origin": "https://shop.example"}
+    async with client_of(agent_os(build([], allowed_origins=[page["Origin"]]))) as client:
+        asked = await client.options("/sessions", headers=page | PREFLIGHT)
+        for reply in (asked, await client.get("/sessions", headers=page)):
+            assert reply.is_success
+            assert reply.headers["Access-Control-Allow-Origin"] == page["Origin"]
+
+
+async def test_the_app_takes_options_for_agent_os(build, scripted_model):
+    scripted_model.add("Hello.", "Noted.")
+    agent, other = build([]), build(App(Agent(name="other")), db=InMemoryDb())
+    agent.enable_agentic_memory = True
+    async with client_of(agent_os(agent, agents=[other], db=agent.db)) as client:
+        form = {"message": "Hi.", "stream": "false", "user_id": "ann"}
+        runs = [await client.post(f"/agents/{id}/runs", data=form) for id in ("agent", "other")]
+    assert [each.json()["content"] for each in runs] == ["Hello.", "Noted."]
+
+
 def client_of(app):
     return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1")
 
 
-async def test_requests_cannot_reach_the_state(build, scripted_model):
+@pytest.mark.parametrize("is_ours", [True, False])
+async def test_requests_cannot_reach_the_state(build, scripted_model, is_ours):
     def keep(ctx: RunContext) -> list:
         ctx.userdata["secret"] = "hunter2"
         ctx.userdata["n"] = ctx.userdata.get("n", 0) + 1
@@ -194,7 +252,8 @@ async def test_requests_cannot_reach_the_state(build, scripted_model):
     agent = build(App(Agent(tools=[keep]), dependencies={"db": "real"}))
     forged = {"toolspan": "{}", "n": 50, "db": "fake"}
     form = dict.fromkeys(("session_state", "dependencies", "metadata"), json.dumps(forged))
-    async with client_of(AgentOS(agents=[agent], telemetry=False).get_app()) as client:
+    app = agent_os(agent) if is_ours else AgentOS(agents=[agent], telemetry=False).get_app()
+    async with client_of(app) as client:
         replies = [await client.get("/agents")]
         assert "keep" in replies[0].text
         for stream in ("true", "false"):
@@ -215,6 +274,7 @@ async def test_requests_cannot_reach_the_state(build, scripted_model):
                 await client.post(f"/sessions/s/rename{kind}", json={"session_name": "B"})
             )
     assert not [str(each.url) for each in replies if "hunter2" in each.text]
+    assert not [str(each.url) for each in replies if each.status_code == 500]
     assert scripted_model.last.results == ['[1,"real"]', '[2,"real"]']
     assert scripted_model.last.texts("user") == ["{secret} {db}"] * 2
 
