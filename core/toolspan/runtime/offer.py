@@ -72,7 +72,8 @@ class Offer:
             is_kept = self.is_loop_remote and not once.startswith(_FIRST_REPLY_ONLY)
             parts.append(_FIRST_REPLY_ONLY + once if is_kept else once)
         messages = self._history.messages
-        if limit := self._handoff.history_limit():
+        can_hide = self._host.capabilities.has("history_limit")
+        if limit := self._handoff.history_limit() if can_hide else None:
             messages = limit.apply(messages, describe_message)
         prompt, name = "\n\n".join(filter(None, parts)), bound.spec.name
         return View(name, prompt, tools, enabled, self.model, self.options, messages, limit)
