@@ -9,7 +9,7 @@ import pytest
 from toolspan import Agent, App, Idle, Media, RunContext, ToolResult, function_tool
 from toolspan.adapter import Caller, Ended, Spoke
 from toolspan.runtime import background, silence
-from toolspan.testing import call
+from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import eventually
 
 
@@ -52,6 +52,21 @@ async def test_a_report_waits_for_the_caller_and_holds_off_the_nudge(line, scrip
         await eventually(lambda: Ended() in heard)
     assert said(heard) == "Checking.It is ready.Hello?"
     assert loop.conversation.session.turn == 1
+
+
+async def test_a_report_gives_way_to_the_caller_and_is_made_later(line, scripted_model):
+    done = asyncio.Event()
+    scripted_model.add(call("check"), "Checking.", Step("Too late.", delay=30), "It is ready.")
+    async with line(App(Agent(tools=[check]), dependencies=done)) as (loop, heard):
+        await loop.send("Check.")
+        done.set()
+        await eventually(lambda: len(scripted_model.requests) == 3)
+        loop.set_caller_speaking(True)
+        await eventually(lambda: loop.speech is None)
+        loop.set_caller_speaking(False)  # It was a cough, so no line follows.
+        await eventually(lambda: said(heard) == "Checking.It is ready.")
+        await asyncio.sleep(0.05)
+    assert len(scripted_model.requests) == 4
 
 
 async def test_a_result_of_none_asks_for_no_report(line, scripted_model):

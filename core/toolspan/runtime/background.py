@@ -52,6 +52,8 @@ class BackgroundCalls:
     def __init__(self, session: LiveSession, history: History, work: Work) -> None:
         self._session, self._history, self._work = session, history, work
         self._running: dict[str, asyncio.Task[None]] = {}
+        self.is_report_owed = False
+        """Whether results have joined the history, but the caller cut off their report."""
         self.on_result: Callable[[], object] = lambda: None
 
     @property
@@ -67,7 +69,9 @@ class BackgroundCalls:
     @property
     def has_news(self) -> bool:
         """Whether a result waits that the caller should hear of."""
-        return any(each["text"] is not None and each["reply"] for each in self._pending.values())
+        return self.is_report_owed or any(
+            each["text"] is not None and each["reply"] for each in self._pending.values()
+        )
 
     async def run(self, tool: Tool, call: FunctionCall, start: Start) -> Outcome:
         """Wait only until the tool begins. A call that is refused has its outcome at once."""
@@ -116,6 +120,7 @@ class BackgroundCalls:
     def deliver(self) -> None:
         """Add the results so far to the history. No batch may be open there."""
         session, now = self._session, time.time()
+        self.is_report_owed = False
         for id, stored in list(self._pending.items()):
             pending = _Pending(**stored)
             if pending.text is None and (id in self._running or now < pending.deadline):

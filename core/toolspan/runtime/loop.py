@@ -47,7 +47,7 @@ class ToolLoop(Host, ABC):
         """What `start_turn` began, until it is over."""
         self.waiting: list[FunctionCall] = []
         """The calls that `resume` will take up. A platform that stores a pause restores them."""
-        self._is_paused = False
+        self._is_paused = self._is_unasked = self._has_spoken = False
         self._keys: Mapping[str, str] = {}
         self._resolver: Resolver | None = None
         self._refusals: Mapping[str, Outcome] = {}
@@ -155,11 +155,24 @@ class ToolLoop(Host, ABC):
         await self.conversation.silence.skip()
         await self.until_ended()
 
+    def set_caller_speaking(self, is_speaking: bool) -> None:
+        """With `speak_up` or `idle`: the caller's voice has started or stopped."""
+        self.conversation.silence.set_busy("caller", is_speaking)
+        if is_speaking:
+            self.give_way()
+
+    def give_way(self) -> None:
+        """Stop a report or nudge that is in progress. A turn that was asked for goes on."""
+        if self._is_unasked and self.speech:
+            self.speech.interrupt()
+
     async def _speak_up(self, instructions: str) -> None:
         conversation = self.conversation
         if self._one_turn.locked() or conversation.silence.is_caller_speaking:
             return
         async with self._turn() as speech:
+            self._is_unasked, self._has_spoken = True, False
+            await conversation.start()
             await conversation.catch_up()
             conversation.session.reply_instructions.append(instructions)
             try:
@@ -167,6 +180,8 @@ class ToolLoop(Host, ABC):
             finally:  # An interruption must not leave them to the answer that follows.
                 with suppress(ValueError):
                     conversation.session.reply_instructions.remove(instructions)
+            if speech.interrupted and not self._has_spoken:
+                conversation.silence.put_off()
 
     async def resume(self, answers: Mapping[str, Any], media: Sequence[Media] = ()) -> None:
         """Go on with the paused turn. `answers` has what a resolver would give, by call id.
@@ -229,7 +244,7 @@ class ToolLoop(Host, ABC):
             try:
                 yield self.speech
             finally:
-                self.speech = None
+                self.speech, self._is_unasked = None, False
                 self.conversation.silence.set_busy("turn", False)
         if self.plan.text_chat or not self.capabilities.has("live_state"):
             await self.conversation.lines.until_handled()
@@ -331,6 +346,7 @@ class ToolLoop(Host, ABC):
         finally:
             if pieces:  # Even half a sentence was heard.
                 self.speak("", True)
+                self._has_spoken = True
                 self.conversation.history.add_assistant("".join(pieces))
         return calls
 

@@ -60,6 +60,11 @@ class Silence:
         """The caller has said a line."""
         self._has_nudged = self._has_reported = False
 
+    def put_off(self) -> None:
+        """The caller cut in before a word of a report or nudge. The next lull is for that."""
+        self._background.is_report_owed = not self._has_nudged
+        self._has_nudged = False
+
     async def skip(self) -> None:
         """For a chat: do what would come next if the caller said nothing, and wait for it."""
         background = self._background
