@@ -6,9 +6,11 @@ from toolspan.calls.exported import offers_exported, start_to_finish
 from toolspan.calls.repeats import Repeats
 from toolspan.context.context import new_id
 from toolspan.context.threads import background_loop, in_thread, run_sync
+from toolspan.runtime.pronunciation import Pronouncer
 from toolspan.settings import validated
 
 __all__ = [
+    "Pronouncer",
     "Repeats",
     "background_loop",
     "in_thread",

@@ -90,15 +90,18 @@ class History:
                 ]
                 return
 
-    def keep_only_heard(self, heard: str) -> None:
-        """Cut what the agent said since the caller last spoke down to as many words as played."""
+    def keep_only_heard(self, heard: str, uninterruptible: Collection[str] = ()) -> None:
+        """Cut what the agent said since the caller last spoke down to as many words as played.
+
+        The `uninterruptible` lines stay whole, since they play to their end.
+        """
         roles = [each["role"] for each in reversed(self.messages)]
         start = len(roles) - roles.index("user") if "user" in roles else 0
         left, kept = len(heard.split()), []
         for message in self.messages[start:]:
             if message["role"] == "assistant" and message["content"]:
                 words = message["content"].split()
-                if len(words) > left:
+                if len(words) > left and message["content"] not in uninterruptible:
                     message["content"] = " ".join(words[:left])
                 left = max(0, left - len(words))
             if message["content"] or message["role"] == "tool" or "tool_calls" in message:

@@ -1,7 +1,7 @@
 """An app made ready for one backend. It is all that an adapter is given."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from toolspan.agents.registry import AgentSpec
@@ -14,7 +14,7 @@ from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import ImportHook
 from toolspan.types.capabilities import Capabilities
 from toolspan.types.context import Caller
-from toolspan.types.errors import ConfigError, DefinitionError
+from toolspan.types.errors import ConfigError, DefinitionError, suggest
 from toolspan.types.events import Emit
 from toolspan.types.model import Model
 
@@ -79,6 +79,20 @@ class Plan(BoundApp):
     def varying_tools(self) -> set[Tool]:
         """The `origin` of each tool whose description or schema can differ by conversation."""
         return self.app_spec.registry.varying_tools()
+
+    def checked_options(
+        self, known: Collection[str], advice: str = ""
+    ) -> dict[str, Mapping[str, Any]]:
+        """Each agent's native options, by its name. A key that is not known is an error."""
+        found = {name: self.options_of(name, spec.sample) for name, spec in self.agents.items()}
+        for name, options in found.items():
+            for key in options:
+                if key not in known:
+                    raise DefinitionError(
+                        f"Agent {name!r} cannot have the {self.backend} option {key!r}. "
+                        + f"{suggest(key, known)} {advice}".rstrip()
+                    )
+        return found
 
     def require_model(self) -> Model:
         """The app's model, for a backend that cannot do without."""
