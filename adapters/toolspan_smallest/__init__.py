@@ -22,6 +22,10 @@ CAPABILITIES = Capabilities(
     transfer="native",
     agent_model="emulated",
     live_state="native",
+    warm_transfer="native",
+    speak_up="emulated",
+    history_limit="emulated",
+    pronounce="emulated",
 )
 
 

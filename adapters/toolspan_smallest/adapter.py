@@ -57,13 +57,13 @@ class SmallestAdapter(Adapter[SmallestSettings]):
 
 
 def _check_options(plan: Plan) -> None:
-    for name, declared in plan.agents.items():
-        for key, value in declared.sample.options.get("smallest", {}).items():
-            if key != "model" or not isinstance(value, BaseLLMClient):
-                raise DefinitionError(
-                    f"Agent {name!r} cannot have the smallest option {key!r}. The only one is "
-                    "model, a client of Smallest's. Set the voice in Smallest's dashboard."
-                )
+    advice = "Set the voice in Smallest's dashboard."
+    for name, options in plan.checked_options(["model"], advice).items():
+        if "model" in options and not isinstance(options["model"], BaseLLMClient):
+            raise DefinitionError(
+                f"The smallest option 'model' of agent {name!r} must be one of Smallest's clients, "
+                "such as OpenAIClient(...). To name a model, use Agent(model=...)."
+            )
 
 
 def _worker_app(rebuild: Callable[[], tuple[Any, Plan]]) -> AsgiApp:

@@ -11,6 +11,7 @@ from smallestai.atoms.crew.session import EventCodec
 
 from toolspan import Media, ToolspanError
 from toolspan.adapter import Caller, Conversation, Emit, Ended, Failed, Spoke
+from toolspan_smallest.runtime import CrewLoop
 from toolspan_smallest.server import CrewApp
 
 _CODEC = EventCodec()
@@ -19,7 +20,7 @@ _CODEC = EventCodec()
 class SmallestDriver:
     """One WebSocket connection. The app echoes each event once it has dealt with it."""
 
-    conversation: Conversation
+    loop: CrewLoop
 
     def __init__(self, built: CrewApp, emit: Emit) -> None:
         self._emit = emit
@@ -33,9 +34,17 @@ class SmallestDriver:
         scope = {"type": "websocket", "path": "/ws", "query_string": b"", "headers": headers}
         self._server = asyncio.create_task(built.app(scope, self._outgoing.get, self._receive))
 
+    @property
+    def conversation(self) -> Conversation:
+        return self.loop.conversation
+
     async def send(self, text: str, media: Sequence[Media]) -> None:
         self._post(events.SDKAgentTranscriptUpdateEvent(role="user", content=text))
         await self.exchange(events.SDKSystemLLMRequestEvent())
+
+    async def wait(self) -> None:
+        await self.loop.wait()
+        await self.exchange(events.SDKSystemUserStoppedSpeakingEvent())  # Its echo comes last.
 
     async def interrupt(self) -> None:
         await self.exchange(events.SDKSystemControlInterruptEvent())
@@ -74,7 +83,8 @@ class SmallestDriver:
             case events.SDKAgentEndCallEvent():
                 self._emit(Ended())
             case events.SDKAgentTransferConversationEvent(transfer_call_number=number):
-                self._emit(Ended(number))
+                briefing = event.transfer_options.private_handoff_option
+                self._emit(Ended(number, briefing.prompt if briefing else ""))
             case events.SDKAgentErrorEvent(message=cause):
                 self._emit(Failed(ToolspanError(cause)))
             case _:
@@ -102,8 +112,8 @@ async def call_in(built: CrewApp, caller: Caller, emit: Emit) -> AsyncIterator[S
     try:
         init = events.SDKSystemInitEvent(version="1.0.0", session_context=context)
         await line.exchange(init, events.EventType.AGENT_READY)
-        held = (node.loop.conversation for node in built.nodes)
-        line.conversation = next(each for each in held if each.session.id == caller.id)
+        loops = (node.loop for node in built.nodes)
+        line.loop = next(each for each in loops if each.conversation.session.id == caller.id)
         await line.exchange(events.SDKSystemUserJoinedEvent())
         yield line
     finally:

@@ -10,16 +10,23 @@ from smallestai.atoms.crew.clients.types import ToolCall, ToolResult
 
 from toolspan import Tool
 from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, Message, Speech, call_exported
-from toolspan.adapter.actions import Action, Say
+from toolspan.adapter.actions import Action, Native, Say
 from toolspan.adapter.helpers import Repeats, new_id, offers_exported
 from toolspan.adapter.model import as_history
 from toolspan.adapter.schema import Dialect
 from toolspan.backends import Capabilities
+from toolspan_smallest.actions import NATIVE_ACTIONS
 from toolspan_smallest.tools import Registry
 
 
+class _NoNode(Host):
+    backend = "smallest"
+
+
 class _NodeHost(Host):
+    backend = "smallest"
     capabilities = Capabilities(say="native", filler="emulated")
+    native_actions = NATIVE_ACTIONS
 
     def __init__(self, node: OutputCrewNode) -> None:
         self._node = node
@@ -28,6 +35,8 @@ class _NodeHost(Host):
         return as_history(self._node.context.messages)
 
     def perform(self, action: Action) -> Awaitable[object] | None:
+        if isinstance(action, Native):
+            return self._node.send_event(action.action)
         return self._node.speak(action.text) if isinstance(action, Say) else None
 
 
@@ -36,7 +45,7 @@ class ExportedRegistry(Registry):
 
     def __init__(self, tools: Iterable[Tool], dialect: Dialect) -> None:
         super().__init__(tools, dialect)
-        self._session = LiveSession(Caller(new_id()), Host(), {})
+        self._session = LiveSession(Caller(new_id()), _NoNode(), {})
         self._node: Any = None
         self._repeats = Repeats()
 
@@ -53,7 +62,7 @@ class ExportedRegistry(Registry):
         """Also make the node `ctx.agent`, and let tools speak through it."""
         super().set_owner(owner)
         self._node = owner
-        self._session.host = _NodeHost(owner) if isinstance(owner, OutputCrewNode) else Host()
+        self._session.host = _NodeHost(owner) if isinstance(owner, OutputCrewNode) else _NoNode()
 
     def discover(self, obj: Any) -> None:
         super().discover(obj)

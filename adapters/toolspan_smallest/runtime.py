@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
+from functools import partial
 from typing import Any
 
 from smallestai.atoms.crew import CrewSession, OutputCrewNode
 from smallestai.atoms.crew.events import (
     CallerContext,
     ConversationType,
-    SDKAgentEndCallEvent,
-    SDKAgentTransferConversationEvent,
     SDKEvent,
     SDKSystemControlInterruptEvent,
     SDKSystemLLMRequestEvent,
     SDKSystemUserJoinedEvent,
-    TransferOption,
-    TransferOptionType,
+    SDKSystemUserStartedSpeakingEvent,
+    SDKSystemUserStoppedSpeakingEvent,
 )
 
 from toolspan import Media, Outcome
 from toolspan.adapter import Caller, Ended, FunctionCall, Plan, Speech, ToolLoop, View
+from toolspan.adapter.actions import Action, Native
+from toolspan.adapter.helpers import Pronouncer
 from toolspan.adapter.model import ChatMessage
 from toolspan.adapter.schema import ToolList
 from toolspan_smallest import CAPABILITIES
+from toolspan_smallest.actions import NATIVE_ACTIONS, ending_event
 from toolspan_smallest.model import ask_native
+from toolspan_smallest.playout import Playout
 from toolspan_smallest.settings import SmallestSettings
 from toolspan_smallest.tools import Registry
 from toolspan_smallest.transcript import Transcript
@@ -32,11 +35,20 @@ from toolspan_smallest.voice import Voice
 
 _PHONE_CALLS = (ConversationType.TELEPHONY_INBOUND, ConversationType.TELEPHONY_OUTBOUND)
 
+_Reply = AsyncGenerator[str | FunctionCall, None]
+
+
+async def _whole(reply: _Reply) -> _Reply:
+    """For words that are sent whole. If the caller cuts in first, none of them count as said."""
+    for piece in [each async for each in reply]:
+        yield piece
+
 
 class CrewLoop(ToolLoop):
     """One call. A handoff changes its prompt and registry, since two nodes would both answer."""
 
     capabilities = CAPABILITIES
+    native_actions = NATIVE_ACTIONS
     repairs_requests = True
     settings: SmallestSettings
 
@@ -46,14 +58,20 @@ class CrewLoop(ToolLoop):
         self._registered = ToolList()
         self.registry = Registry(self._registered, settings.tool_schema)
 
+    @property
+    def native_context(self) -> AgentNode:
+        return self._node
+
     def can(self, feature: str) -> bool:
         context = self._node.session.session_context
         has_line = context is not None and context.conversation_type in _PHONE_CALLS
         return super().can(feature) and (has_line or feature != "transfer")
 
-    def stream(
-        self, view: View, messages: list[ChatMessage]
-    ) -> AsyncGenerator[str | FunctionCall, None]:
+    def stream(self, view: View, messages: list[ChatMessage]) -> _Reply:
+        reply = self._ask_model(view, messages)
+        return reply if self._node.voice.is_streaming else _whole(reply)
+
+    def _ask_model(self, view: View, messages: list[ChatMessage]) -> _Reply:
         if view.tools and view.tools is not self._registered:
             self._registered = view.tools
             self.registry = Registry(view.tools, self.settings.tool_schema)
@@ -73,21 +91,16 @@ class CrewLoop(ToolLoop):
         )
 
     def speak(self, text: str, final: bool) -> None:
+        self._node.playout.add(text)
         self._node.voice.speak(text, final)
 
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        if isinstance(action, Native):
+            self._node.voice.post(action.action)
+        return super().perform(action)
+
     async def hang_up(self, how: Ended) -> None:
-        # Smallest plays hold music only in a warm transfer.
-        is_warm = self.settings.on_hold_music not in (None, "none")
-        kind = TransferOptionType.WARM_TRANSFER if is_warm else TransferOptionType.COLD_TRANSFER
-        self._node.voice.finish_with(
-            SDKAgentEndCallEvent()
-            if how.transferred_to is None
-            else SDKAgentTransferConversationEvent(
-                transfer_call_number=how.transferred_to,
-                transfer_options=TransferOption(type=kind),
-                on_hold_music=self.settings.on_hold_music,
-            )
-        )
+        self._node.voice.finish_with(ending_event(how, self.settings))
 
 
 class AgentNode(OutputCrewNode):
@@ -101,9 +114,14 @@ class AgentNode(OutputCrewNode):
         # The SDK's own way to interrupt cancels tools and throws away queued transcripts.
         super().__init__("toolspan", is_interruptible=False)
         self.session = session
-        self.voice = Voice(self.send_event)
+        context = session.session_context
+        is_typed = (
+            plan.text_chat or not context or context.conversation_type is ConversationType.CHAT
+        )
+        pronouncer = Pronouncer({} if is_typed else plan.app_spec.pronounce)
+        self.voice = Voice(self.send_event, pronouncer)
         self.loop = CrewLoop(plan, settings, self)
-        self._transcript = Transcript()
+        self._transcript = Transcript(pronouncer)
         # Requests are numbered as they arrive. An interruption overtakes all so far.
         self._requests_queued = self._requests_taken = self._requests_overtaken = 0
 
@@ -120,15 +138,25 @@ class AgentNode(OutputCrewNode):
         await self.loop.open(
             Caller(call_id, None if user_id is None else str(user_id), party.user_number, variables)
         )
+        self.playout = Playout(partial(self.loop.conversation.silence.set_busy, "audio"))
 
     async def stop(self) -> None:
         """The caller has gone. The SDK would wait for the turn, model requests and all."""
         await super().stop()  # type: ignore[no-untyped-call]
         for turn in self.loop.turns:
             turn.cancel()
+        self.loop.conversation.silence.set_busy("hang-up", True)  # No report may start now.
+        self.playout.stop()
 
     async def queue_event(self, event: SDKEvent) -> None:
-        self._requests_queued += isinstance(event, SDKSystemLLMRequestEvent)
+        match event:  # Now, because the queue stands still while a response is open.
+            case SDKSystemUserStartedSpeakingEvent():
+                self.loop.set_caller_speaking(True)
+            case SDKSystemUserStoppedSpeakingEvent():
+                self.loop.set_caller_speaking(False)
+            case SDKSystemLLMRequestEvent():
+                self._requests_queued += 1
+                self.loop.give_way()
         await super().queue_event(event)
 
     async def on_event(self, event: SDKEvent) -> None:
@@ -136,6 +164,7 @@ class AgentNode(OutputCrewNode):
             # It skips the queue, so this runs while a response is still open.
             if self.loop.speech is None or self.loop.speech.interrupt():
                 self._requests_overtaken = self._requests_queued
+                self.playout.stop()
             return
         if isinstance(event, SDKSystemUserJoinedEvent):
             await self.loop.start_turn(self.loop.greet)

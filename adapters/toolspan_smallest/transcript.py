@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from toolspan.adapter import Message
+from toolspan.adapter.helpers import Pronouncer
 from toolspan.adapter.model import ChatMessage, as_history
 
 _RECENT_MESSAGES = 100
@@ -16,7 +17,8 @@ _RECENT_MESSAGES = 100
 class Transcript:
     """Remembers which of the caller's lines have been taken."""
 
-    def __init__(self) -> None:
+    def __init__(self, pronouncer: Pronouncer) -> None:
+        self._pronouncer = pronouncer
         self._heard: list[str] = []
 
     def news(self, sent: Sequence[ChatMessage], own: Sequence[ChatMessage]) -> list[Message]:
@@ -26,9 +28,9 @@ class Transcript:
         fresh = lines[_first_unheard(lines, before) :]
         if all(role == "user" for role, _ in fresh):
             return fresh
-        recent = as_history(own[-_RECENT_MESSAGES:])
+        recent = [text for role, text in as_history(own[-_RECENT_MESSAGES:]) if role == "assistant"]
         # The platform joins our utterances, and cuts them short at an interruption.
-        said = _letters("".join(text for role, text in recent if role == "assistant"))
+        said = _letters("".join(map(self._pronouncer.rewrite, recent)))
         return [line for line in fresh if line.role == "user" or _letters(line.content) not in said]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from smallestai.atoms.crew.events import SDKAgentSpeakEvent, SDKEvent
 
 from toolspan.adapter import LiveSession
+from toolspan.adapter.helpers import Pronouncer
 
 _Response = asyncio.Queue[str | SDKEvent | None]  # None ends it.
 
@@ -17,27 +18,35 @@ class Voice:
     Exact text, and whatever is said between responses, goes whole as `agent.speak`.
     """
 
-    def __init__(self, send: Callable[[SDKEvent], Awaitable[None]]) -> None:
+    def __init__(self, send: Callable[[SDKEvent], Awaitable[None]], pronouncer: Pronouncer) -> None:
         self._send = send
+        self._pronouncer = pronouncer
         self._response: _Response | None = None
         self._sending: set[asyncio.Future[Any]] = set()
         self._unspoken: list[str] = []
         self._gap = ""
         self._last_event: SDKEvent | None = None
 
+    @property
+    def is_streaming(self) -> bool:
+        """Whether the platform is waiting for a response."""
+        return self._response is not None
+
     def speak(self, text: str, final: bool) -> None:
         """Take a piece of an utterance, its end, or a whole one."""
-        if not final and self._response and not self._unspoken:
-            self._response.put_nowait(self._gap + text)
+        if final and text:
+            self.post(SDKAgentSpeakEvent(text=self._pronouncer.rewrite(text)))
+            return
+        piece = self._pronouncer.feed(text, final)
+        if piece and self._response and not self._unspoken:
+            self._response.put_nowait(self._gap + piece)
             self._gap = ""
-        elif not final:
-            self._unspoken.append(text)
-        elif text:
-            self._post(SDKAgentSpeakEvent(text=text))
-        elif self._unspoken:
-            self._post(SDKAgentSpeakEvent(text="".join(self._unspoken)))
+        elif piece:
+            self._unspoken.append(piece)
+        if final and self._unspoken:
+            self.post(SDKAgentSpeakEvent(text="".join(self._unspoken)))
             self._unspoken = []
-        else:
+        elif final:
             self._gap = " "  # The utterances of one response reach the platform as one text.
 
     def finish_with(self, event: SDKEvent) -> None:
@@ -46,7 +55,7 @@ class Voice:
             self._last_event = event
             self._close(self._response)
         else:
-            self._post(event)
+            self.post(event)
 
     async def response(self, turn: asyncio.Future[None]) -> AsyncIterator[str]:
         """The chunks of a turn that is about to start."""
@@ -63,7 +72,7 @@ class Voice:
     async def flush(self) -> None:
         """Send whatever is waiting. Call it outside a response."""
         if self._last_event:
-            self._post(self._last_event)
+            self.post(self._last_event)
             self._last_event = None
         if self._sending:
             await asyncio.wait(self._sending)
@@ -73,7 +82,8 @@ class Voice:
         if self._response is response:
             self._response = None
 
-    def _post(self, event: SDKEvent) -> None:
+    def post(self, event: SDKEvent) -> None:
+        """Send an event after what has been said so far."""
         if self._response:
             self._response.put_nowait(event)
         else:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from toolspan import Agent, App, RunContext, function_tool, spoken_confirmation
+from toolspan import Agent, App, RunContext, ToolResult, function_tool, spoken_confirmation
 from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import app_with, eventually
 
@@ -201,3 +201,46 @@ async def test_malformed_events_do_not_end_the_call(host, dial):
         await platform.post("system.unheard_of")
         await platform.post("agent.transcript.update", role="user")
         assert await platform.say("Hi.") == "Here."
+
+
+async def test_a_briefing_is_read_out_as_it_is(host, dial):
+    def person(ctx: RunContext) -> None:
+        ctx.session.transfer("+15550199", briefing="Ada says {{api_key}}.")
+
+    async with dial(await host(app_with(person), call("person"))) as platform:
+        await platform.begin("A person.")
+        transfer = (await platform.until("agent.transfer_call"))[-1]
+    assert transfer["transfer_options"] == {
+        "type": "warm_transfer",
+        "private_handoff_option": {"type": "static", "prompt": "Ada says { {api_key}}."},
+        "public_handoff_option": None,
+    }
+
+
+async def test_native_actions_reach_the_platform_but_page_events_do_not(host, dial):
+    from smallestai.atoms.crew.events import SDKAgentEndCallEvent, SDKAgentLogEvent
+
+    def mark(ctx: RunContext) -> ToolResult:
+        ctx.session.send_event("cart", ["tea"])
+        return ToolResult("Marked.", native=SDKAgentLogEvent(name="verified"))
+
+    def leave() -> ToolResult:
+        return ToolResult("Left.", native=SDKAgentEndCallEvent())
+
+    port = await host(app_with(mark, leave), [call("mark"), call("leave")], "Done.")
+    async with dial(port) as platform:
+        assert await platform.say("Go.") == "Done."
+    assert [e["name"] for e in platform.received if e["type"] == "agent.log"] == ["verified"]
+    assert "end_call" not in kinds(platform.received)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("webcall", "win"), ("chat", "Nguyen")])
+async def test_words_are_respelt_only_for_the_voice(host, dial, scripted_model, kind, name):
+    tool = function_tool(book, filler="Asking Nguyen.")
+    app = app_with(tool, pronounce={"Nguyen": "win"})
+    steps = call("book", day="Monday"), "You will see Dr Nguyen", "Bye."
+    async with dial(await host(app, *steps), kind) as platform:
+        said = await platform.request(("user", "Book."))
+        await platform.request(("user", "Book."), ("assistant", said), ("user", "Thanks."))
+    assert said == f"Asking {name}.You will see Dr {name}"
+    assert scripted_model.last.texts("assistant") == ["Asking Nguyen.", "You will see Dr Nguyen"]
