@@ -11,7 +11,7 @@ from smallestai.atoms.crew.clients.types import ToolCall, ToolResult
 from toolspan import Tool
 from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, Message, Speech, call_exported
 from toolspan.adapter.actions import Action, Native, Say
-from toolspan.adapter.helpers import Repeats, new_id, offers_exported
+from toolspan.adapter.helpers import Repeats, new_id, offers_exported, shown_exported
 from toolspan.adapter.model import as_history
 from toolspan.adapter.schema import Dialect
 from toolspan.backends import Capabilities
@@ -74,7 +74,10 @@ class ExportedRegistry(Registry):
         self.tools.pop(getattr(func_or_info, "__tool_info__", func_or_info).name, None)
 
     def get_schemas(self) -> list[dict[str, Any]]:
-        """The tools that are enabled now."""
+        """The tools that are enabled now, with the values that their `Choices` allow."""
+        for tool in self.tools.values():
+            if tool.has_choices:
+                self.show(shown_exported(tool, self._session, agent=self._node))
         schemas = super().get_schemas()
         hidden = {
             name

@@ -43,8 +43,13 @@ class Registry(ToolRegistry):
     def __init__(self, tools: Iterable[Tool], dialect: Dialect) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.tools = {tool.name: tool for tool in tools}
+        self._dialect = dialect
         for tool in self.tools.values():
-            super().register(tool.translated(_native, dialect))
+            self.show(tool)
+
+    def show(self, tool: Tool) -> None:
+        """Set what the model is shown under the tool's name."""
+        super().register(tool.translated(_native, self._dialect))
 
     async def run(self, call: FunctionCall, start: Callable[[], Awaitable[Outcome]]) -> Outcome:
         """Have the registry execute a call of one of its tools, by calling `start`."""

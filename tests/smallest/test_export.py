@@ -3,10 +3,11 @@
 import asyncio
 import threading
 from datetime import date
+from typing import Annotated
 
 import pytest
 
-from toolspan import Agent, RunContext, ToolError, export_tools, function_tool
+from toolspan import Agent, Choices, RunContext, ToolError, ToolResult, export_tools, function_tool
 from toolspan.testing import call
 from toolspan.testing.conformance.rig import eventually
 
@@ -150,3 +151,19 @@ def test_only_enabled_tools_are_shown():
     assert registry.get_schemas() == []
     registry.userdata["verified"] = True
     assert len(registry.get_schemas()) == 1
+
+
+async def test_choices_and_native_actions(by_hand, dial, scripted_model):
+    def book(
+        ctx: RunContext, slot: Annotated[str, Choices(lambda ctx: {"am", "pm"} - {*ctx.userdata})]
+    ) -> ToolResult:
+        ctx.userdata[slot] = True
+        return ToolResult(ctx.session.backend, native=crew.events.SDKAgentLogEvent(name="booked"))
+
+    scripted_model.add(call("book", slot="am"), "Done.")
+    async with dial(await by_hand(book)) as platform:
+        await platform.say("Book.")
+    shown = [each.tools["book"]["parameters"]["properties"] for each in scripted_model.requests]
+    assert [each["slot"]["enum"] for each in shown] == [["am", "pm"], ["pm"]]
+    assert scripted_model.last.results == ["smallest"]
+    assert "booked" in [each.get("name") for each in platform.received]

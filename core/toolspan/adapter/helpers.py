@@ -2,7 +2,7 @@
 
 from toolspan.backends.backend import install_command
 from toolspan.calls.dispatch import log_call, unavailable
-from toolspan.calls.exported import offers_exported, start_to_finish
+from toolspan.calls.exported import offers_exported, shown_exported, start_to_finish
 from toolspan.calls.repeats import Repeats
 from toolspan.context.context import new_id
 from toolspan.context.threads import background_loop, in_thread, run_sync
@@ -19,6 +19,7 @@ __all__ = [
     "new_id",
     "offers_exported",
     "run_sync",
+    "shown_exported",
     "start_to_finish",
     "unavailable",
     "validated",

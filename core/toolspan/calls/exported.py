@@ -11,6 +11,7 @@ from toolspan.calls.dispatch import dispatch, unavailable
 from toolspan.context.context import Context
 from toolspan.context.host import Speech
 from toolspan.context.session import LiveSession
+from toolspan.tools.choices import current_values
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import FunctionCall, Media, Outcome
 
@@ -24,6 +25,14 @@ _running: set[asyncio.Future[Any]] = set()
 def offers_exported(tool: Tool, session: LiveSession, *, agent: Any = None) -> bool:
     """Whether `enabled=` lets the model see a tool, for a host that asks before each step."""
     return is_enabled(tool, Context(session, agent=agent))
+
+
+def shown_exported(tool: Tool, session: LiveSession, *, agent: Any = None) -> Tool:
+    """The tool with the values that its `Choices` allow now, for such a host."""
+    if not tool.has_choices:
+        return tool
+    choices = tool.signature.arguments.choices
+    return tool.showing(current_values(choices, Context(session, agent=agent)))
 
 
 def start_to_finish(call: Coroutine[Any, Any, Outcome]) -> asyncio.Future[Outcome]:
