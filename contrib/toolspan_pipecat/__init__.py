@@ -15,6 +15,12 @@ CAPABILITIES = Capabilities(
     end="native",
     agent_model="emulated",
     live_state="native",
+    uninterruptible="native",
+    events="native",
+    speak_up="emulated",
+    idle="emulated",
+    history_limit="emulated",
+    pronounce="native",
 )
 
 

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
-from pipecat.adapters.llm.schemas.direct_function import tool_options
 from pipecat.adapters.llm.schemas.function_schema import FunctionSchema
 from pipecat.frames import frames
 from pipecat.pipeline.pipeline import Pipeline
@@ -13,7 +12,7 @@ from pipecat.pipeline.worker import PipelineWorker
 from pipecat.processors.aggregators import llm_response_universal as aggregators
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
-from pipecat.services.llm_service import FunctionCallParams
+from pipecat.processors.frameworks.rtvi.frames import RTVIServerMessageFrame
 from pipecat.turns.user_turn_strategies import ExternalUserTurnStrategies
 from pipecat.workers.runner import WorkerRunner
 
@@ -24,17 +23,14 @@ from toolspan.adapter import (
     Conversation,
     Emit,
     Ended,
-    FunctionCall,
-    Host,
-    LiveSession,
     ModelSettings,
+    PageEvent,
     Plan,
     Spoke,
-    call_exported,
 )
-from toolspan.adapter.helpers import start_to_finish
-from toolspan.adapter.schema import unroll
+from toolspan_pipecat.export import exported
 from toolspan_pipecat.service import AgentService
+from toolspan_pipecat.voice import check_voices
 
 OpenService = Callable[..., Awaitable[AgentService]]
 
@@ -67,6 +63,8 @@ class TextCaller(FrameProcessor):
                 self._emit(Spoke(frame.text, False))
             case frames.LLMFullResponseEndFrame() | frames.InterruptionFrame():
                 self._emit(Spoke(""))
+            case RTVIServerMessageFrame(data={"name": name, "data": data}):
+                self._emit(PageEvent(name, data))
             case frames.TTSSpeakFrame():
                 self._emit(Spoke(frame.text))
                 await self.push_frame(
@@ -77,6 +75,13 @@ class TextCaller(FrameProcessor):
         """Send a frame in, and wait for the turn that it starts."""
         await self.worker.queue_frame(frame)
         await self.worker.flush_pipeline()
+        await self._until_heard()
+
+    async def wait(self) -> None:
+        await self._service.loop.wait()
+        await self._until_heard()
+
+    async def _until_heard(self) -> None:
         await self._service.until_answered()
         if self.conversation.is_closed:
             self._emit(Ended())
@@ -97,6 +102,7 @@ class PipecatAdapter(Adapter[ModelSettings]):
 
     def build(self, plan: Plan) -> OpenService:
         plan.require_model()
+        check_voices(plan)
         return partial(AgentService.open, plan, self.settings)
 
     @asynccontextmanager
@@ -114,18 +120,4 @@ class PipecatAdapter(Adapter[ModelSettings]):
             await running
 
     def export(self, tools: Sequence[Tool]) -> list[FunctionSchema]:
-        def schema(tool: Tool) -> FunctionSchema:
-            shown = unroll(self.describe(tool)["parameters"])  # There is no place for `$defs`.
-            properties, required = shown.get("properties", {}), shown.get("required", [])
-            # Otherwise a payment would show as cancelled, and the model would make it again.
-            handler = tool_options(partial(_handle_exported, tool), cancel_on_interruption=False)
-            return FunctionSchema(tool.name, tool.description, properties, required, handler)
-
-        return [schema(tool) for tool in tools]
-
-
-async def _handle_exported(tool: Tool, params: FunctionCallParams) -> None:
-    session = LiveSession(Caller(params.pipeline_worker.name), Host(), params.app_resources)
-    call = FunctionCall(params.tool_call_id, tool.name, params.arguments)
-    outcome = await start_to_finish(call_exported(tool, call, session, native=params))
-    await params.result_callback(outcome.text)
+        return [exported(tool, self.describe(tool)["parameters"]) for tool in tools]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from functools import partial
+from typing import Literal
 
 from pipecat.frames import frames
 from pipecat.services.settings import TTSSettings
@@ -12,6 +13,7 @@ from toolspan.adapter import Ended, FunctionCall, Plan, Speech, ToolLoop, View
 from toolspan.adapter.actions import Action, Say
 from toolspan.adapter.model import ChatMessage
 from toolspan_pipecat import CAPABILITIES
+from toolspan_pipecat.actions import frame_for
 from toolspan_pipecat.model import ModelService
 
 
@@ -28,6 +30,7 @@ class FrameLoop(ToolLoop):
     """Core speaks without awaiting, so frames wait in an outbox that keeps their order."""
 
     capabilities = CAPABILITIES
+    native_actions = (frames.Frame,)
     repairs_requests = True
 
     def __init__(self, plan: Plan, service: ModelService) -> None:
@@ -35,9 +38,15 @@ class FrameLoop(ToolLoop):
         self.service = service
         self.outbox: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
         self.is_ending = asyncio.Event()
+        self.uninterruptible: set[str] = set()
+        """The lines that were said with `interruptible=False`."""
         self._services = {service.model: service}
         self._voiced_agent = ""
         self._in_reply = False
+
+    @property
+    def native_context(self) -> ModelService:
+        return self.service
 
     async def deliver(self) -> None:
         """Empty the outbox, for as long as the pipeline runs."""
@@ -51,14 +60,16 @@ class FrameLoop(ToolLoop):
     def _broadcast(self, kind: type[frames.Frame], **fields: object) -> None:
         self.outbox.put_nowait(partial(self.service.broadcast_frame, kind, **fields))
 
-    def speak(self, text: str, final: bool) -> None:
+    def _use_agents_voice(self) -> None:
         if self._voiced_agent != self.conversation.agent:
             self._voiced_agent = self.conversation.agent
-            if voice := self.conversation.view().options:
-                self._push(frames.TTSUpdateSettingsFrame(delta=TTSSettings.from_mapping(voice)))
-        if final and text:
-            self._push(frames.TTSSpeakFrame(text))
-        elif final:
+            if voice := self.conversation.options:
+                self._push(frames.TTSUpdateSettingsFrame(delta=TTSSettings(**voice)))
+
+    def speak(self, text: str, final: bool) -> None:
+        """The model's words. Exact text comes to `perform`."""
+        self._use_agents_voice()
+        if final:
             self._in_reply = False
             self._push(frames.LLMFullResponseEndFrame())
         elif not (self.speech and self.speech.interrupted):
@@ -68,8 +79,14 @@ class FrameLoop(ToolLoop):
             self._push(frames.LLMTextFrame(text))
 
     def perform(self, action: Action) -> Awaitable[object] | None:
-        doing = super().perform(action)
-        return self.until_played() if isinstance(action, Say) and not action.is_filler else doing
+        if (frame := frame_for(action)) is None:
+            return super().perform(action)
+        if isinstance(action, Say):
+            self._use_agents_voice()
+            if not action.interruptible:
+                self.uninterruptible.add(action.text)
+        self._push(frame)
+        return self.until_played() if isinstance(action, Say) and not action.is_filler else None
 
     def new_speech(self) -> Speech:
         return PipelineSpeech(self)
@@ -94,7 +111,7 @@ class FrameLoop(ToolLoop):
         model = view.model or self.service.model
         if model not in self._services:
             self._services[model] = ModelService(model, self.settings, self.service.model_client)
-        return self._services[model].reply(view, self.messages)
+        return self._services[model].reply(view)
 
     def execute(
         self, call: FunctionCall, speech: Speech, media: Sequence[Media]
@@ -115,7 +132,7 @@ class FrameLoop(ToolLoop):
 
         return finish()
 
-    async def close(self) -> None:
+    async def close(self, reason: Literal["idle", "error"] | None = None) -> None:
         self.is_ending.set()
-        await super().close()
+        await super().close(reason)
         await self.service.model_client.aclose()

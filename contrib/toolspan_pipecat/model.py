@@ -50,11 +50,10 @@ class ModelService(OpenAILLMService):
     def create_client(self, *args: Any, **kwargs: Any) -> openai.AsyncOpenAI:
         return openai.AsyncOpenAI(**routed_options(lambda: self.model_client, self.model))
 
-    async def reply(
-        self, view: View, history: list[Any]
-    ) -> AsyncGenerator[str | FunctionCall, None]:
+    async def reply(self, view: View) -> AsyncGenerator[str | FunctionCall, None]:
         """Pieces of text, then calls. Raises `ModelError`."""
-        prompt = Prompt(list(history))
+        history: list[Any] = list(view.messages)
+        prompt = Prompt(history)
         prompt.instructions = view.instructions
         if tools := view.tools.translated(openai_tool, self.options.tool_schema):
             prompt.set_tools(ToolsSchema([], {AdapterType.OPENAI: tools}))

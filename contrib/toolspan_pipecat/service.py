@@ -1,8 +1,9 @@
 """The processor that takes the LLM's place in a pipeline."""
 
 import asyncio
+from collections.abc import Iterator
 from functools import partial
-from typing import Self
+from typing import Literal, Self
 
 from pipecat.frames import frames
 from pipecat.processors.aggregators.llm_context import LLMContext
@@ -13,6 +14,11 @@ from toolspan.adapter.helpers import new_id
 from toolspan.adapter.model import ModelClient, text_of
 from toolspan_pipecat.loop import FrameLoop
 from toolspan_pipecat.model import ModelService
+from toolspan_pipecat.voice import teach_words
+
+# How the worker words its reason, when it stops a pipeline by itself.
+_IDLE = "idle timeout"
+_FAILURES = ("fatal error", "can no longer do its job")
 
 
 class AgentService(ModelService):
@@ -24,6 +30,7 @@ class AgentService(ModelService):
         self._seen: dict[int, object] = {}
         self._played: list[str] = []
         self._was_cut_off = self._is_speculating = False
+        self._end_reason: Literal["idle", "error"] | None = None
         self._delivering: asyncio.Task[None] | None = None
 
     @classmethod
@@ -35,6 +42,8 @@ class AgentService(ModelService):
 
     async def setup(self, setup: FrameProcessorSetup) -> None:  # type: ignore[override]
         await super().setup(setup)
+        if words := self.loop.plan.app_spec.pronounce:
+            teach_words(_within(self.pipeline_worker.pipeline), words)
         self._delivering = self.create_task(self.loop.deliver())
 
     async def process_frame(self, frame: frames.Frame, direction: FrameDirection) -> None:
@@ -44,6 +53,7 @@ class AgentService(ModelService):
             if not frame.speculation:
                 self._read(frame.context)
             return
+        self._observe(frame)
         if isinstance(frame, frames.InterruptionFrame) and (speech := self.loop.speech):
             if not speech.interrupt():
                 return  # Nor must the TTS and the transport stop.
@@ -56,6 +66,30 @@ class AgentService(ModelService):
             self.loop.is_ending.set()
             await self.until_answered()
         await super().process_frame(frame, direction)
+
+    def _observe(self, frame: frames.Frame) -> None:
+        """Note who is speaking, and why the pipeline stops."""
+        silence = self.loop.conversation.silence
+        match frame:
+            case frames.UserStartedSpeakingFrame() | frames.UserStoppedSpeakingFrame():
+                self.loop.set_caller_speaking(isinstance(frame, frames.UserStartedSpeakingFrame))
+            case frames.BotStartedSpeakingFrame() | frames.BotStoppedSpeakingFrame():
+                silence.set_busy("audio", isinstance(frame, frames.BotStartedSpeakingFrame))
+            case frames.EndFrame() | frames.CancelFrame():
+                silence.set_busy("hang-up", True)  # No report may start now.
+                if not self.loop.conversation.session.ending:
+                    self._end_reason = self._why_stopped(frame)
+
+    def _why_stopped(
+        self, frame: frames.EndFrame | frames.CancelFrame
+    ) -> Literal["idle", "error"] | None:
+        if frame.reason == _IDLE:
+            return "idle"
+        if isinstance(frame, frames.CancelFrame):
+            has_failed = any(each in str(frame.reason) for each in _FAILURES)
+        else:  # The worker gives no reason when it ends a pipeline for a broken service.
+            has_failed = not all(each.is_usable for each in _within(self.pipeline_worker.pipeline))
+        return "error" if has_failed else None
 
     def _read(self, context: LLMContext) -> None:
         """Take what is new in the aggregators' context, and start a turn."""
@@ -72,7 +106,8 @@ class AgentService(ModelService):
                     has_note = True
         if said:
             if self._was_cut_off:
-                self.loop.conversation.history.keep_only_heard(" ".join(self._played))
+                history = self.loop.conversation.history
+                history.keep_only_heard(" ".join(self._played), self.loop.uninterruptible)
             self._played, self._was_cut_off = [], False
             self.loop.start_turn(partial(self.loop.send, "\n".join(said)))
         else:
@@ -85,7 +120,14 @@ class AgentService(ModelService):
         await self.loop.outbox.join()
 
     async def cleanup(self) -> None:
-        await self.loop.close()
+        await self.loop.close(self._end_reason)
         if self._delivering:
             await self.cancel_task(self._delivering)
         await super().cleanup()  # type: ignore[no-untyped-call]
+
+
+def _within(processor: FrameProcessor) -> Iterator[FrameProcessor]:
+    """A pipeline and all that it holds, in parallel branches too."""
+    yield processor
+    for each in processor.processors:
+        yield from _within(each)

@@ -11,7 +11,7 @@ pytest.importorskip("pipecat")
 from loguru import logger
 from pipecat.frames import frames
 from pipecat.pipeline.pipeline import Pipeline
-from pipecat.pipeline.worker import PipelineWorker
+from pipecat.pipeline.worker import PipelineWorker, ProcessorUnusablePolicy
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.aggregators.llm_response_universal import (
     LLMContextAggregatorPair,
@@ -25,8 +25,18 @@ from pipecat.transports.base_transport import TransportParams
 from pipecat.turns.user_turn_strategies import EagerUserTurnStrategies, ExternalUserTurnStrategies
 from pipecat.workers.runner import WorkerRunner
 
-from toolspan import Agent, App, RunContext, export_tools, function_tool
+from toolspan import (
+    Agent,
+    App,
+    DefinitionError,
+    Idle,
+    RunContext,
+    ToolResult,
+    export_tools,
+    function_tool,
+)
 from toolspan.adapter import Caller
+from toolspan.runtime import silence
 from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import app_with, eventually
 
@@ -56,6 +66,7 @@ class Earpiece(BaseOutputTransport):
     def __init__(self):
         super().__init__(TransportParams(audio_out_enabled=True, audio_out_end_silence_secs=0))
         self.played, self.limit, self.is_stalled = [], float("inf"), False
+        self.messages = []
 
     async def start(self, frame):
         await super().start(frame)
@@ -67,6 +78,10 @@ class Earpiece(BaseOutputTransport):
             self.is_stalled = True
             await asyncio.sleep(0.005)
         return True
+
+    async def send_message(self, frame):
+        if frame.message.get("type") == "server-message":
+            self.messages.append(frame.message["data"])
 
     async def write_transport_frame(self, frame):
         if isinstance(frame, frames.TTSTextFrame):
@@ -314,6 +329,102 @@ async def test_calls_are_announced_but_not_logged(ring):
     assert not [line for line in lines if "card-42" in line or "receipt-77" in line]
 
 
+def add_to_cart(ctx: RunContext) -> ToolResult:
+    ctx.session.send_event("cart", [ctx.session.backend])
+    return ToolResult("Added.", native=frames.TTSSpeakFrame("Ping.", append_to_context=False))
+
+
+async def test_events_and_native_frames_reach_the_transport(ring):
+    async with ring(app_with(add_to_cart), call("add_to_cart"), "Done.") as phone:
+        await phone.say("Add.")
+        await phone.hears("Done.")
+        await eventually(lambda: phone.ear.messages)
+    assert phone.ear.messages == [{"name": "cart", "data": ["pipecat"]}]
+    assert phone.ear.played == ["Ping.", "Done."]
+
+
+async def test_an_uninterruptible_line_plays_and_is_remembered(ring, scripted_model):
+    def read_terms(ctx: RunContext) -> str:
+        ctx.session.say("Calls are recorded.", interruptible=False)
+        ctx.session.say("Have a nice day.")
+        return "Read."
+
+    async with ring(app_with(read_terms), call("read_terms"), "Yes?") as phone:
+        phone.ear.limit = 0
+        await phone.say("Go.")
+        await eventually(lambda: phone.ear.is_stalled)
+        await phone.begin()
+        await phone.finish("Wait.")
+        await eventually(lambda: "Wait." in str(phone.llm.loop.messages))
+        phone.ear.limit = 9
+        await phone.hears("Yes?")
+    assert phone.ear.played == ["Calls are recorded.", "Yes?"]
+    assert scripted_model.last.texts("assistant")[0] == "Calls are recorded."
+
+
+async def test_words_are_respelt_only_for_the_tts(ring):
+    async with ring(app_with(pronounce={"Nguyen": "win"}), "See Nguyen today.") as phone:
+        await phone.say("Who?")
+        await phone.hears("See Nguyen today.")
+    assert phone.tts.voices == [("plain", "See win today.")]
+
+
+async def test_silence_begins_when_the_audio_and_the_caller_stop(ring, scripted_model, monkeypatch):
+    monkeypatch.setattr(silence, "LULL_SECONDS", 0.01)
+    done, reasons = asyncio.Event(), []
+
+    @function_tool(background=True)
+    async def check() -> str:
+        await done.wait()
+        return "Ready."
+
+    idle = Idle(after=0.2, hang_up_after=0.2)
+    app = app_with(check, idle=idle, on_end=lambda ctx: reasons.append(ctx.session.end_reason))
+    async with ring(app, call("check"), "Checking.", "It is ready.", "Hello?") as phone:
+        phone.ear.limit = 0
+        await phone.say("Check.")
+        await eventually(lambda: phone.ear.is_stalled)
+        done.set()
+        await asyncio.sleep(0.1)
+        await phone.worker.queue_frame(frames.UserStartedSpeakingFrame())
+        await eventually(lambda: phone.llm.loop.conversation.silence.is_caller_speaking)
+        phone.ear.limit = 9
+        await phone.hears("Checking.")
+        await asyncio.sleep(0.3)
+        assert len(scripted_model.requests) == 2
+        await phone.worker.queue_frame(frames.UserStoppedSpeakingFrame())
+        await asyncio.wait_for(phone.running, 20)
+    assert (phone.ear.played, reasons) == (["Checking.", "It is ready.", "Hello?"], ["idle"])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("cause", ["idle", "fatal", "END", "CANCEL"])
+async def test_on_end_learns_why_the_worker_stopped(ring, cause):
+    reasons = []
+    app = app_with(on_end=lambda ctx: reasons.append(ctx.session.end_reason))
+    options = {
+        "idle_timeout_secs": 1 if cause == "idle" else None,
+        "processor_unusable_policy": ProcessorUnusablePolicy[
+            cause if cause.isupper() else "CONTINUE"
+        ],
+    }
+    async with ring(app, **options) as phone:
+        await phone.llm.loop.greet()
+        if cause != "idle":
+            await phone.tts.set_usable(cause == "fatal")
+            await phone.tts.push_error("The TTS is down.", fatal=cause == "fatal")
+        await asyncio.wait_for(phone.running, 20)
+    assert reasons == ["idle" if cause == "idle" else "error"]
+
+
+@pytest.mark.parametrize(
+    ("options", "told"), [({"vioce": "a"}, "Did you mean 'voice'"), ({"voice": ["a"]}, "be text")]
+)
+def test_a_wrong_option_fails_at_build(options, told):
+    with pytest.raises(DefinitionError, match=told):
+        App(Agent(options={"pipecat": options})).build("pipecat", model="m")
+
+
 def own_bot(model, tools, **options):
     llm = OpenAILLMService(api_key="none", base_url=model.url)
     return Phone(llm, LLMContext(tools=export_tools(tools, "pipecat")), **options).on_the_line()
@@ -354,3 +465,13 @@ async def test_exported_tool_survives_an_interruption(scripted_model):
         release.set()
         await phone.hears("Paid.")
     assert "receipt-77" in str(scripted_model.last.messages)
+
+
+async def test_exported_tools_speak_and_reach_the_page(scripted_model):
+    scripted_model.add(call("add_to_cart"), "Done.")
+    async with own_bot(scripted_model, [function_tool(add_to_cart, filler=["Hm."])]) as phone:
+        await phone.say("Add.")
+        await phone.hears("Done.")
+        await eventually(lambda: phone.ear.messages)
+    assert phone.ear.messages == [{"name": "cart", "data": ["pipecat"]}]
+    assert phone.ear.played == ["Hm.", "Ping.", "Done."]

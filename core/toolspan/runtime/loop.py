@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from toolspan.calls.approval import Resolver
 from toolspan.context.host import Host, Speech
@@ -210,14 +210,14 @@ class ToolLoop(Host, ABC):
         if self.speech:
             self.speech.interrupt()
 
-    async def close(self) -> None:
-        """The caller has gone."""
+    async def close(self, reason: Literal["idle", "error"] | None = None) -> None:
+        """The caller has gone. Give a reason if the platform ended the call by itself."""
         for turn in self.turns:
             turn.cancel()
         if self.turns:
             await asyncio.wait(self.turns)
         await self.interrupt()
-        await self.conversation.close()
+        await self.conversation.close(reason)
         if "model_client" in vars(self):
             await self.model_client.aclose()
 
