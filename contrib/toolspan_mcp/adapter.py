@@ -17,6 +17,7 @@ class MCPAdapter(Adapter[MCPSettings]):
 
     def build(self, plan: Plan) -> ToolServer:
         self.settings.require_authentication(self.settings.token, "token")
+        plan.checked_options(known=[])
         return ToolServer(plan, self.settings)
 
     def serve(self, built: ToolServer) -> None:

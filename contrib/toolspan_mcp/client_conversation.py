@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from mcp import types
-from mcp.server import ServerRequestContext
+from mcp.server import Server, ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ToolsListChanged
 
 from toolspan import Tool
@@ -20,6 +20,13 @@ INSTRUCTIONS_KEY = "toolspan/instructions"
 class ToolsOnly(Host):
     capabilities = CAPABILITIES
 
+    def __init__(self, server: Server[Any]) -> None:
+        self._server = server
+
+    @property
+    def native_context(self) -> Server[Any]:
+        return self._server
+
     def can(self, feature: str) -> bool:
         # Half of `media` works: a result can carry it, though a caller's attachments never arrive.
         return feature == "media" or super().can(feature)
@@ -32,12 +39,13 @@ class ClientConversation:
         self.conversation = conversation
         self.changes = InMemorySubscriptionBus()
         self.told = conversation.view()
+        self._known_tools = _listing(self.told)
         self._settling = asyncio.Lock()
 
     async def list_tools(self) -> types.ListToolsResult:
         await self._settle()
-        tools = self.conversation.view().tools
-        return types.ListToolsResult(tools=tools.translated(_listed, "canonical"))
+        self._known_tools = _listing(self.conversation.view())
+        return types.ListToolsResult(tools=self._known_tools)
 
     async def call_tool(
         self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -51,7 +59,8 @@ class ClientConversation:
         self.told = now
         if (now.agent, now.instructions) != (before.agent, before.instructions):
             content.append(_new_instructions(now))
-        if now.tools != before.tools:
+        if (tools := _listing(now)) != self._known_tools:
+            self._known_tools = tools
             # Each protocol version drops the form that belongs to the other.
             await ctx.session.send_tool_list_changed()
             await self.changes.publish(ToolsListChanged())
@@ -62,8 +71,17 @@ class ClientConversation:
             await self.conversation.settle()
 
 
+def _listing(view: View) -> list[types.Tool]:
+    return view.tools.translated(_listed, "canonical")
+
+
 def _listed(tool: Tool, dialect: Dialect) -> types.Tool:
-    return types.Tool(name=tool.name, description=tool.description, input_schema=tool.parameters)
+    return types.Tool(
+        name=tool.name,
+        description=tool.description,
+        input_schema=tool.parameters,
+        annotations=types.ToolAnnotations(read_only_hint=True) if tool.read_only else None,
+    )
 
 
 def _new_instructions(view: View) -> types.TextContent:

@@ -25,6 +25,9 @@ def _mended(listed: Any) -> dict[str, Any] | None:
         schema |= {"properties": properties} | ({"required": required} if required else {})
         tool = {"name": listed["name"], "description": listed.get("description")}
         tool["inputSchema"] = schema
+        hints = listed.get("annotations")
+        if isinstance(hints, dict) and hints.get("readOnlyHint") is True:
+            tool["annotations"] = {"readOnlyHint": True}
         types.Tool.model_validate(tool)
         if (
             schema["type"] == "object"

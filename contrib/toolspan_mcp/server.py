@@ -99,7 +99,7 @@ class ToolServer(Server[Pipe]):
         return client
 
     async def _open(self, caller: Caller) -> ClientConversation:
-        conversation = await self.plan.open(caller, ToolsOnly())
+        conversation = await self.plan.open(caller, ToolsOnly(self))
         await conversation.start()
         try:
             client = ClientConversation(conversation)

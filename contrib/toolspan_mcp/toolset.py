@@ -22,6 +22,9 @@ _UNKNOWN = (
     "The tool's server failed before it answered, so the outcome is unknown: the call may have "
     "taken effect. Do not repeat it without checking."
 )
+_NO_ANSWER = (
+    "The tool's server failed before it answered. The tool only reads, so it may run again."
+)
 
 
 class MCPToolset(Toolset):
@@ -120,12 +123,14 @@ class _Catalog:
                     f"Tool {each.name!r} would be called {name!r}, as {owner.name!r} already is."
                 )
             else:
+                read_only = bool(each.annotations and each.annotations.read_only_hint)
                 yield Tool.from_schema(
-                    partial(self._call, each.name),
+                    partial(self._call, each.name, read_only),
                     each.input_schema,
                     name=name,
                     description=each.description or "",
                     timeout=timeout,
+                    read_only=read_only,
                 )
 
     def can_use(self, tool: Tool) -> bool:
@@ -136,10 +141,12 @@ class _Catalog:
             self.faults[tool.name] = str(error)
             return False
 
-    async def _call(self, name: str, ctx: RunContext[Any], arguments: dict[str, Any]) -> ToolResult:
+    async def _call(
+        self, name: str, read_only: bool, ctx: RunContext[Any], arguments: dict[str, Any]
+    ) -> ToolResult:
         result = await asyncio.wrap_future(submit(self.remote.call_tool(name, arguments)))
         if result is None:
-            return ToolResult(_UNKNOWN)
+            return ToolResult(_NO_ANSWER if read_only else _UNKNOWN)
         text, media = read_blocks(result.content)
         if not text and result.structured_content is not None:
             text = to_json(result.structured_content).decode()

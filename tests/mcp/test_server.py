@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+from typing import Annotated
 
 import pytest
 
@@ -14,6 +15,7 @@ from mcp.server.connection import Connection
 from toolspan import (
     Agent,
     App,
+    Choices,
     ConfigError,
     DefinitionError,
     Media,
@@ -24,6 +26,8 @@ from toolspan import (
     spoken_confirmation,
 )
 from toolspan.testing import call
+from toolspan.testing.conformance.rig import eventually
+from toolspan_mcp import MCPToolset
 from toolspan_mcp.private import connection_of
 
 
@@ -124,6 +128,48 @@ async def test_a_listening_client_is_told_that_the_tools_changed():
     ):
         await texts(client, "to_till")
         assert type(await anext(aiter(changes))).__name__ == "ToolsListChanged"
+
+
+def book(ctx: RunContext, slot: Annotated[str, Choices(lambda ctx: ctx.userdata)]) -> None:
+    ctx.userdata.remove(slot)
+
+
+def book_noon(ctx: RunContext) -> None:
+    ctx.userdata.remove("noon")
+
+
+@pytest.mark.parametrize(
+    ("tools", "name", "arguments"),
+    [
+        ([book], "book", {"slot": "noon"}),
+        (lambda ctx: [book_noon] if "noon" in ctx.userdata else [], "book_noon", {}),
+    ],
+    ids=["choices", "chosen tools"],
+)
+async def test_a_client_is_told_when_what_is_offered_changes(tools, name, arguments):
+    told = []
+
+    async def note(message):
+        told.append(message.method)
+
+    server = App(Agent(tools=tools), userdata=lambda: ["noon", "dusk"]).build("mcp")
+    async with Client(server, mode="legacy", message_handler=note) as client:
+        await client.call_tool("book", {"slot": "dawn"})  # It is refused, so nothing changes.
+        assert "noon" in str(await client.list_tools())
+        await client.call_tool(name, arguments)
+        assert "noon" not in str(await client.list_tools())
+        await eventually(lambda: told)
+    assert told == ["notifications/tools/list_changed"]
+
+
+async def test_read_only_is_a_hint_both_ways():
+    server = served(add, function_tool(lambda: "9", name="look", read_only=True))
+    async with Client(server) as client:
+        hints = [each.annotations for each in (await client.list_tools()).tools]
+    assert hints == [None, types.ToolAnnotations(read_only_hint=True)]
+    toolset = MCPToolset(server)
+    assert [each.read_only for each in toolset.tools] == [False, True]
+    await toolset.aclose()
 
 
 async def test_a_cancelled_call_runs_to_its_end_and_its_handoff_is_kept(mode):
