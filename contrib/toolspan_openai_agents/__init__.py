@@ -15,6 +15,10 @@ CAPABILITIES = Capabilities(
     agent_model="native",
     live_state="native",
     media="emulated",
+    events="emulated",
+    speak_up="emulated",
+    idle="emulated",
+    history_limit="emulated",
 )
 
 

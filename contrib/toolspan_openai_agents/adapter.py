@@ -11,6 +11,7 @@ import agents
 import openai
 from agents.lifecycle import RunHooksBase
 from agents.tool_context import ToolContext
+from pydantic import ValidationError
 
 from toolspan import DefinitionError, Media, Model, Outcome, Tool
 from toolspan.adapter import (
@@ -107,7 +108,7 @@ class Conversations:
     def open(
         self, on_event: Emit, caller: Caller | None = None
     ) -> AbstractAsyncContextManager[RunnerLoop]:
-        """One conversation to `send` text to. `on_event` gets each `Spoke`, and `Ended`."""
+        """One conversation to `send` text to. `on_event` gets `Spoke`, `PageEvent`, `Ended`."""
         return self._new_loop(on_event).connected(caller or Caller(new_id()))
 
 
@@ -117,13 +118,16 @@ class AgentsAdapter(Adapter[AgentsSettings]):
     def build(self, plan: Plan) -> Conversations:
         if self.settings.model is None:
             plan.require_model()
-        known = {each.name for each in fields(agents.ModelSettings)}
-        for name, agent in plan.agents.items():
-            if wrong := set(agent.sample.options.get("openai-agents", ())) - known:
+        known = [each.name for each in fields(agents.ModelSettings)]
+        for name, options in plan.checked_options(known).items():
+            try:
+                agents.ModelSettings(**options)
+            except ValidationError as error:
+                fault = error.errors()[0]
                 raise DefinitionError(
-                    f"Agent {name!r} has the options {sorted(wrong)} for openai-agents. Use the "
-                    "fields of the SDK's ModelSettings."
-                )
+                    f"The openai-agents option {fault['loc'][0]!r} of agent {name!r} is wrong: "
+                    f"{fault['msg']}."
+                ) from None
         return Conversations(plan, self.settings)
 
     def connect(
@@ -135,9 +139,13 @@ class AgentsAdapter(Adapter[AgentsSettings]):
         return [_exported(tool, self.settings.tool_schema) for tool in tools]
 
 
+class _RunHost(Host):
+    backend = "openai-agents"
+
+
 def _exported(tool: Tool, dialect: Dialect) -> agents.FunctionTool:
     def session(context: agents.RunContextWrapper[Any]) -> LiveSession:
-        return LiveSession(Caller(new_id()), Host(), context.context)
+        return LiveSession(Caller(new_id()), _RunHost(), context.context)
 
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
         call = FunctionCall(context.tool_call_id, tool.name, arguments)

@@ -1,12 +1,12 @@
 """Chat messages as the SDK's input items."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from toolspan.adapter.model import ChatMessage
 
 
-def as_items(messages: list[ChatMessage]) -> list[Any]:
+def as_items(messages: Sequence[ChatMessage]) -> list[Any]:
     """The history, as a run takes it."""
     return [item for each in messages for item in _items(each)]
 

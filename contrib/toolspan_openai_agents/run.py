@@ -43,7 +43,7 @@ class TurnRun:
         self._events: asyncio.Queue[Any] = asyncio.Queue()
         self.result = agents.Runner.run_streamed(
             LiveAgent(view.agent),
-            as_items(history),
+            as_items(view.messages),
             context=self,
             max_turns=None,
             hooks=hooks,
@@ -68,7 +68,7 @@ class TurnRun:
         self.calls = []
         self.settled.clear()
         # Unlike the run's own items, this holds what tools said and results that came late.
-        return ModelInputData(as_items(self.history), self.view.instructions)
+        return ModelInputData(as_items(self.view.messages), self.view.instructions)
 
     async def reply(self) -> AsyncIterator[str | FunctionCall]:
         """The model's next reply: pieces of text, then calls."""

@@ -142,6 +142,8 @@ async def test_options_are_model_settings(talk, scripted_model):
     assert scripted_model.last.body["top_p"] == 0.5
     with pytest.raises(DefinitionError, match="top_pp"):
         await talk(App(Agent(options={"openai-agents": {"top_pp": 0.5}})))
+    with pytest.raises(DefinitionError, match=r"'top_p' of agent 'agent'.*number"):
+        await talk(App(Agent(options={"openai-agents": {"top_p": "high"}})))
 
 
 async def test_strict_schemas(talk, scripted_model):
