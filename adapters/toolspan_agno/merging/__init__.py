@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from typing import Any
 
+from toolspan.adapter.helpers import new_id
 from toolspan_agno.merging.graph import Graph, as_contents, children, is_collection, kind_of
 from toolspan_agno.merging.matching import matches
 
@@ -20,19 +21,36 @@ def merged(before: str, after: str, stored: str) -> str:
     """
     if stored == before:
         return after
-    base, late, now = states = [json.loads(each) for each in (before, after, stored)]
+    base, late, now = states = _parsed([before, after, stored])
     if any(each["contents"] is None or each["version"] != now["version"] for each in states):
         return stored  # A state could not be stored, and no more tools will run on it.
     graphs = [Graph(each["contents"]) for each in states]
     merge = _Merge(*graphs)
     now["contents"] = merge.contents()
+    revision = now["progress"]["revision"]
     for part in ("progress", "notes"):
         now[part] = _overlaid(base[part], late[part], now[part])
-    now["progress"]["revision"] = json.loads(stored)["progress"]["revision"] + 1
+    now["progress"]["revision"] = revision + 1
     now["stale"] = now["stale"] or late["stale"]
     if merge.conflicts:
         log.warning("A late tool and a later run both set %s", ", ".join(sorted(merge.conflicts)))
     return json.dumps(now, separators=(",", ":"))
+
+
+def _parsed(texts: list[str]) -> list[Any]:
+    """Each dump marks the places of secrets in a way of its own. These all have the same marks."""
+    states = list(map(json.loads, texts))
+    names = sorted({name for each in states for name in each.get("secrets", {}).get("names", ())})
+    if not names:
+        return states
+    common, marked = {"mark": new_id(), "names": names}, []
+    for text, state in zip(texts, states, strict=True):
+        own = state.get("secrets", {})
+        for number, name in enumerate(own.get("names", ())):
+            mark = f"<{common['mark']}:{names.index(name)}>"
+            text = text.replace(f"<{own['mark']}:{number}>", mark)
+        marked.append(json.loads(text) | {"secrets": common})
+    return marked
 
 
 def _overlaid(base: dict[str, Any], late: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
@@ -61,7 +79,7 @@ class _Merge:
             if any(id(node) in self._adopted for node, _ in recipe["made"]):
                 made = [each for each in recipe["made"] if self._counterpart(each[0]) is None]
                 made = [[self._adopt(node), path] for node, path in made]
-                recipes.append({"source": self._adopt(recipe["source"]), "made": made})
+                recipes.append(dict(recipe, source=self._adopt(recipe["source"]), made=made))
         return as_contents(self._now.root, recipes, self._shared)
 
     def _identity(self, node: Any, graph: Graph) -> Any:

@@ -75,9 +75,14 @@ class Graph:
             self._linked(node)
         self.root = self._linked(contents)
 
-    @staticmethod
-    def _unwrapped(node: Any) -> Any:
-        return node["v"] if type(node) is dict and node.get("$") == "json" else node
+    def _unwrapped(self, node: Any) -> Any:
+        """A large value in the form that it would have if it were small."""
+        tag = node.get("$") if type(node) is dict else None
+        if tag == "columns":
+            rows = zip(*map(self._unwrapped, node["v"]), strict=True)
+            fields = (dict(zip(node["names"], row, strict=True)) for row in rows)
+            return [{"$": node["of"], "v": each} for each in fields]
+        return node["v"] if tag == "json" else node
 
     def _linked(self, node: Any) -> Any:
         node = self._unwrapped(node)
@@ -133,7 +138,7 @@ def as_contents(root: dict[str, Any], recipes: list[Any], shared: set[int]) -> d
 
     contents = inline(root)
     contents["recipes"] = [
-        {"source": write(each["source"]), "made": [[number_of(n), p] for n, p in each["made"]]}
+        dict(each, source=write(each["source"]), made=[[number_of(n), p] for n, p in each["made"]])
         for each in recipes
     ]
     table: list[Any] = []
