@@ -71,10 +71,7 @@ class AppAgent(Agent):
 
     async def aend_conversation(self, session_id: str) -> None:
         """Hang up, which runs `on_exit` and `on_end`. Agno itself never ends a session."""
-        here = asyncio.get_running_loop()
-        late = [task for task, id in self.runtime.late.copy().items() if id == session_id]
-        if late := [task for task in late if task.get_loop() is here]:
-            await asyncio.wait(late, timeout=OVERRUN_WAIT_SECONDS)
+        await self.runtime.wait_for_late_work(session_id, OVERRUN_WAIT_SECONDS)
         async with self.runtime.locked(self.db, session_id) as record:
             loop = await self._opened(record, {"session_id": session_id})
             if record.session and not loop.conversation.is_closed:

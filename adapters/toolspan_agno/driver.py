@@ -35,6 +35,10 @@ class AgnoDriver:
     async def send(self, text: str, media: Sequence[Media]) -> None:
         await self._follow(self._agent.arun(text, **for_message(to_agno(media)), **self._streamed))
 
+    async def wait(self) -> None:
+        await self._agent.runtime.wait_for_late_work(self._claims["session_id"])
+        await self.read_conversation()
+
     async def resume(self, answers: Mapping[str, Any]) -> None:
         if self._pause is None:
             raise UnsupportedError("No call is waiting for an answer.")

@@ -29,6 +29,7 @@ from toolspan.adapter import (
     model_error,
     openai_tool,
 )
+from toolspan.adapter.actions import Action, AddResult
 from toolspan.adapter.model import ChatMessage
 from toolspan_agno import CAPABILITIES
 from toolspan_agno.journal import Journal
@@ -209,6 +210,12 @@ class AgnoLoop(ToolLoop):
             event.content = f" {event.content}"
         self._has_spoken = True
         self.report(event)
+
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        if isinstance(action, AddResult) and "journal" in vars(self):  # A hang-up has no run.
+            self.transcript.add_background_result(*action)
+            self.journal.keys.finish_in_background(*action)
+        return super().perform(action)
 
     async def hang_up(self, how: Ended) -> None:
         self._emit(how)

@@ -56,7 +56,7 @@ class Journal:
 
     def __init__(self, loop: Loop, record: Record) -> None:
         self._loop, self._record = loop, record
-        self._keys = Keys(record.notes.get(_KEYS, ()))
+        self.keys = Keys(record.notes.get(_KEYS, ()))
         self._running: set[str] = set()
         self._saving: asyncio.Task[None] | None = None
         self._is_due = False
@@ -67,9 +67,9 @@ class Journal:
     async def begin(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
         """Record calls, and give their keys. If this raises `StateError`, none may start."""
         await self._stop_saving()
-        before = self._keys.to_store()
+        before = self.keys.to_store()
         paused_key = self._loop.conversation.paused_key
-        keys = {call.id: self._keys.take(call, paused_key(call)) for call in calls}
+        keys = {call.id: self.keys.take(call, paused_key(call)) for call in calls}
         self._running = set(keys)
         try:
             if self._record.is_durable:
@@ -77,14 +77,14 @@ class Journal:
             elif self.has_started_tools:
                 self._loop.dump()  # What is kept if this batch makes the state too large.
         except StateError as error:
-            self.failure, self._keys, self._running = error, Keys(before), set()
+            self.failure, self.keys, self._running = error, Keys(before), set()
             raise
         self.has_started_tools = True
         return keys
 
     def finish(self, call: FunctionCall, outcome: Outcome) -> None:
         """A batch's last result waits for `save_soon`, so that its handoff is saved with it."""
-        self._keys.finish(call, outcome)
+        self.keys.finish(call, outcome)
         self._running.discard(call.id)
         if self._running or self._loop.conversation.session.ending:
             self.save_soon()
@@ -121,13 +121,13 @@ class Journal:
         run["messages"] = [without_media(each).to_dict() for each in messages]
         text = json.dumps(run, cls=CustomJSONEncoder, ensure_ascii=False)
         # Half of a surrogate pair could not be stored.
-        notes = {_RUN: text.encode(errors="replace").decode(), _KEYS: self._keys.to_store()}
+        notes = {_RUN: text.encode(errors="replace").decode(), _KEYS: self.keys.to_store()}
         return partial(self._record.write, state, notes=notes)
 
     async def end(self, state: str, run: RunOutput, *, has_answered: bool) -> None:
         """Store the finished run in place of the one in progress."""
         await self._stop_saving()
-        notes = {_RUN: None, _KEYS: self._keys.to_store(has_answered=has_answered)}
+        notes = {_RUN: None, _KEYS: self.keys.to_store(has_answered=has_answered)}
         await self._record.write(state, run, notes)
 
 

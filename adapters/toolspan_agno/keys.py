@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from toolspan import Outcome
 from toolspan.adapter import FunctionCall
 from toolspan.adapter.helpers import new_id
+from toolspan.adapter.model import STARTED
 from toolspan_agno.messages import arguments_of
 
 MAX_KEPT = 100
@@ -21,6 +22,11 @@ class _Key(NamedTuple):
     value: str
     is_unknown: bool
     """Whether nobody knows if a call with this key took effect."""
+
+
+def _digest(call: FunctionCall) -> str:
+    text = json.dumps([call.name, arguments_of(call)], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 class Keys:
@@ -38,19 +44,27 @@ class Keys:
 
     def take(self, call: FunctionCall, paused_key: str | None) -> str:
         """The key for a call that is about to start."""
-        text = json.dumps([call.name, arguments_of(call)], sort_keys=True)
-        digest = hashlib.sha256(text.encode()).hexdigest()[:32]
+        key = self._take_spare(call) or _Key(_digest(call), paused_key or new_id(), False)
+        self._running[call.id] = key
+        return key.value
+
+    def _take_spare(self, call: FunctionCall) -> _Key | None:
+        digest = _digest(call)
         if key := next((each for each in self._spare if each.call == digest), None):
             self._spare.remove(key)
-        self._running[call.id] = key = key or _Key(digest, paused_key or new_id(), False)
-        return key.value
+        return key
 
     def finish(self, call: FunctionCall, outcome: Outcome) -> None:
         key = self._running.pop(call.id)
+        is_unknown = _UNKNOWN in outcome.text or outcome.text == STARTED
         # A repeat that fails says nothing about the first attempt.
-        if _UNKNOWN in outcome.text or (key.is_unknown and outcome.is_error):
+        if is_unknown or (key.is_unknown and outcome.is_error):
             self._spare.append(key._replace(is_unknown=True))
         else:
+            self._used.append(key._replace(is_unknown=False))
+
+    def finish_in_background(self, call: FunctionCall, outcome: Outcome) -> None:
+        if _UNKNOWN not in outcome.text and (key := self._take_spare(call)):
             self._used.append(key._replace(is_unknown=False))
 
     def to_store(self, *, has_answered: bool = False) -> list[list[Any]]:

@@ -1,4 +1,4 @@
-"""Work that outlives its run, such as a tool that is past its timeout.
+"""Work that outlives its run, such as a tool in the background or past its timeout.
 
 The run's lock is not kept for it, so the conversation goes on, on any replica. When a piece of
 work ends, what it has changed is merged into the state that is stored by then.

@@ -70,6 +70,13 @@ class Runtime:
                 # Format 1 left it where Agno keeps it, which is where clients can read it.
                 private[SESSION_STATE] |= (record.session.session_data or {}).pop(SESSION_STATE, {})
 
+    async def wait_for_late_work(self, session_id: str, seconds: float | None = None) -> None:
+        """Wait until what this loop still runs for the session has ended and is saved."""
+        here = asyncio.get_running_loop()
+        late = [task for task, id in self.late.copy().items() if id == session_id]
+        if late := [task for task in late if task.get_loop() is here]:
+            await asyncio.wait(late, timeout=seconds)
+
     async def drain(self) -> None:
         """Let this loop's runs finish and be saved, even those whose client has gone."""
         loop = asyncio.get_running_loop()

@@ -12,7 +12,7 @@ from agno.run.agent import RunOutput
 from agno.run.base import RunStatus
 from agno.utils.message import filter_tool_calls
 
-from toolspan import Media
+from toolspan import Media, Outcome
 from toolspan.adapter import FunctionCall
 from toolspan.adapter.model import CUT_SHORT, WAITING, ChatMessage, History, assistant_message
 from toolspan_agno.messages import calls_in, for_message, result_message, to_agno, without_media
@@ -32,6 +32,7 @@ class Transcript:
         history.extend(_entries(each for run in self._earlier for each in run))
         self._start = len(history.messages)
         self._results: dict[str, AgnoMessage] = {}
+        self._background: dict[str, AgnoMessage] = {}
         self._media: list[Media] = []
         self.input: list[AgnoMessage] | None = None
         """What Agno made of the caller's line. It stands where core puts that line."""
@@ -57,12 +58,22 @@ class Transcript:
     def add_reply(self, reply: AgnoMessage) -> None:
         """Core adds its calls as they run."""
         self._history.extend([_entry(reply)])
+        if self._history.on_line:
+            self._history.on_line("assistant", reply.get_content_string())
 
     def add_result(self, result: AgnoMessage, media: Sequence[Media]) -> None:
         """Agno's form of a result that core has in its history."""
         self._results[str(result.tool_call_id)] = result
         if self._agent.send_media_to_model:
             self._media += media
+
+    def add_background_result(self, call: FunctionCall, outcome: Outcome) -> None:
+        """Agno's form of a call that core has just added, with its result, for work that ended."""
+        calls = assistant_message("", [call])["tool_calls"]
+        self._background[call.id] = AgnoMessage(role="assistant", tool_calls=calls)
+        self.add_result(result_message(call, outcome.text, outcome.is_error), outcome.media)
+        if outcome.media:  # Or it would be taken for the caller's line, which comes next.
+            self._native(self._history.messages[-1])
 
     def own(self) -> list[AgnoMessage]:
         """This run's messages. A call that has not finished has no result among them."""
@@ -71,7 +82,8 @@ class Transcript:
         line = self.input
         for entry in self._history.messages[self._start :]:
             if "tool_calls" in entry:  # Agno has the text and the calls in one message.
-                messages += asking[-1:]
+                background = self._background.get(entry["tool_calls"][0]["id"])
+                messages += [background] if background else asking[-1:]
             elif entry["role"] == "tool":
                 messages += filter(None, [self._results.get(entry["tool_call_id"])])
             elif entry["role"] == "user" and line is not None and _NATIVE not in entry:

@@ -11,7 +11,9 @@ import pytest
 
 pytest.importorskip("agno")
 
-from toolspan import Agent, App, RunContext, function_tool
+from pydantic import BaseModel
+
+from toolspan import Agent, App, Media, RunContext, ToolResult, function_tool
 from toolspan.testing import call
 
 
@@ -20,6 +22,11 @@ class Order:
     id: int
     paid: bool = False
     note: str = ""
+
+
+class Line(BaseModel):
+    id: int
+    count: int = 0
 
 
 @dataclass
@@ -32,6 +39,8 @@ class Data:
     counts: Counter = field(default_factory=Counter)
     groups: dict = field(default_factory=lambda: defaultdict(list))
     queue: deque = field(default_factory=deque)
+    many: list = field(default_factory=lambda: [Order(n) for n in range(100)])
+    models: list = field(default_factory=lambda: [Line(id=n) for n in range(100)])
     pair: tuple = (1, 2)
     extra: dict = field(default_factory=lambda: {str(n): [n] for n in range(100)})
 
@@ -51,6 +60,8 @@ CASES = [
     ("second.paid = True", "d.orders[1] = Order(3)"),
     ("d.chosen = Order(3); d.orders.append(d.chosen)", "d.orders.append(Order(4))"),
     ("d.chosen = Order(3, note='late')", "d.chosen = Order(4, paid=True)"),
+    ("d.many[5].paid = True", "d.many[5].note = 'gift'; d.many.append(Order(100))"),
+    ("d.models[1].count = 2", "d.models[0].count = 1; del d.models[2:]"),
     ("d.by_id.pop(1)", "d.by_id[2] = 'open'; d.by_id['$'] = 1"),
     ("d.tags.add('b'); d.tags.remove('a')", "d.tags.add('c')"),
     ("d.counts['a'] += 1; d.groups[1].append('x')", "d.counts['b'] += 1; d.groups[1].append('y')"),
@@ -132,6 +143,47 @@ async def test_an_agents_late_write_does_not_undo_a_handoff(play_late, go):
     till = conversation.session.userdata["till"]
     assert (conversation.agent, conversation.session.turn) == ("desk", 2)
     assert (till.paid, till.lock.locked()) == (["meanwhile", "late"], False)
+
+
+async def test_secrets_stay_out_of_a_merged_state(play_late, go):
+    keys = {"a_key": "sk-first-0123456789abcdef", "b_key": "sk-second-0123456789abcdef"}
+
+    @function_tool(timeout=0.001)
+    async def late(ctx: RunContext):
+        await go.wait()
+        ctx.userdata["late"] = f"Bearer {keys['b_key']}"
+
+    def meanwhile(ctx: RunContext):
+        ctx.userdata["meanwhile"] = f"Bearer {keys['a_key']}"
+        return "Changed."
+
+    app = App(Agent(tools=[late, meanwhile]), dependencies=keys)
+    userdata = (await play_late(app, "meanwhile")).session.userdata
+    assert userdata == {"meanwhile": f"Bearer {keys['a_key']}", "late": f"Bearer {keys['b_key']}"}
+    with closing(sqlite3.connect("toolspan.db")) as db:
+        assert "sk-" not in db.execute("SELECT session_data FROM agno_sessions").fetchone()[0]
+
+
+async def test_another_replica_reports_a_background_result(play_late, go, build, scripted_model):
+    keys = []
+
+    @function_tool(background=True)
+    async def late(ctx: RunContext) -> ToolResult:
+        keys.append(ctx.idempotency_key)
+        await go.wait()
+        return ToolResult("Drawn.", [Media("image/png", b"png")])
+
+    await play_late([late])
+    agent = build([late])
+    for line in ("And?", "Again."):
+        scripted_model.add(call("late"), "Done.")
+        assert (await agent.arun(line, session_id="s")).content == "Done."
+        if line == "And?":
+            assert "".join(scripted_model.last.results).count("Drawn.") == 1
+            assert str(scripted_model.last.body).count("data:image/png") == 1
+            assert scripted_model.last.texts("user")[-1] == "And?"
+        await agent.runtime.drain()
+    assert len(set(keys)) == 3
 
 
 async def test_a_late_write_outlasts_an_outage(play_late, go, monkeypatch, caplog):

@@ -12,6 +12,7 @@ from toolspan.model.messages import (
 from toolspan.model.repair import repaired
 from toolspan.model.reply import read_reply
 from toolspan.model.sdk import routed_options
+from toolspan.runtime.background import STARTED
 from toolspan.runtime.conversation import CATCH_UP_SECONDS, OVERRUN_WAIT_SECONDS
 from toolspan.runtime.history import STILL_RUNNING, WAITING, History
 from toolspan.tools.results import CUT_SHORT
@@ -20,6 +21,7 @@ __all__ = [
     "CATCH_UP_SECONDS",
     "CUT_SHORT",
     "OVERRUN_WAIT_SECONDS",
+    "STARTED",
     "STILL_RUNNING",
     "WAITING",
     "ChatMessage",
