@@ -10,8 +10,10 @@ from toolspan.model.client import openai_tool
 from toolspan.model.errors import model_error
 from toolspan.model.sdk import client_options
 from toolspan.runtime.conversation import Conversation
+from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.runtime.loop import ToolLoop
 from toolspan.runtime.plan import Plan
+from toolspan.runtime.silence import Silence
 from toolspan.runtime.text import TextLoop
 from toolspan.runtime.view import Settled, View
 from toolspan.serving.server import serve_asgi
@@ -36,6 +38,7 @@ __all__ = [
     "Failed",
     "Finding",
     "FunctionCall",
+    "HistoryLimit",
     "Host",
     "LiveSession",
     "Message",
@@ -46,6 +49,7 @@ __all__ = [
     "ServerSettings",
     "Settings",
     "Settled",
+    "Silence",
     "Speech",
     "Spoke",
     "Store",

@@ -41,6 +41,11 @@ class Host:
         """What hooks get as `ctx.native`, and tools too unless their call brings its own."""
         return None
 
+    @property
+    def can_add_result(self) -> bool:
+        """Whether `AddResult` would reach the model. If not, a background tool is waited for."""
+        return True
+
     def can(self, feature: str) -> bool:
         """Whether a feature works on this very call. A transfer may need a phone line."""
         return self.capabilities.has(feature)

@@ -203,6 +203,8 @@ class LiveSession:
                 await waiting
             except Exception:
                 self.forget_ending()  # The caller still needs the agent.
+                if self.end_reason == "transferred":  # They left while it was ringing.
+                    self.end_reason = "hung_up"
                 raise
 
         self.transferring = self.watch(asyncio.ensure_future(put_through()), self._playing)

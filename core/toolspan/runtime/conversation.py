@@ -14,6 +14,7 @@ from toolspan.model.messages import as_history
 from toolspan.runtime.batch import Batch
 from toolspan.runtime.handoff import Handoff
 from toolspan.runtime.history import History
+from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.runtime.lifecycle import ABANDON_SECONDS, Work, wait_at_most
 from toolspan.runtime.lines import Lines
 from toolspan.runtime.offer import Offer
@@ -97,6 +98,11 @@ class Conversation:
     def options(self) -> Mapping[str, Any]:
         """The active agent's native options. These too may be read before `on_enter` has run."""
         return self._offer.options
+
+    @property
+    def history_limit(self) -> HistoryLimit | None:
+        """The active agent's limit, for a platform that is given the history at a handoff."""
+        return self._handoff.history_limit()
 
     @property
     def is_closed(self) -> bool:

@@ -39,7 +39,7 @@ class Silence:
         self._since = time.monotonic()
         self._timer: asyncio.TimerHandle | None = None
         self._speaking: set[asyncio.Future[Any]] = set()
-        self._has_nudged = self._has_reported = False
+        self._has_nudged = self._has_reported = self._has_unread = False
         background.on_result = self._reschedule
 
     def set_busy(self, who: object, is_busy: bool) -> None:
@@ -49,6 +49,14 @@ class Silence:
         else:
             self._busy.discard(who)
         self._since = time.monotonic()
+        self._reschedule()
+
+    def set_unread(self, has_unread: bool) -> None:
+        """Say whether a result is in the history that no request to the model has had.
+
+        This is for a platform that may ask the model before `begin_turn` has added the result.
+        """
+        self._has_unread = has_unread
         self._reschedule()
 
     @property
@@ -80,7 +88,7 @@ class Silence:
         idle, session = self._idle, self._session
         if session.ending or session.end_reason:
             return None
-        if self._reports and self._background.has_news:
+        if self._reports and (self._background.has_news or self._has_unread):
             return _Due(LULL_SECONDS, self._report, is_idle=False)
         if idle is None or self._background.is_running:  # The caller is waiting for the agent.
             return None
@@ -101,7 +109,7 @@ class Silence:
             due.act()
 
     def _report(self) -> None:
-        self._has_reported, self._has_nudged = True, False
+        self._has_reported, self._has_nudged, self._has_unread = True, False, False
         self._speak_up("")
 
     def _nudge(self, instructions: str) -> None:
