@@ -25,6 +25,14 @@ CAPABILITIES = Capabilities(
     agent_model="native",
     live_state="native",
     media="emulated",
+    warm_transfer="emulated",
+    uninterruptible="native",
+    events="native",
+    speak_up="emulated",
+    idle="emulated",
+    history_limit="emulated",
+    hints="native",
+    pronounce="emulated",
 )
 
 

@@ -4,10 +4,12 @@ import asyncio
 import inspect
 import os
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 from livekit.agents import AgentServer, llm
+from livekit.agents.stt import STT
 
 from toolspan import ConfigError, Tool
 from toolspan.adapter import Adapter, Caller, Deployment, Emit, Finding, Plan
@@ -17,7 +19,8 @@ from toolspan_livekit.driver import TextDriver, connect
 from toolspan_livekit.export import exported
 from toolspan_livekit.models import lacking, native_client
 from toolspan_livekit.session import uses
-from toolspan_livekit.settings import AgentOptions, LiveKitSettings
+from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
+from toolspan_livekit.words import takes_hints
 from toolspan_livekit.worker import Server
 
 
@@ -28,7 +31,7 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
         if self.settings.llm is None:
             plan.require_model()
         for name, declared in plan.agents.items():
-            if options := declared.sample.options.get("livekit"):
+            if options := plan.options_of(name, declared.sample):
                 validated(AgentOptions, options, f"The livekit options of agent {name!r}")
         known = inspect.signature(AgentServer).parameters
         if key := min(self.settings.server_options.keys() - known, default=None):
@@ -58,10 +61,13 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
         shared = _made_for_check(self.settings.llm)
         for name, declared in plan.agents.items():
-            own = AgentOptions.model_validate(declared.sample.options.get("livekit", {}))
+            own = AgentOptions.model_validate(plan.options_of(name, declared.sample))
             model = _made_for_check(own.llm) if own.llm or declared.sample.model else shared
             if lost := ", ".join(sorted(lacking(model, bool(own.tts) or self._has("tts")))):
                 yield Finding(f"Agent {name!r} has a realtime model, so it lacks {lost}.")
+            listener = _made_for_check(own.stt or self.settings.stt, made)
+            if plan.app_spec.hints and isinstance(listener, STT) and not takes_hints(listener):
+                yield Finding(f"The stt of agent {name!r} takes no key terms, so it ignores hints.")
         if not production:
             return
         if missing := self._missing_credentials():
@@ -82,8 +88,8 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
         return f"The worker cannot reach LiveKit. Set {', '.join(missing)}." if missing else None
 
 
-def _made_for_check(setting: object) -> object:
+def _made_for_check(setting: object, make: Callable[[Any], object] = native_client) -> object:
     try:
-        return native_client(setting)
+        return make(setting)
     except Exception:  # It may need a key or a job, which a check does not have.
         return None

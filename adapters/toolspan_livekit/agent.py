@@ -10,7 +10,9 @@ from livekit import agents
 from livekit.agents import llm
 from livekit.agents.voice import SpeechHandle
 
+from toolspan.adapter import HistoryLimit
 from toolspan_livekit.calls import is_app_tool
+from toolspan_livekit.history import limited
 from toolspan_livekit.host import SessionHost
 from toolspan_livekit.private import set_instructions
 
@@ -32,7 +34,7 @@ class Listener(Protocol):
 
     def on_exit(self, agent: "NativeAgent") -> None: ...
 
-    def on_user_turn_completed(self) -> None: ...
+    def on_user_turn_completed(self, chat: llm.ChatContext) -> None: ...
 
     def reply(
         self, chat: llm.ChatContext, tools: list[llm.Tool], how: agents.ModelSettings
@@ -60,15 +62,15 @@ class NativeAgent(agents.Agent):
     async def on_user_turn_completed(
         self, turn_ctx: llm.ChatContext, new_message: llm.ChatMessage
     ) -> None:
-        self._listener.on_user_turn_completed()
+        self._listener.on_user_turn_completed(turn_ctx)
 
     def llm_node(
         self, chat_ctx: llm.ChatContext, tools: list[llm.Tool], model_settings: agents.ModelSettings
     ) -> Reply:
         return self._listener.reply(chat_ctx, tools, model_settings)
 
-    async def take_over(self, host: SessionHost) -> None:
-        """Replace the session's agent. Gets the whole history, and what is said in between."""
+    async def take_over(self, host: SessionHost, limit: HistoryLimit | None) -> None:
+        """Replace the session's agent. Gets the history, and what is said in between."""
         session, missed = host.session, list[str]()
 
         def keep(event: agents.UserInputTranscribedEvent) -> None:
@@ -79,7 +81,7 @@ class NativeAgent(agents.Agent):
             if isinstance(event.item, llm.AgentHandoff):  # From now on this agent hears it.
                 session.off("user_input_transcribed", keep)
 
-        await self._keep_history(session.history)
+        await self.set_history(limited(session.history, limit))
         # LiveKit discards a turn that ends while the last agent is closing.
         session.on("user_input_transcribed", keep)
         session.on("conversation_item_added", stop_keeping)
@@ -87,11 +89,12 @@ class NativeAgent(agents.Agent):
         await host.unless_hung_up(self.entered)
         session.off("conversation_item_added", stop_keeping)
         if not (host.is_realtime or host.hung_up.done()):
-            await self._keep_history(session.history)
+            await self.set_history(limited(session.history, limit))
             if text := " ".join(missed).strip():
                 session.generate_reply(user_input=text, input_modality="audio")
 
-    async def _keep_history(self, history: llm.ChatContext) -> None:
+    async def set_history(self, history: llm.ChatContext) -> None:
+        """Replace it, and keep even the calls of tools that this agent does not have."""
         await self.update_chat_ctx(history, exclude_invalid_function_calls=False)
 
     async def show(self, prompt: Prompt) -> None:
@@ -105,7 +108,7 @@ class NativeAgent(agents.Agent):
             history = self.chat_ctx.copy()
             await self.update_tools([*prompt.tools, *_not_the_apps(self.tools)])
             if isinstance(self.llm, llm.LLM):  # LiveKit has erased the calls of removed tools.
-                await self._keep_history(history)
+                await self.set_history(history)
 
     def note_tools(self, speech: SpeechHandle) -> None:
         """LiveKit lists a speech's tools as it creates it, for all its steps."""

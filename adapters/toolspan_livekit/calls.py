@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from livekit.agents import FunctionToolsExecutedEvent, RunContext, llm
 from pydantic_core import from_json
@@ -83,10 +84,20 @@ class CallLog:
                 else:
                     running.add_done_callback(partial(self._fill, output))
 
+    def add_result(self, call: FunctionCall, outcome: Outcome) -> list[llm.ChatItem]:
+        """The items for a background tool's result, which LiveKit knows nothing of."""
+        names: dict[str, Any] = {"call_id": call.id, "name": call.name}
+        asked = llm.FunctionCall(**names, arguments=str(call.arguments))
+        output = llm.FunctionCallOutput(**names, output="", is_error=False)
+        self._set_outcome(output, outcome)
+        self._recent += [asked, output]
+        return [asked, output]
+
     def _fill(self, output: llm.FunctionCallOutput, running: asyncio.Future[Outcome]) -> None:
-        if running.cancelled():  # The process is being stopped.
-            return
-        outcome = running.result()
+        if not running.cancelled():  # It is if the process is being stopped.
+            self._set_outcome(output, running.result())
+
+    def _set_outcome(self, output: llm.FunctionCallOutput, outcome: Outcome) -> None:
         # Raising LiveKit's ToolError would set the flag too, but would log the text.
         output.output, output.is_error = outcome.text, outcome.is_error
         if outcome.media:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from livekit.agents import llm
 from livekit.agents.voice.io import TextOutput
 
 from toolspan import Media
-from toolspan.adapter import Caller, Conversation, Emit, Ended, Spoke
+from toolspan.adapter import Caller, Conversation, Emit, Ended, PageEvent, Spoke
 from toolspan_livekit.agent import NativeAgent
 from toolspan_livekit.media import user_message
 from toolspan_livekit.phone import Phone
@@ -44,6 +45,15 @@ class _PretendPhone(Phone):
     async def transfer(self, number: str) -> None:
         pass
 
+    def can_brief(self, voice: object) -> bool:
+        return self.can_transfer
+
+    async def warm_transfer(self, number: str, briefing: str, voice: object) -> None:
+        pass
+
+    async def send_event(self, text: str) -> None:
+        self._emit(PageEvent(**json.loads(text)))
+
     async def hang_up(self, how: Ended) -> None:
         self._emit(how)
 
@@ -70,6 +80,11 @@ class TextDriver:
                 raise
         await self.listen()
 
+    async def wait(self) -> None:
+        await self.listen()
+        await self.conversation.silence.skip()
+        await self.listen()
+
     async def interrupt(self) -> None:
         with contextlib.suppress(RuntimeError):  # The speech disallows it.
             self._runtime.session.interrupt()
@@ -80,6 +95,8 @@ class TextDriver:
         if not isinstance(runtime.session.current_agent, NativeAgent):
             return  # An `AgentTask` waits for the caller, and the turn that began it stays open.
         await runtime.until_quiet()
+        await self.conversation.lines.until_handled()
+        await runtime.until_quiet()  # The hook may have sent an event.
         if runtime.ending:
             await asyncio.shield(runtime.ending)
             if runtime.live.ending:

@@ -19,7 +19,9 @@ _callers: WeakKeyDictionary[AgentSession[Any], Caller] = WeakKeyDictionary()
 
 
 class _ExportHost(SessionHost):
-    capabilities = CAPABILITIES._replace(handoff="absent", media="absent")
+    capabilities = CAPABILITIES._replace(
+        handoff="absent", media="absent", speak_up="absent", idle="absent", history_limit="absent"
+    )
 
 
 def exported(tool: Tool, dialect: Dialect) -> llm.RawFunctionTool[..., Any]:
@@ -41,6 +43,7 @@ def exported(tool: Tool, dialect: Dialect) -> llm.RawFunctionTool[..., Any]:
 async def _call(tool: Tool, arguments: dict[str, Any], context: RunContext[Any] | None) -> Outcome:
     if context is None:  # `execute_function_call`, outside any session.
         alone = LiveSession(Caller(new_id()), Host(), {})
+        alone.backend = SessionHost.backend
         return await call_exported(tool, FunctionCall("", tool.name, arguments), alone)
     native = context.session
     host = _ExportHost(native, _phone(native))

@@ -1,17 +1,20 @@
 """Speech and call control on an `AgentSession`, be it an app's or the user's own."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine, Sequence
+import json
+from collections.abc import Awaitable, Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
-from livekit.agents import AgentSession, RunContext, llm
+from livekit.agents import NOT_GIVEN, AgentSession, RunContext, llm, tts
 from livekit.agents.voice import SpeechHandle
 
+from toolspan import ToolError
 from toolspan.adapter import Host, LiveSession, Message, Speech
-from toolspan.adapter.actions import Action, End, GenerateReply, Say, Transfer
+from toolspan.adapter.actions import Action, End, GenerateReply, Say, SendEvent, Transfer
 from toolspan_livekit import CAPABILITIES
 from toolspan_livekit.models import lacking
 from toolspan_livekit.phone import Phone
+from toolspan_livekit.words import Pronouncer, takes_hints
 
 T = TypeVar("T")
 
@@ -20,12 +23,14 @@ class SessionHost(Host):
     """What `ctx.session` does on LiveKit."""
 
     capabilities = CAPABILITIES
+    backend = "livekit"
     live: LiveSession
     """The `ctx.session` that this serves."""
 
     def __init__(self, session: AgentSession[Any], phone: Phone) -> None:
         self.session = session
         self.phone = phone
+        self.pronounce: Mapping[str, str] = {}
         self.turn: NativeSpeech | None = None
         """The latest turn that has called a tool."""
         self.ending: asyncio.Task[None] | None = None
@@ -43,11 +48,23 @@ class SessionHost(Host):
     def is_realtime(self) -> bool:
         return isinstance(self.model, llm.RealtimeModel)
 
+    @property
+    def native_context(self) -> AgentSession[Any]:
+        return self.session
+
+    @property
+    def _voice(self) -> tts.TTS[Any] | None:
+        return self.session.current_agent.tts or self.session.tts
+
     def can(self, feature: str) -> bool:
+        session = self.session
         if feature == "transfer":
             return self.phone.can_transfer
-        session = self.session
-        has_voice = bool(session.current_agent.tts or session.tts or not session.output.audio)
+        if feature == "warm_transfer":
+            return self.phone.can_brief(self._voice)
+        if feature == "hints":
+            return takes_hints(session.current_agent.stt or session.stt)
+        has_voice = bool(self._voice or not session.output.audio)
         return super().can(feature) and feature not in lacking(self.model, has_voice)
 
     def history(self) -> Sequence[Message]:
@@ -61,13 +78,17 @@ class SessionHost(Host):
 
     def perform(self, action: Action) -> Awaitable[object] | None:
         match action:
-            case Say(text):
-                return self._play(self.session.say(text))
+            case Say(text, _, interruptible):
+                is_protected = not interruptible and self.can("uninterruptible")
+                allowed = False if is_protected else NOT_GIVEN
+                return self._play(self.session.say(text, allow_interruptions=allowed))
             case GenerateReply(instructions):
                 reply = self.session.generate_reply(instructions=instructions, tool_choice="none")
                 return self._play(reply)
-            case Transfer(number):
-                return asyncio.shield(self.spawn(self._transfer(number)))
+            case SendEvent(name, data):  # The reply does not wait for it, but a hang-up does.
+                self.spawn(self.phone.send_event(json.dumps({"name": name, "data": data})))
+            case Transfer(number, briefing):
+                return asyncio.shield(self.spawn(self._transfer(number, briefing)))
             case End():
                 self._end_when_quiet()
         return None
@@ -104,6 +125,10 @@ class SessionHost(Host):
         self.live.watch(task := asyncio.create_task(work), self._work)
         return task
 
+    @property
+    def is_quiet(self) -> bool:
+        return not (self._work or self.playing())
+
     async def until_quiet(self) -> None:
         """Wait until the agent has nothing left to say."""
         while busy := [*self._work, *self.playing()]:
@@ -118,13 +143,26 @@ class SessionHost(Host):
         """Wait for work that a closed session might never finish."""
         await asyncio.wait([work, self.hung_up], return_when=asyncio.FIRST_COMPLETED)
 
-    async def _transfer(self, number: str) -> None:
+    async def _transfer(self, number: str, briefing: str) -> None:
         if self.turn:
             await self.turn.until_played()
         if self._own_speeches:
             await asyncio.wait(list(map(self.track, self._own_speeches)))
-        await self.phone.transfer(number)
+        if briefing:
+            await self._warm_transfer(number, briefing)
+        else:
+            await self.phone.transfer(number)
         self._end_when_quiet()
+
+    async def _warm_transfer(self, number: str, briefing: str) -> None:
+        spoken = Pronouncer(self.pronounce).apply(briefing)
+        dialling = asyncio.create_task(self.phone.warm_transfer(number, spoken, self._voice))
+        await self.unless_hung_up(dialling)
+        dialling.cancel()  # If it is not over, the caller has gone.
+        await asyncio.wait([dialling])
+        if dialling.cancelled():
+            raise ToolError("Not transferred: the caller has hung up.")
+        dialling.result()
 
     def _end_when_quiet(self) -> None:
         self.ending = self.ending or asyncio.create_task(self._end())

@@ -30,7 +30,11 @@ def lacking(model: object, has_voice: bool) -> set[str]:
     if not (has_voice or model.capabilities.supports_say):
         features |= {"say", "filler"}
     if model.capabilities.turn_detection:  # Its server stops a reply, whatever a tool asks.
-        features.add("interruption")
+        features |= {"interruption", "uninterruptible"}
+    if model.capabilities.audio_output:  # No text passes through a TTS.
+        features.add("pronounce")
+    if not model.capabilities.mutable_chat_context:
+        features.add("speak_up")
     return features
 
 

@@ -11,17 +11,19 @@ from livekit.agents.voice import SpeechHandle
 
 from toolspan import Outcome, ToolCall
 from toolspan.adapter import Caller, Conversation, Plan, Settled, View, model_error
-from toolspan.adapter.actions import Action, GenerateReply, HandOff, Say
+from toolspan.adapter.actions import Action, AddResult, GenerateReply, HandOff, Say, SpeakUp
 from toolspan.adapter.helpers import unavailable
 from toolspan.adapter.schema import ToolList
 from toolspan_livekit import private
 from toolspan_livekit.agent import NativeAgent, Prompt
 from toolspan_livekit.calls import CallLog, native_tool
+from toolspan_livekit.history import History, limited
 from toolspan_livekit.host import NativeSpeech, SessionHost
 from toolspan_livekit.models import Models
 from toolspan_livekit.phone import Phone
 from toolspan_livekit.session import NativeSession, agent_options
 from toolspan_livekit.settings import LiveKitSettings
+from toolspan_livekit.silence import SilenceWatcher
 from toolspan_livekit.takeover import Takeover
 from toolspan_livekit.turns import CallerTurns
 
@@ -42,6 +44,7 @@ class Runtime(SessionHost):
         self._plan, self._settings = plan, settings
         self._models, self.apology = Models(plan, settings), settings.apology
         super().__init__(NativeSession(self, plan, settings, self._models.default()), phone)
+        self.pronounce = plan.app_spec.pronounce
         self._takeover = Takeover(self, self._after_takeover)
         self._batches: dict[object, tuple[list[asyncio.Future[Outcome]], asyncio.Task[None]]] = {}
         self._closing: asyncio.Task[None] | None = None
@@ -50,12 +53,15 @@ class Runtime(SessionHost):
         """Open the conversation and start the session. The greeting follows."""
         self.conversation = await self._plan.open(caller, self)
         self.live, self._calls = self.conversation.session, CallLog(self.conversation)
+        self._history = History(self.session, self.conversation, self._calls)
+        self._watcher = SilenceWatcher(self, self.conversation.silence, self._takeover)
         self._agent = self._native_agent()
         self._takeover.begin(starting := self.spawn(self._start()))
+        self._watcher.note_activity()
         self._turns = CallerTurns(self, starting, self._begin_turn)
         self.session.on("speech_created", self._on_speech)
         self.session.on("function_tools_executed", self._on_results)
-        self.session.on("close", lambda event: self._begin_closing())
+        self.session.on("close", self._on_close)
         await self.session.start(self._agent, **options)
 
     async def _start(self) -> bool:
@@ -70,14 +76,18 @@ class Runtime(SessionHost):
         await self.session.aclose()
         await asyncio.shield(self._begin_closing())
 
-    def _begin_closing(self) -> asyncio.Task[None]:
+    def _on_close(self, event: agents.CloseEvent) -> None:
+        has_failed = event.reason is agents.CloseReason.ERROR and not self.live.ending
+        self._begin_closing(has_failed)
+
+    def _begin_closing(self, has_failed: bool = False) -> asyncio.Task[None]:
         self.note_hang_up()
-        self._closing = self._closing or asyncio.create_task(self._close())
+        self._closing = self._closing or asyncio.create_task(self._close(has_failed))
         return self._closing
 
-    async def _close(self) -> None:
+    async def _close(self, has_failed: bool) -> None:
         if hasattr(self, "conversation"):
-            await self.conversation.close()
+            await self.conversation.close("error" if has_failed else None)
         await self._models.aclose()
 
     def note_hang_up(self) -> None:
@@ -92,10 +102,14 @@ class Runtime(SessionHost):
         self._agent.note_tools(event.speech_handle)
         if not event.user_initiated:
             self._turns.note_unasked_reply()
+        if self.is_realtime and event.source == "generate_reply":
+            self._history.note_request()
 
     def _on_results(self, event: agents.FunctionToolsExecutedEvent) -> None:
         self._calls.record(event)
         self._turns.note_results()
+        if self.is_realtime and event.has_tool_reply:
+            self._history.note_request()
 
     def on_enter(self) -> None:
         self._takeover.extend_run()
@@ -104,9 +118,11 @@ class Runtime(SessionHost):
         if self.session.current_agent is agent:  # No other is on its way.
             self.note_hang_up()
 
-    def on_user_turn_completed(self) -> None:
+    def on_user_turn_completed(self, chat: llm.ChatContext) -> None:
         if self.is_realtime:  # LiveKit adds no message for this turn.
             self._turns.hear()
+        elif self.conversation.background.has_news:
+            chat.insert(llm.AgentConfigUpdate())  # Any change has LiveKit discard a draft reply.
 
     async def _begin_turn(self) -> None:
         await self.conversation.begin_turn()
@@ -125,6 +141,8 @@ class Runtime(SessionHost):
     async def _show(self) -> View:
         view = self.conversation.view()
         await self._agent.show(self._prompt(view))
+        if history := self._history.with_results(self._agent.chat_ctx):
+            await self._agent.set_history(history)
         return view
 
     async def _refresh(self) -> None:
@@ -151,6 +169,8 @@ class Runtime(SessionHost):
             else:
                 return
             chat = self._calls.completed(chat, self._agent.chat_ctx)
+            if not is_aside:
+                self._history.note_request()
             async for chunk in self._agent.ask(chat, tools, how, calls):
                 yield chunk
         except Exception as cause:
@@ -190,6 +210,8 @@ class Runtime(SessionHost):
         """The view that the turn would begin with, if that is known without beginning it."""
         if self._work or self._batches or self.live.reply_instructions or self.live.ending:
             return None
+        if self.conversation.background.has_news:
+            return None
         view = self.conversation.view()
         if self._agent.shown != self._prompt(view):
             return None
@@ -217,6 +239,7 @@ class Runtime(SessionHost):
             call, native=context, speech=speech, media=self._turns.media, refusal=refusal
         )
         running.add_done_callback(partial(self._after_call, speech))
+        self._watcher.note_tool(running)
         if step not in self._batches:
             self._batches[step] = [], asyncio.create_task(self._finish_batch(step, speech))
         batch, finishing = self._batches[step]
@@ -272,15 +295,32 @@ class Runtime(SessionHost):
         if speaks:
             self._agent.entered.result().run(self.session.generate_reply)
 
+    # Core's actions
+
+    @property
+    def can_add_result(self) -> bool:
+        return self.can("speak_up")
+
     def perform(self, action: Action) -> Awaitable[object] | None:
-        if isinstance(action, HandOff):
-            return self._swap()
-        if isinstance(action, Say | GenerateReply):
-            if self.hung_up.done():
+        match action:
+            case HandOff():
+                return self._swap()
+            case AddResult(call, outcome):
+                self._history.add_result(call, outcome)
+            case SpeakUp(instructions):
+                return self.spawn(self._speak_up(instructions))
+            case Say() | GenerateReply() if self.hung_up.done():
                 return None
-            if not self._agent.entered.done():
+            case Say() | GenerateReply() if not self._agent.entered.done():
                 return self._perform_after_swap(action)
         return super().perform(action)
+
+    async def _speak_up(self, instructions: str) -> None:
+        await self.conversation.catch_up()
+        await self._refresh()
+        if self._watcher.is_line_free():
+            reply = self.session.generate_reply(instructions=instructions or agents.NOT_GIVEN)
+            await self.track(reply)
 
     async def _perform_after_swap(self, action: Action) -> None:
         await self.unless_hung_up(self._agent.entered)
@@ -291,18 +331,20 @@ class Runtime(SessionHost):
         await self._takeover.until_idle()
         if self.hung_up.done():
             return
+        limit = self.conversation.history_limit
         try:
             self._agent = self._native_agent()
         except Exception as error:  # The last native agent can go on in its place.
             self.conversation.report(error)
+            await self._agent.set_history(limited(self.session.history, limit))
         else:
-            await self._agent.take_over(self)
+            await self._agent.take_over(self, limit)
 
     def _native_agent(self) -> NativeAgent:
         """Its instructions may depend on hooks that have yet to run, so `_show` completes it."""
         name = self.conversation.agent
         agent, tools = self.live.agents[name], self._plan.agents[name].table.tools
-        options = agent.options.get("livekit", {})
+        options = self.conversation.options
         model = self._models.for_agent(self.conversation.model, options)
         instructions = agent.instructions if isinstance(agent.instructions, str) else ""
         parts = agent_options({} if self._plan.text_chat else options, model, self._settings)

@@ -9,6 +9,7 @@ from livekit.agents.voice.agent_session import SessionConnectOptions
 
 from toolspan.adapter import Plan
 from toolspan_livekit.settings import AgentOptions, LiveKitSettings
+from toolspan_livekit.words import Pronouncer
 
 
 class NativeSession(agents.AgentSession[Any]):
@@ -36,6 +37,12 @@ class NativeSession(agents.AgentSession[Any]):
             **({} if listens else {"vad": None}),
         }
         super().__init__(**defaults | options)
+        # Added afterwards, so that LiveKit's defaults and the session's own options stay.
+        if hints := plan.app_spec.hints:
+            self.update_options(keyterms=[*self.keyterms, *hints])
+        if words := plan.app_spec.pronounce:
+            transforms = self.options.tts_text_transforms or ()
+            self.options.tts_text_transforms = [*transforms, Pronouncer(words).stream]
 
     @property
     def userdata(self) -> Any:
@@ -48,7 +55,7 @@ class NativeSession(agents.AgentSession[Any]):
 
 def uses(plan: Plan, part: str, model: Any) -> bool:
     """Whether the job of `stt` or `tts` is done by a realtime model or by some agent's own part."""
-    own = [each.sample.options.get("livekit", {}) for each in plan.agents.values()]
+    own = [plan.options_of(name, each.sample) for name, each in plan.agents.items()]
     models = [model, *(options.get("llm") for options in own)]
     is_realtime = any(isinstance(each, llm.RealtimeModel) for each in models)
     return is_realtime or any(options.get(part) for options in own)

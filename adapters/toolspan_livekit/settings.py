@@ -139,6 +139,8 @@ class LiveKitSettings(Pipeline, ModelSettings):
     """Where the health check listens. Calls do not come in there."""
     drain_timeout: PositiveInt = 1800
     """Seconds from SIGTERM until the process is gone. Live calls may finish meanwhile."""
+    sip_trunk_id: str | None = None
+    """The outbound trunk on which a warm transfer dials."""
     record: bool = False
     """Upload audio, transcripts and traces to LiveKit Cloud."""
     room_options: Annotated[Any, _takes(RoomOptions)] = None

@@ -5,7 +5,6 @@ floor may wait for a hook. Replies are empty until the takeover is over, and the
 """
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -58,8 +57,14 @@ class Takeover:
     async def until_idle(self) -> None:
         """Wait until neither side speaks, and no line of the caller's is on its way."""
         while not self._host.hung_up.done():
-            with contextlib.suppress(ActivityClosedError, RuntimeError):  # The session is closing.
+            try:
                 await self._host.session.wait_for_idle()
+            except (ActivityClosedError, RuntimeError):  # The session is closing.
+                pass
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                continue  # LiveKit cancels its wait for the end of a line if the caller goes on.
             if not (playing := self._host.playing()):
                 return
             await asyncio.wait(playing)

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import dataclasses
+import logging
 import pickle
 import pkgutil
 import signal
 import threading
 from typing import Any
 
+from livekit import api
 from livekit.agents import (
     NOT_GIVEN,
     AgentServer,
@@ -26,12 +28,15 @@ from toolspan.adapter import Ended, Plan
 from toolspan.adapter.model import tls_context
 from toolspan.adapter.serving import exit_after, import_name, seconds_for_calls
 from toolspan_livekit.calls import native_tool
-from toolspan_livekit.phone import Phone
+from toolspan_livekit.phone import Phone, hang_up_if_alone
 from toolspan_livekit.private import drain_timeout
 from toolspan_livekit.runtime import Runtime
 from toolspan_livekit.session import uses
 from toolspan_livekit.settings import LiveKitSettings, made
 
+log = logging.getLogger("toolspan")
+
+HANG_UP_SECONDS = 2.0  # For LiveKit's server to close the rooms of calls that are cut off.
 START_SECONDS = 60.0  # For a job process to import the app.
 FINISH_SECONDS = 120.0  # For running tools and `on_end`, once the caller has gone.
 
@@ -65,7 +70,22 @@ class Server(AgentServer):
         if timeout is NOT_GIVEN and (seconds := drain_timeout(self)) and not self._deadline:
             self._deadline = exit_after(seconds)
             timeout = max(1, int(seconds_for_calls(seconds)))
-        await super().drain(timeout)
+        try:
+            await super().drain(timeout)
+        except TimeoutError:
+            await self._hang_up_calls()
+            raise
+
+    async def _hang_up_calls(self) -> None:
+        """The calls are about to be cut off, which would leave each caller in silence."""
+        rooms = [each.job.room.name for each in self.active_jobs if not each.fake_job]
+        if not rooms:
+            return
+        async with api.LiveKitAPI() as server:
+            closing = (hang_up_if_alone(server, room) for room in rooms)
+            limited = (asyncio.wait_for(each, HANG_UP_SECONDS) for each in closing)
+            for error in filter(None, await asyncio.gather(*limited, return_exceptions=True)):
+                log.warning("The room of a call that was cut off is still open: %r", error)
 
     async def aclose(self) -> None:
         await super().aclose()
@@ -116,7 +136,7 @@ class Jobs:
         await self.plan.warm_up()
         if not job.is_fake_job():  # LiveKit's console and tests bring their own audio.
             participant = await job.wait_for_participant(**_wanted(room))
-        phone = Phone(job, participant)
+        phone = Phone(job, participant, self.settings.sip_trunk_id)
         runtime = Runtime(self.plan, self.settings, phone)
         if participant:
             room = room or self._default_room(runtime.session)
@@ -129,7 +149,9 @@ class Jobs:
             if event.reason is CloseReason.ERROR:  # LiveKit would leave the caller in silence.
                 how = runtime.live.ending or Ended()
                 hanging_up.append(asyncio.create_task(phone.hang_up(how)))
-            job.shutdown(event.reason.value)
+            # After a warm transfer the job stays, to close the room when either person leaves.
+            if not phone.is_joined:
+                job.shutdown(event.reason.value)
 
         async def finish() -> None:
             await asyncio.gather(*hanging_up, runtime.close())

@@ -144,7 +144,9 @@ async def test_what_it_lacks_is_declared(dial, realtime, scripted_model):
     assert scripted_model.last.results == ["handoff"]
     _, adapter, plan = app.prepare("livekit", {"llm": realtime})
     (finding,) = adapter.check(plan, production=False)
-    assert finding.message.endswith("filler, interruption, media, say, step_control.")
+    assert finding.message.endswith(
+        "filler, interruption, media, say, step_control, uninterruptible."
+    )
 
 
 async def test_a_reply_to_a_result_is_no_turn_of_the_callers(

@@ -155,3 +155,14 @@ def test_a_server_with_live_objects_must_be_importable():
     server = app.build("livekit", model="any", tts=lambda: None)
     with pytest.raises(ConfigError, match="top of a module"):
         pickle.dumps(server.jobs)
+
+
+async def test_an_agents_options_come_from_config(tmp_path, monkeypatch, dial):
+    monkeypatch.chdir(tmp_path)
+    config = tmp_path / "toolspan.toml"
+    config.write_text("[agents.agent.livekit]\nturn_handling.endpointing.min_delay = 0.9")
+    async with dial(app) as line:
+        assert line.session.current_agent.min_endpointing_delay == 0.9
+    config.write_text('[agents.agent.livekit]\nvoice = "ash"')
+    with pytest.raises(ConfigError, match=r"options of agent 'agent'.*voice"):
+        app.build("livekit", model="any")

@@ -1,0 +1,63 @@
+"""LiveKit keeps the history. This passes its lines to core, and puts background results in it."""
+
+from typing import Any
+
+from livekit import agents
+from livekit.agents import llm
+
+from toolspan import Outcome
+from toolspan.adapter import Conversation, FunctionCall, HistoryLimit
+from toolspan_livekit.calls import CallLog
+
+
+class History:
+    """One conversation's. The session has all of it, and each native agent a copy."""
+
+    def __init__(
+        self, session: agents.AgentSession[Any], conversation: Conversation, calls: CallLog
+    ) -> None:
+        self._session, self._conversation, self._calls = session, conversation, calls
+        self._results: list[llm.ChatItem] = []
+        """What the session's history has, and the agent's copy may lack."""
+        session.on("conversation_item_added", self._on_item)
+
+    def _on_item(self, event: agents.ConversationItemAddedEvent) -> None:
+        if isinstance(line := event.item, llm.ChatMessage) and line.role in ("user", "assistant"):
+            self._conversation.lines.add(line.role, line.text_content or "")
+
+    def add_result(self, call: FunctionCall, outcome: Outcome) -> None:
+        """A background tool has finished. The model reads of it after `with_results`."""
+        items = self._calls.add_result(call, outcome)
+        self._session.history.insert(items)
+        self._results += items
+        if outcome.reply:
+            self._conversation.silence.set_unread(True)
+
+    def with_results(self, chat: llm.ChatContext) -> llm.ChatContext | None:
+        """The agent's history with the results that are new, or None if it has them all."""
+        missing = [item for item in self._results if not chat.get_by_id(item.id)]
+        self._results = []
+        if not missing:
+            return None
+        chat = chat.copy()
+        chat.insert(missing)
+        return chat
+
+    def note_request(self) -> None:
+        """The model is being asked. A result that it lacks stays due for the next lull."""
+        if not self._results:
+            self._conversation.silence.set_unread(False)
+
+
+def limited(history: llm.ChatContext, limit: HistoryLimit | None) -> llm.ChatContext:
+    """What an agent with this limit is shown."""
+    if limit is None:
+        return history
+    said = history.copy(exclude_instructions=True, exclude_handoff=True, exclude_config_update=True)
+    return llm.ChatContext(limit.apply(said.items, _describe))
+
+
+def _describe(item: llm.ChatItem) -> tuple[str, str | None]:
+    if item.type == "function_call_output":
+        return "tool", item.call_id
+    return item.role if item.type == "message" else "call", None
