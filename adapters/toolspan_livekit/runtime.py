@@ -13,15 +13,15 @@ from toolspan import Outcome, ToolCall
 from toolspan.adapter import Caller, Conversation, Plan, Settled, View, model_error
 from toolspan.adapter.actions import Action, AddResult, GenerateReply, HandOff, Say, SpeakUp
 from toolspan.adapter.helpers import unavailable
-from toolspan.adapter.schema import ToolList
 from toolspan_livekit import private
-from toolspan_livekit.agent import NativeAgent, Prompt
-from toolspan_livekit.calls import CallLog, native_tool
+from toolspan_livekit.agent import NativeAgent
+from toolspan_livekit.calls import CallLog
 from toolspan_livekit.history import History, limited
 from toolspan_livekit.host import NativeSpeech, SessionHost
 from toolspan_livekit.models import Models
 from toolspan_livekit.phone import Phone
-from toolspan_livekit.session import NativeSession, agent_options
+from toolspan_livekit.prompts import Prompts
+from toolspan_livekit.session import NativeSession
 from toolspan_livekit.settings import LiveKitSettings
 from toolspan_livekit.silence import SilenceWatcher
 from toolspan_livekit.takeover import Takeover
@@ -45,6 +45,7 @@ class Runtime(SessionHost):
         self._models, self.apology = Models(plan, settings), settings.apology
         super().__init__(NativeSession(self, plan, settings, self._models.default()), phone)
         self.pronounce = plan.app_spec.pronounce
+        self._prompts = Prompts(plan, settings, self._models)
         self._takeover = Takeover(self, self._after_takeover)
         self._batches: dict[object, tuple[list[asyncio.Future[Outcome]], asyncio.Task[None]]] = {}
         self._closing: asyncio.Task[None] | None = None
@@ -54,8 +55,8 @@ class Runtime(SessionHost):
         self.conversation = await self._plan.open(caller, self)
         self.live, self._calls = self.conversation.session, CallLog(self.conversation)
         self._history = History(self.session, self.conversation, self._calls)
-        self._watcher = SilenceWatcher(self, self.conversation.silence, self._takeover)
-        self._agent = self._native_agent()
+        self._watcher = SilenceWatcher(self, self.conversation, self._takeover)
+        self._agent = self._prompts.native_agent(self.conversation, self)
         self._takeover.begin(starting := self.spawn(self._start()))
         self._watcher.note_activity()
         self._turns = CallerTurns(self, starting, self._begin_turn)
@@ -131,16 +132,9 @@ class Runtime(SessionHost):
 
     # What the model is given
 
-    def _prompt(self, view: View) -> Prompt:
-        model = self._models.for_agent(view.model, view.options)
-        return Prompt(view.instructions, self._native(view.enabled), model)
-
-    def _native(self, tools: ToolList) -> list[llm.Tool]:
-        return tools.translated(native_tool, self._settings.tool_schema)
-
     async def _show(self) -> View:
         view = self.conversation.view()
-        await self._agent.show(self._prompt(view))
+        await self._agent.show(self._prompts.of(view))
         if history := self._history.with_results(self._agent.chat_ctx):
             await self._agent.set_history(history)
         return view
@@ -165,7 +159,7 @@ class Runtime(SessionHost):
             if is_aside:
                 view, tools[:] = await self._show(), []
             elif view := await self._view_for(speech, chat):
-                tools[:] = self._agent.offer(speech, self._native(view.tools), tools)
+                tools[:] = self._agent.offer(speech, self._prompts.tools(view.tools), tools)
             else:
                 return
             chat = self._calls.completed(chat, self._agent.chat_ctx)
@@ -213,7 +207,7 @@ class Runtime(SessionHost):
         if self.conversation.background.has_news:
             return None
         view = self.conversation.view()
-        if self._agent.shown != self._prompt(view):
+        if self._agent.shown != self._prompts.of(view):
             return None
         return view._replace(tools=view.enabled)  # The last turn's limits end with it.
 
@@ -308,19 +302,12 @@ class Runtime(SessionHost):
             case AddResult(call, outcome):
                 self._history.add_result(call, outcome)
             case SpeakUp(instructions):
-                return self.spawn(self._speak_up(instructions))
+                return self.spawn(self._watcher.speak_up(instructions, self._refresh))
             case Say() | GenerateReply() if self.hung_up.done():
                 return None
             case Say() | GenerateReply() if not self._agent.entered.done():
                 return self._perform_after_swap(action)
         return super().perform(action)
-
-    async def _speak_up(self, instructions: str) -> None:
-        await self.conversation.catch_up()
-        await self._refresh()
-        if self._watcher.is_line_free():
-            reply = self.session.generate_reply(instructions=instructions or agents.NOT_GIVEN)
-            await self.track(reply)
 
     async def _perform_after_swap(self, action: Action) -> None:
         await self.unless_hung_up(self._agent.entered)
@@ -333,20 +320,9 @@ class Runtime(SessionHost):
             return
         limit = self.conversation.history_limit
         try:
-            self._agent = self._native_agent()
+            self._agent = self._prompts.native_agent(self.conversation, self)
         except Exception as error:  # The last native agent can go on in its place.
             self.conversation.report(error)
             await self._agent.set_history(limited(self.session.history, limit))
         else:
             await self._agent.take_over(self, limit)
-
-    def _native_agent(self) -> NativeAgent:
-        """Its instructions may depend on hooks that have yet to run, so `_show` completes it."""
-        name = self.conversation.agent
-        agent, tools = self.live.agents[name], self._plan.agents[name].table.tools
-        options = self.conversation.options
-        model = self._models.for_agent(self.conversation.model, options)
-        instructions = agent.instructions if isinstance(agent.instructions, str) else ""
-        parts = agent_options({} if self._plan.text_chat else options, model, self._settings)
-        prompt = Prompt(instructions, self._native(tools), model)
-        return NativeAgent(self, prompt, id=agent.name, **parts)

@@ -1,11 +1,12 @@
 """Tells core when somebody is busy on the line. Core keeps the time of each silence."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from livekit import agents
 
-from toolspan.adapter import Silence
+from toolspan.adapter import Conversation
 from toolspan_livekit.host import SessionHost
 from toolspan_livekit.takeover import Takeover
 
@@ -17,8 +18,9 @@ class SilenceWatcher:
     LiveKit still waits for the rest.
     """
 
-    def __init__(self, host: SessionHost, silence: Silence, takeover: Takeover) -> None:
-        self._host, self._silence, self._takeover = host, silence, takeover
+    def __init__(self, host: SessionHost, conversation: Conversation, takeover: Takeover) -> None:
+        self._host, self._conversation, self._takeover = host, conversation, takeover
+        self._silence = conversation.silence
         self._waiting: set[asyncio.Future[Any]] = set()
         self._has_activity = False
         host.session.on("user_state_changed", self._on_user_state)
@@ -61,8 +63,12 @@ class SilenceWatcher:
         self._has_activity = False
         self._silence.set_busy("session", False)
 
-    def is_line_free(self) -> bool:
-        """Whether the agent can begin to speak without talking over anyone."""
+    async def speak_up(self, instructions: str, refresh: Callable[[], Awaitable[None]]) -> None:
+        """Have the agent take a turn, once `refresh` has given it what is new."""
         host = self._host
+        await self._conversation.catch_up()
+        await refresh()
         is_taken = self._silence.is_caller_speaking or host.playing() or self._takeover.task
-        return not (is_taken or host.hung_up.done())
+        if not (is_taken or host.hung_up.done()):
+            reply = host.session.generate_reply(instructions=instructions or agents.NOT_GIVEN)
+            await host.track(reply)

@@ -13,7 +13,6 @@ from toolspan.runtime.conversation import Conversation
 from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.runtime.loop import ToolLoop
 from toolspan.runtime.plan import Plan
-from toolspan.runtime.silence import Silence
 from toolspan.runtime.text import TextLoop
 from toolspan.runtime.view import Settled, View
 from toolspan.serving.server import serve_asgi
@@ -49,7 +48,6 @@ __all__ = [
     "ServerSettings",
     "Settings",
     "Settled",
-    "Silence",
     "Speech",
     "Spoke",
     "Store",
