@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, so a word may end at any letter.
+_LETTER = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
+
 
 class Pronouncer:
     """Respells whole words, in any case. One instance follows one stream of text."""
@@ -44,6 +47,8 @@ def _patterns(words: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]
         for each in (words, starts)
     )
     return (
-        re.compile(rf"(?<!\w)(?:{whole})(?!\w)", re.IGNORECASE),
-        re.compile(rf"(?<!\w)(?:(?P<begun>{begun})\Z|(?:{whole})(?!\w))", re.IGNORECASE),
+        re.compile(rf"(?<!{_LETTER})(?:{whole})(?!{_LETTER})", re.IGNORECASE),
+        re.compile(
+            rf"(?<!{_LETTER})(?:(?P<begun>{begun})\Z|(?:{whole})(?!{_LETTER}))", re.IGNORECASE
+        ),
     )
