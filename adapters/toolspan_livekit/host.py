@@ -11,10 +11,11 @@ from livekit.agents.voice import SpeechHandle
 from toolspan import ToolError
 from toolspan.adapter import Host, LiveSession, Message, Speech
 from toolspan.adapter.actions import Action, End, GenerateReply, Say, SendEvent, Transfer
+from toolspan.adapter.helpers import Pronouncer
 from toolspan_livekit import CAPABILITIES
 from toolspan_livekit.models import lacking
 from toolspan_livekit.phone import Phone
-from toolspan_livekit.words import Pronouncer, takes_hints
+from toolspan_livekit.words import takes_hints
 
 T = TypeVar("T")
 
@@ -155,7 +156,7 @@ class SessionHost(Host):
         self._end_when_quiet()
 
     async def _warm_transfer(self, number: str, briefing: str) -> None:
-        spoken = Pronouncer(self.pronounce).apply(briefing)
+        spoken = Pronouncer(self.pronounce).rewrite(briefing)
         dialling = asyncio.create_task(self.phone.warm_transfer(number, spoken, self._voice))
         await self.unless_hung_up(dialling)
         dialling.cancel()  # If it is not over, the caller has gone.

@@ -1,6 +1,7 @@
 """The `AgentSession` of one conversation, and the options of it and of its agents."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from livekit import agents
@@ -9,7 +10,7 @@ from livekit.agents.voice.agent_session import SessionConnectOptions
 
 from toolspan.adapter import Plan
 from toolspan_livekit.settings import AgentOptions, LiveKitSettings
-from toolspan_livekit.words import Pronouncer
+from toolspan_livekit.words import pronounced
 
 
 class NativeSession(agents.AgentSession[Any]):
@@ -42,7 +43,7 @@ class NativeSession(agents.AgentSession[Any]):
             self.update_options(keyterms=[*self.keyterms, *hints])
         if words := plan.app_spec.pronounce:
             transforms = self.options.tts_text_transforms or ()
-            self.options.tts_text_transforms = [*transforms, Pronouncer(words).stream]
+            self.options.tts_text_transforms = [*transforms, partial(pronounced, words)]
 
     @property
     def userdata(self) -> Any:

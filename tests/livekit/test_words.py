@@ -9,7 +9,7 @@ from toolspan.testing import call
 
 pytest.importorskip("livekit.agents")
 
-from toolspan_livekit.words import Pronouncer
+from toolspan_livekit.words import pronounced
 
 WORDS = {"Al": "al", "New": "noo", "New York": "nyc", "C++": r"see \1", "東京": "とうきょう"}
 
@@ -28,9 +28,8 @@ async def test_whole_words_are_respelt_however_the_text_is_split(text, spoken):
         for start in range(0, len(text), size):
             yield text[start : start + size]
 
-    assert Pronouncer(WORDS).apply(text) == spoken
     for size in range(1, len(text)):
-        assert "".join([each async for each in Pronouncer(WORDS).stream(chunks(size))]) == spoken
+        assert "".join([each async for each in pronounced(WORDS, chunks(size))]) == spoken
 
 
 async def test_only_the_voice_gets_the_pronunciation(dial, scripted_model):
