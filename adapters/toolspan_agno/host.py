@@ -34,7 +34,7 @@ from toolspan.adapter.model import ChatMessage
 from toolspan_agno import CAPABILITIES
 from toolspan_agno.journal import Journal
 from toolspan_agno.messages import arguments_of, attached, calls_in, result_message, to_agno
-from toolspan_agno.models import asking, model_client, model_for
+from toolspan_agno.models import asking, model_for
 from toolspan_agno.native_tools import as_tool, is_traced, through_hooks
 from toolspan_agno.pausing import as_pause
 from toolspan_agno.prompt import Prompt
@@ -121,9 +121,7 @@ class AgnoLoop(ToolLoop):
         events: Any = model.aresponse_stream(
             sent, tools=tools or None, run_response=self.run, **options
         )
-        token = asking.set(
-            model_client(self.settings.model_timeout, self.conversation.session.notes)
-        )
+        token = asking.set(self.model_client)
         try:
             async with aclosing(events):
                 async for event in events:

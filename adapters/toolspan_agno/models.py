@@ -10,7 +10,7 @@ from openai import AsyncOpenAI
 
 from toolspan import Model
 from toolspan.adapter import View, client_options
-from toolspan.adapter.model import ModelClient, new_http_client, routed_options
+from toolspan.adapter.model import ModelClient, routed_options
 from toolspan_agno.internals import KeepsCallIds
 
 asking: ContextVar[ModelClient | None] = ContextVar("asking", default=None)
@@ -30,13 +30,6 @@ def _of_this_loop() -> dict[object, Any]:
     return _by_loop[loop]
 
 
-def model_client(timeout: float, memory: dict[str, Any] | None = None) -> ModelClient:
-    """toolspan's client, on the loop's one pool of connections."""
-    shared = _of_this_loop()
-    shared["pool"] = shared.get("pool") or new_http_client()
-    return ModelClient(timeout, memory, shared["pool"])
-
-
 class Endpoint(KeepsCallIds):
     """A `Model` as one of Agno's. Its requests go through toolspan's client."""
 
@@ -51,7 +44,7 @@ class Endpoint(KeepsCallIds):
         shared, timeout = _of_this_loop(), float(self.timeout or 0)
         if (key := (self.source, timeout)) not in shared:
             # Agno's own requests, as for memories, belong to no conversation.
-            options = routed_options(lambda: asking.get() or model_client(timeout), self.source)
+            options = routed_options(lambda: asking.get() or ModelClient(timeout), self.source)
             shared[key] = AsyncOpenAI(**options)
         client: AsyncOpenAI = shared[key]
         return client

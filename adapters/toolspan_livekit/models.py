@@ -76,7 +76,6 @@ class Models:
         for source, client in self._clients.items():
             if client is not source:
                 await client.aclose()
-        await self._model_client.aclose()
 
     def _client(self, source: Any) -> Client:
         if source not in self._clients:

@@ -47,7 +47,6 @@ class ChatHost:
         if hasattr(self, "conversation"):
             await self.conversation.close()
         await self._link.close()
-        await self._models.aclose()
 
     async def _introduce(self, message: Any, call_next: Any) -> Any:
         if message.method != "initialize":

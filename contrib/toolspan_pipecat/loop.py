@@ -135,4 +135,3 @@ class FrameLoop(ToolLoop):
     async def close(self, reason: Literal["idle", "error"] | None = None) -> None:
         self.is_ending.set()
         await super().close(reason)
-        await self.service.model_client.aclose()

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from toolspan.backends.protocol import Driver
+from toolspan.turn_clock import TurnClock, TurnTime
 from toolspan.types import events
 from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
 from toolspan.types.capabilities import Capabilities
@@ -46,6 +47,7 @@ class Chat:
         transferred_to: Where the call went, if it was transferred.
         briefing: What the person there heard first.
         greeting_events: What was sent to the page before the caller spoke.
+        last_turn_time: The seconds that the latest turn spent in `model`, `tools` and `toolspan`.
     """
 
     capabilities: Capabilities
@@ -57,6 +59,8 @@ class Chat:
         self.transferred_to: str | None = None
         self.briefing = ""
         self.greeting_events: list[tuple[str, Any]] = []
+        self.last_turn_time = TurnTime()
+        self._clock = TurnClock()
         self._on_event = on_event
         self._one_turn = asyncio.Lock()
         self._utterances = [""]
@@ -120,10 +124,12 @@ class Chat:
         self.greeting, self.greeting_events = greeting.text, greeting.events
 
     async def _turn(self, playing: Awaitable[None]) -> Turn:
+        self._clock = TurnClock()
         try:
             await playing
         except Exception as error:
             self._errors.append(error)
+        self.last_turn_time = self._clock.read()
         return self._take_turn()
 
     def _take_turn(self) -> Turn:
@@ -137,6 +143,7 @@ class Chat:
         return turn
 
     def _observe(self, event: events.Event) -> None:
+        self._clock.observe(event)
         match event:
             case events.Spoke(text, final):
                 self._utterances[-1] += text

@@ -40,6 +40,8 @@ class ModelConfig(BaseModel):
     reasoning_effort: str | None = None
     params: dict[str, Any] = {}
     token_budget: PositiveInt | None = None
+    hedge: bool = True
+    keeps_tools: bool | None = None
     fallback: "ModelConfig | None" = None
 
     def resolve(self, name: str | None = None) -> Model | None:
@@ -47,10 +49,11 @@ class ModelConfig(BaseModel):
         if not (name := name or self.name):
             return None
         key = self.api_key.get_secret_value() if self.api_key else None
-        ours = {"name", "base_url", "api_key", "params", "token_budget", "fallback"}
+        settings = self.model_dump(include={"token_budget", "hedge", "keeps_tools"})
+        ours = {"name", "base_url", "api_key", "params", "fallback", *settings}
         own = self.model_dump(exclude=ours, exclude_none=True)
         fallback = self.fallback.resolve(self.fallback.name or name) if self.fallback else None
-        model = Model(name, self.base_url, key, fallback=fallback, token_budget=self.token_budget)
+        model = Model(name, self.base_url, key, fallback=fallback, **settings)
         model.params = own | self.params
         return model
 

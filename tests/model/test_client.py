@@ -11,11 +11,7 @@ from toolspan.testing import ScriptedModel, Step, call
 
 async def ask(model, messages=None, client=None):
     own = client or ModelClient(0.5)
-    try:
-        return [each async for each in own.stream(model, messages or [user_message("Hi.")], [])]
-    finally:
-        if not client:
-            await own.aclose()
+    return [each async for each in own.stream(model, messages or [user_message("Hi.")], [])]
 
 
 async def test_openais_key_goes_only_to_its_own_endpoints(scripted_model, monkeypatch):
@@ -108,7 +104,6 @@ async def test_a_thousand_turns(scripted_model, budget):
         messages.append(tool_message(f"c{turn}", "A row. " * 20))
         assert await ask(model, messages, client) == ["Yes."]
         messages.append(assistant_message("Yes."))
-    await client.aclose()
     firsts = [each.texts("user")[0] for each in scripted_model.requests]
     assert len(firsts) - 1000 in ((0,) if budget else (1, 2))
     assert len(set(firsts)) < 250  # The start moves in jumps, so that a provider's cache hits.
@@ -144,7 +139,6 @@ async def test_the_window_grows_back_after_one_long_result(scripted_model):
     for _ in range(60):
         await ask(scripted_model.model, messages, client)
         messages += [assistant_message("Yes."), user_message("word " * 200)]
-    await client.aclose()
     assert max(len(each.texts("user")) for each in scripted_model.requests[-10:]) > 18
 
 
@@ -152,7 +146,6 @@ async def test_a_model_that_has_stalled_is_not_waited_for_again(scripted_model):
     scripted_model.otherwise = lambda r: "Small." if r.body["model"] == "b" else Step(delay=30)
     client, model = ModelClient(0.5), Model("a", scripted_model.url, fallback="b")
     assert [await ask(model, client=client) for _ in range(2)] == [["Small."]] * 2
-    await client.aclose()
     assert [each.body["model"] for each in scripted_model.requests] == ["a", "b", "b"]
 
 
@@ -170,5 +163,4 @@ async def test_a_stall_is_remembered_by_endpoint_too(scripted_model):
         model = Model("m", scripted_model.url, fallback=Model("m", other.url))
         client = ModelClient(0.5)
         assert [await ask(model, client=client) for _ in range(2)] == [["Here."]] * 2
-        await client.aclose()
     assert len(scripted_model.requests) == 1

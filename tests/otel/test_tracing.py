@@ -13,8 +13,8 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as ge
 from opentelemetry.trace import SpanKind, StatusCode
 from pydantic import SecretStr
 
-from toolspan import Agent, App, ConfigError, RunContext, ToolError
-from toolspan.testing import call
+from toolspan import Agent, App, ConfigError, ModelError, RunContext, ToolError
+from toolspan.testing import Step, call
 from toolspan_otel import Tracing
 
 
@@ -25,7 +25,7 @@ def provider():
 
 @pytest.fixture
 def traced(provider, scripted_model):
-    """Have the model make calls. Gives the turn and the spans."""
+    """Have the model make calls. Gives the turn and its tools' spans."""
     exporter = InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
 
@@ -34,7 +34,9 @@ def traced(provider, scripted_model):
         app = App(Agent(name="desk", tools=[tool]), middleware=middleware)
         scripted_model.add(calls, "Done.")
         async with app.chat("local", model=scripted_model.model) as chat:
-            return await chat.send("Go."), exporter.get_finished_spans()
+            turn = await chat.send("Go.")
+        spans = exporter.get_finished_spans()
+        return turn, [each for each in spans if each.name not in ("invoke_agent", "chat scripted")]
 
     return run
 
@@ -102,9 +104,9 @@ async def test_each_sync_tool_in_a_batch_nests_its_spans_under_its_own_call(trac
             return "Found."
 
     _, spans = await traced(look, [call("look")] * 3)
-    calls = {s.attributes["gen_ai.tool.call.id"]: s.context.span_id for s in spans if not s.parent}
+    calls = {s.attributes["gen_ai.tool.call.id"]: s.context.span_id for s in spans if s.attributes}
     assert len(calls) == 3
-    assert {s.name: s.parent.span_id for s in spans if s.parent} == calls
+    assert {s.name: s.parent.span_id for s in spans if not s.attributes} == calls
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
@@ -112,3 +114,26 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(ConfigError, match=r"pip install .*\[otel\]"):
         import toolspan_otel  # noqa: F401
+
+
+async def test_a_turn_holds_its_requests_and_calls(provider, scripted_model):
+    def pay() -> str:
+        return "Paid."
+
+    provider.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
+    app = App(Agent(tools=[pay]), middleware=[Tracing(provider)], model=scripted_model.model)
+    scripted_model.add(call("pay"), "Done.", Step("No.", status=401))
+    async with app.chat("local") as chat:
+        await chat.send("Go.")
+        with pytest.raises(ModelError):
+            await chat.send("Again.")
+    asked, paid, answered, turn, failed, second = exporter.get_finished_spans()
+    assert {each.parent.span_id for each in (asked, paid, answered)} == {turn.context.span_id}
+    assert (failed.parent.span_id, failed.attributes["error.type"]) == (
+        second.context.span_id,
+        "ModelError",
+    )
+    assert asked.attributes[gen_ai.GEN_AI_REQUEST_MODEL] == "scripted"
+    assert asked.attributes[gen_ai.GEN_AI_USAGE_INPUT_TOKENS] > 0
+    seconds = (asked.end_time - asked.start_time) / 1e9
+    assert 0 < asked.attributes["gen_ai.response.time_to_first_chunk"] <= seconds

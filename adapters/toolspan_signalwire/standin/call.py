@@ -79,11 +79,8 @@ class StandIn:
 
     async def hang_up(self) -> None:
         """End the call from the caller's side, unless the agent already has."""
-        try:
-            if not self._ended:
-                await self._hook("hangup_hook")
-        finally:
-            await self._client.aclose()
+        if not self._ended:
+            await self._hook("hangup_hook")
 
     async def _take_turn(self, asks: bool) -> None:
         deferred: list[tuple[str, dict[str, Any]]] = []

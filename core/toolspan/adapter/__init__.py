@@ -22,7 +22,18 @@ from toolspan.settings import ModelSettings, Settings
 from toolspan.types.calls import FunctionCall
 from toolspan.types.context import Caller, Message
 from toolspan.types.errors import StoreError
-from toolspan.types.events import CallFinished, Emit, Ended, Failed, PageEvent, Paused, Spoke
+from toolspan.types.events import (
+    CallFinished,
+    Emit,
+    Ended,
+    Failed,
+    ModelAnswered,
+    PageEvent,
+    Paused,
+    Spoke,
+    TurnFinished,
+    TurnStarted,
+)
 
 __all__ = [
     "Adapter",
@@ -41,6 +52,7 @@ __all__ = [
     "Host",
     "LiveSession",
     "Message",
+    "ModelAnswered",
     "ModelSettings",
     "PageEvent",
     "Paused",
@@ -54,6 +66,8 @@ __all__ = [
     "StoreError",
     "TextLoop",
     "ToolLoop",
+    "TurnFinished",
+    "TurnStarted",
     "View",
     "call_exported",
     "client_options",

@@ -1,6 +1,7 @@
 """For adapters that talk to a model: chat messages, and the HTTP client."""
 
-from toolspan.model.client import ModelClient, new_http_client, tls_context
+from toolspan.model.client import ModelClient
+from toolspan.model.connections import tls_context
 from toolspan.model.messages import (
     ChatMessage,
     as_history,
@@ -29,7 +30,6 @@ __all__ = [
     "ModelClient",
     "as_history",
     "assistant_message",
-    "new_http_client",
     "read_reply",
     "repaired",
     "routed_options",

@@ -84,6 +84,10 @@ class _Screen:
                     if after.get(key) != before.get(key)
                 }
             line(plain(f"  state {compact(after)}", "blue"))
+        spent = (
+            f"{name} {each * 1000:.0f} ms" for name, each in chat.last_turn_time._asdict().items()
+        )
+        line(plain(f"  {', '.join(spent)}", "dim"))
         if said:
             self.recorder.close_turn(said, chat.agent)
         else:

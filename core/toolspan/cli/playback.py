@@ -129,6 +129,7 @@ def observed(chat: Chat, turn: Turn) -> dict[str, Any]:
         "ended": chat.ended,
         "transferred_to": chat.transferred_to,
         "briefing": chat.briefing,
+        "seconds": {name: round(each, 4) for name, each in chat.last_turn_time._asdict().items()},
     }
 
 

@@ -104,7 +104,7 @@ class LiveSession:
         action = Say(encodable(text), interruptible=interruptible)
         return on_loop(self.loop, partial(self._say, action, is_dictated))
 
-    def fill(self, lines: Sequence[str]) -> None:
+    def fill(self, lines: Sequence[str], say: Callable[[str], object] | None = None) -> None:
         """Say a tool's filler. The lines take turns, so that none is heard twice running."""
 
         def say_next() -> None:
@@ -115,7 +115,13 @@ class LiveSession:
             count = self.notes.get("fillers", 0)
             if len(lines) > 1:
                 self.notes["fillers"] = count + 1
-            self._say(Say(encodable(lines[count % len(lines)]), is_filler=True), True)
+            line = encodable(lines[count % len(lines)])
+            if say is None:
+                self._say(Say(line, is_filler=True), True)
+                return
+            if self.emit:
+                self.emit(Dictated(line))
+            say(line)
 
         on_loop(self.loop, say_next)
 

@@ -30,9 +30,16 @@ class Attempts:
     """Each failure decides whether there is another request, and what that one changes."""
 
     def __init__(
-        self, model: Model, memory: dict[str, Any], messages: Sequence[ChatMessage], tools: Tools
+        self,
+        model: Model,
+        memory: dict[str, Any],
+        messages: Sequence[ChatMessage],
+        tools: Tools,
+        params: dict[str, Any],
     ) -> None:
-        self._model, self._messages, self._tools = model, messages, tools
+        self.model, self._messages, self._tools = model, messages, tools
+        self._params = params
+        self.may_call = bool(tools) and params.get("tool_choice") != "none"
         self.provider = Provider(model, memory)
         self.window = Window(self.provider.memory, self._room_for_history())
         self._sent: list[ChatMessage] = []
@@ -41,25 +48,25 @@ class Attempts:
         self._shrinks = self._empty_replies = 0
 
     def _room_for_history(self) -> int | None:
-        if self._model.token_budget is None:
+        if self.model.token_budget is None:
             return None
         first = [each for each in self._messages[:1] if each["role"] == "system"]
-        room = self._model.token_budget * CHARACTERS_PER_TOKEN - len(to_json([first, self._tools]))
+        room = self.model.token_budget * CHARACTERS_PER_TOKEN - len(to_json([first, self._tools]))
         if room < _LEAST_ROOM:
             log.warning("token_budget is exceeded, as the instructions and tools nearly fill it.")
         return max(room, _LEAST_ROOM)
 
-    def body(self, params: dict[str, Any]) -> bytes:
+    def body(self) -> bytes:
         self._sent = repaired(self.window.fit(self._messages))
-        messages = list(map(self.provider.with_own_fields, self._sent))
-        body = self.provider.params(params, bool(self._tools))
-        body = body | {"model": self._model.name, "messages": messages, "stream": True}
+        messages = self.provider.with_own_fields(self._sent)
+        body = self.provider.params(self._params, bool(self._tools))
+        body = body | {"model": self.model.name, "messages": messages, "stream": True}
         if self._tools:
             return to_json(body | {"tools": self._tools})
         return to_json({name: each for name, each in body.items() if name not in TOOL_PARAMS})
 
-    def call_ids(self) -> set[str]:
-        return {each["tool_call_id"] for each in self._sent if each["role"] == "tool"}
+    def has_sent_call(self, id: str) -> bool:
+        return any(each.get("tool_call_id") == id for each in self._sent)
 
     def delay_after(self, error: ReplyError) -> float | None:
         """Seconds until the next request, or None if this model is given up."""
@@ -75,7 +82,7 @@ class Attempts:
                 self._shrinks += 1
                 is_shorter = self.window.shrink(self._messages, is_guess=not error.is_overflow)
                 if is_shorter and self._shrinks == 1:
-                    log.warning("The model %r gets less of the history.", self._model.name)
+                    log.warning("The model %r gets less of the history.", self.model.name)
                 return 0.0 if is_shorter and self._shrinks <= _MAX_SHRINKS else None
             if not error.is_passing:
                 return None

@@ -54,7 +54,8 @@ class CallAssembler:
     """Puts calls together from the pieces in a stream's deltas."""
 
     def __init__(self) -> None:
-        self._drafts: list[Draft] = []
+        self.so_far: list[Draft] = []
+        """The calls as they stand. Only `drafts` mends what a server miscounted or repeated."""
         self._latest: dict[tuple[object, str], Draft] = {}
 
     def add(self, piece: Mapping[str, Any]) -> None:
@@ -64,10 +65,10 @@ class CallAssembler:
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else json.dumps(arguments)
         draft = self._latest.get((index, id)) or self._latest.get((index, ""))
-        if draft is None and index is None and self._drafts:
-            draft = self._drafts[-1]
+        if draft is None and index is None and self.so_far:
+            draft = self.so_far[-1]
         if draft is None or _begins_another(draft, id, name, has_type=bool(piece.get("type"))):
-            self._drafts.append(draft := Draft(index, id))
+            self.so_far.append(draft := Draft(index, id))
         draft.id = draft.id or id
         draft.name += name if name != draft.name else ""
         if arguments:
@@ -83,7 +84,7 @@ class CallAssembler:
         """The calls, once the stream has ended."""
         calls: list[Draft] = []
         namesakes: dict[tuple[object, str], list[Draft]] = {}
-        for draft in (replace(each, pieces=[each.arguments]) for each in self._drafts):
+        for draft in (replace(each, pieces=[each.arguments]) for each in self.so_far):
             if not draft.name and calls and not calls[-1].is_whole:  # It miscounted the pieces.
                 calls[-1].pieces += draft.pieces
                 continue

@@ -2,19 +2,21 @@
 
 import asyncio
 import logging
-import ssl
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
-from functools import cache
 from typing import Any, NamedTuple
 
 from toolspan.model.attempts import TOOL_PARAMS, Attempts, Tools
 from toolspan.model.calls import new_call_id
-from toolspan.model.errors import EmptyReplyError, RefusedError, ReplyError, StallError, model_error
+from toolspan.model.errors import EmptyReplyError, ReplyError, StallError, model_error
+from toolspan.model.hedging import Latency, first_to_begin
 from toolspan.model.messages import ChatMessage
 from toolspan.model.providers import model_key
-from toolspan.model.reply import Reply
+from toolspan.model.repair import standing_instructions
+from toolspan.model.request import Request, connect
+from toolspan.model.watching import watcher
 from toolspan.tools.dialects import Dialect
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import FunctionCall
@@ -24,7 +26,8 @@ from toolspan.types.model import Model
 log = logging.getLogger("toolspan")
 
 _AVOID_SECONDS = 60.0
-_KEEP_ALIVE_SECONDS = 120.0  # Longer than a caller's pauses, or each turn pays for a handshake.
+
+_latencies: defaultdict[str, Latency] = defaultdict(Latency)
 
 
 class Finished(NamedTuple):
@@ -39,38 +42,19 @@ def openai_tool(tool: Tool, dialect: Dialect) -> dict[str, Any]:
     return {"type": "function", "function": tool.definition(dialect)}
 
 
-@cache
-def tls_context() -> ssl.SSLContext:
-    """Loading the certificates takes far longer than a whole turn, so it is done once."""
-    import httpx
-
-    return httpx.create_ssl_context()
-
-
-def new_http_client() -> Any:
-    """A pool of connections to models, which several `ModelClient`s of one loop may share."""
-    import httpx
-
-    limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS)
-    return httpx.AsyncClient(verify=tls_context(), limits=limits)
-
-
 class ModelClient:
     """One conversation's way to its models: it repairs requests, retries and falls back.
 
     Args:
         timeout: Seconds that a model may go without progress.
         memory: JSON data to keep for the conversation, such as `session.notes`.
-        http: A shared pool from `new_http_client`. Otherwise it opens and closes its own.
     """
 
-    def __init__(
-        self, timeout: float = 30.0, memory: dict[str, Any] | None = None, http: Any = None
-    ) -> None:
+    def __init__(self, timeout: float = 30.0, memory: dict[str, Any] | None = None) -> None:
         self._timeout = timeout
         self._notes = {} if memory is None else memory
-        self._owns_http, self._http = http is None, http or new_http_client()
         self._call_ids = {""}
+        self._last_prefix: tuple[object, Tools] = (None, ())
 
     async def stream(
         self, model: Model, messages: Sequence[ChatMessage], tools: Tools, **params: Any
@@ -95,73 +79,106 @@ class ModelClient:
         With `whole`, text is held until the reply is complete, so any failure can be retried.
         """
         failures: list[ModelError] = []
+        watching, queue = watcher.get(), self._attempts(model, messages, tools, params)
+        while queue:
+            request = Request(queue[0], self._timeout)
+            try:
+                request = await self._begin(request, queue)
+                if watching:
+                    watching.note_token()
+                held, reply = [], request.reply
+                async with aclosing(request), aclosing(request.texts()) as texts:
+                    async for text in texts:
+                        if text and whole:
+                            held.append(text)
+                        elif text:
+                            yield text
+                        elif watching and reply.calls.so_far and request.attempts.may_call:
+                            watching.see_calls(reply.calls.so_far, reply.text.has_begun)
+                finished = self._finish(request)
+            except ReplyError as error:
+                failure = model_error(request.model, error)
+                if isinstance(error, StallError):
+                    self._notes["stalled"][model_key(request.model)] = time.time() + _AVOID_SECONDS
+                if request.reply.text.has_begun and not whole:
+                    raise failure from None
+                if (delay := request.attempts.delay_after(error)) is None:
+                    failures.append(failure)
+                    queue.remove(request.attempts)
+                else:
+                    log.info("Asking again. %s", failure)
+                    await asyncio.sleep(delay)
+            else:
+                if failures:
+                    log.warning("The fallback %r answered. %s", request.model.name, failures[0])
+                if watching:
+                    watching.note_answer(request.model, finished.usage)
+                for text in held:
+                    yield text
+                yield finished
+                return
+        raise ModelError(" ".join(map(str, failures)))
+
+    def _attempts(
+        self, model: Model, messages: Sequence[ChatMessage], tools: Tools, params: dict[str, Any]
+    ) -> list[Attempts]:
+        """One for each model, in the order in which to ask them."""
         # A caller must not sit through the same stall at every step, so that model goes last.
         stalled, now = self._notes.setdefault("stalled", {}), time.time()
         models = sorted(model.with_fallbacks(), key=lambda m: stalled.get(model_key(m), 0) > now)
+        if (watching := watcher.get()) and watching.wants_usage:
+            params = {"stream_options": {"include_usage": True}} | params
+        memory, withheld = self._notes.setdefault("models", {}), self._withheld(messages, tools)
+        queue = []
         for each in models:
-            attempts = Attempts(each, self._notes.setdefault("models", {}), messages, tools)
             # An SDK's parameters were chosen for the first model, and another may refuse them.
             own = each.params | (params if each is model else _for_any_model(params))
-            while True:
-                reply = Reply()
-                try:
-                    async with aclosing(self._request(each, attempts.body(own), reply)) as texts:
-                        held = [text async for text in texts] if whole else []
-                        async for text in texts:
-                            yield text
-                    finished = self._finish(reply, attempts)
-                except ReplyError as error:
-                    failure = model_error(each, error)
-                    if isinstance(error, StallError):
-                        stalled[model_key(each)] = time.time() + _AVOID_SECONDS
-                    if reply.text.has_begun and not whole:
-                        raise failure from None
-                    if (delay := attempts.delay_after(error)) is None:
-                        failures.append(failure)
-                        break
-                    log.info("Asking again. %s", failure)
-                    await asyncio.sleep(delay)
-                else:
-                    if failures:
-                        log.warning("The fallback %r answered. %s", each.name, failures[0])
-                    for text in held:
-                        yield text
-                    yield finished
-                    return
-        raise ModelError(" ".join(map(str, failures)))
+            if withheld and each.keeps_tools:
+                queue.append(
+                    Attempts(each, memory, messages, withheld, own | {"tool_choice": "none"})
+                )
+            else:
+                queue.append(Attempts(each, memory, messages, tools, own))
+        return queue
 
-    async def _request(self, model: Model, body: bytes, reply: Reply) -> AsyncGenerator[str, None]:
-        import httpx
+    def _withheld(self, messages: Sequence[ChatMessage], tools: Tools) -> Tools:
+        """In a step with no tools, the last step's. Providers' caches begin with the tools."""
+        instructions, (last_instructions, last_tools) = (
+            standing_instructions(messages),
+            self._last_prefix,
+        )
+        if tools or instructions != last_instructions:
+            self._last_prefix = instructions, tools
+            return ()
+        return last_tools
 
-        headers = {
-            "Content-Type": "application/json",
-            "User-Agent": "toolspan",
-            **model.auth_headers,
-        }
-        try:
-            options = _target(model.chat_url) | {"headers": headers, "timeout": self._timeout}
-            async with self._http.stream("POST", content=body, **options) as response:
-                if not response.is_success:
-                    async with asyncio.timeout(self._timeout):
-                        said = (await response.aread()).decode(errors="replace")
-                    raise RefusedError(
-                        response.status_code, said, response.headers.get("retry-after")
-                    )
-                async for text in reply.read(response.aiter_bytes(), self._timeout):
-                    yield text
-        except (httpx.TimeoutException, TimeoutError):
-            raise StallError(f"no answer within {self._timeout:g} s") from None
-        except (httpx.LocalProtocolError, httpx.InvalidURL, UnicodeError) as error:
-            raise RefusedError(400, f"{type(error).__name__}: {error}") from None
-        except httpx.HTTPError as error:
-            raise ReplyError(f"{type(error).__name__}: {error}") from None
+    async def _begin(self, request: Request, queue: list[Attempts]) -> Request:
+        """Wait for a first token, from this request or from a second one if this one is late."""
+        latency = _latencies[model_key(request.model)]
 
-    def _finish(self, reply: Reply, attempts: Attempts) -> Finished:
-        drafts = reply.drafts()
+        def hedge() -> Request | None:
+            if not latency.spend():
+                return None
+            attempts = queue[1] if len(queue) > 1 else queue[0]
+            log.info(
+                "The model %r is late, so %r is asked.", request.model.name, attempts.model.name
+            )
+            return Request(attempts, self._timeout, is_hedge=True)
+
+        if request.model.hedge and (seconds := latency.patience()):
+            winner = await first_to_begin(request, seconds, hedge)
+        else:
+            await (winner := request).begin()
+        # If it lost, it took at least this long, which is how a lasting slowdown becomes usual.
+        latency.add(time.monotonic() - request.sent_at)
+        return winner
+
+    def _finish(self, request: Request) -> Finished:
+        reply, attempts, drafts = request.reply, request.attempts, request.reply.drafts()
         if not (drafts or reply.text.has_begun or reply.text.rest()):
             raise EmptyReplyError("its reply was empty")
         for draft in drafts:  # Before the provider's fields are kept, as those go by id.
-            if draft.id in self._call_ids or draft.id in attempts.call_ids():
+            if draft.id in self._call_ids or attempts.has_sent_call(draft.id):
                 draft.id = new_call_id()
             self._call_ids.add(draft.id)
         attempts.provider.keep(drafts, reply.own_fields)
@@ -169,25 +186,12 @@ class ModelClient:
         return Finished([FunctionCall(e.id, e.name, e.arguments) for e in drafts], reply.usage)
 
     async def warm_up(self, model: Model) -> None:
-        """Open the connection now, so that the first turn need not. The answer does not matter."""
+        """Open a connection now, so that the first turn need not."""
         with suppress(Exception):
-            url = model.chat_url.replace("/chat/completions", "/models")
-            await self._http.get(**_target(url), headers=model.auth_headers, timeout=self._timeout)
-
-    async def aclose(self) -> None:
-        """Close its own connections."""
-        if self._owns_http:
-            await self._http.aclose()
-
-
-def _target(url: str) -> dict[str, Any]:
-    """httpx logs each URL, so a password in one is taken out of it."""
-    import httpx
-
-    if "@" not in url or not (parsed := httpx.URL(url)).userinfo:
-        return {"url": url}
-    return {"url": parsed.copy_with(userinfo=b""), "auth": (parsed.username, parsed.password)}
+            await connect(model, self._timeout)
 
 
 def _for_any_model(params: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in params.items() if k in (*TOOL_PARAMS, "response_format")}
+    return {
+        k: v for k, v in params.items() if k in (*TOOL_PARAMS, "response_format", "stream_options")
+    }

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from pydantic_core import to_json
@@ -16,7 +17,7 @@ from toolspan.types.model import Model
 log = logging.getLogger("toolspan")
 
 _MAX_KEPT_BYTES = 400_000  # This is stored with the state. Older calls get a stand-in.
-_DEMANDS = ("thought_signature", "reasoning_content", "reasoning_effort")
+_DEMANDS = ("thought_signature", "reasoning_content", "reasoning_effort", "stream_options")
 # Google documents this value for calls that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _TOOLS_ONLY_WITHOUT_REASONING = re.compile(r"gpt-5\.6")
@@ -24,7 +25,12 @@ _TOOLS_ONLY_WITHOUT_REASONING = re.compile(r"gpt-5\.6")
 
 def model_key(model: Model) -> str:
     """Names a model at an endpoint in stored state, where a URL's credentials must not be."""
-    return hashlib.sha256(f"{model.url} {model.name}".encode()).hexdigest()[:12]
+    return _digest(f"{model.url} {model.name}")
+
+
+@lru_cache(maxsize=256)
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 class Provider:
@@ -45,11 +51,14 @@ class Provider:
         while self.memory["bytes"] > _MAX_KEPT_BYTES and len(kept) > len(calls):
             self.memory["bytes"] -= len(to_json(kept.pop(next(iter(kept)))))
 
-    def with_own_fields(self, message: ChatMessage) -> ChatMessage:
-        """A message as this provider sent it, or with a stand-in for a field that it demands."""
+    def with_own_fields(self, messages: list[ChatMessage]) -> list[ChatMessage]:
+        """Messages as this provider sent them, or with a stand-in for a field that it demands."""
+        if not (self.memory.get("fields") or self.memory.get("demands")):
+            return messages
+        return [self._completed(each) if each.get("tool_calls") else each for each in messages]
+
+    def _completed(self, message: ChatMessage) -> ChatMessage:
         kept, demands = self.memory.get("fields", {}), self.memory.get("demands", ())
-        if not (message.get("tool_calls") and (kept or demands)):
-            return message
         message, calls = dict(message), []
         for call in message["tool_calls"]:
             of_the_call, of_the_message = kept.get(call["id"], ({}, {}))
@@ -63,6 +72,8 @@ class Provider:
 
     def params(self, given: dict[str, Any], has_tools: bool) -> dict[str, Any]:
         """Some of OpenAI's models take tools on this endpoint only with reasoning turned off."""
+        if "stream_options" in self.memory.get("demands", ()):  # It has refused that field.
+            given = {name: each for name, each in given.items() if name != "stream_options"}
         if has_tools and "reasoning_effort" in self.memory.get("demands", ()):
             return given | {"reasoning_effort": "none"}
         if has_tools and _TOOLS_ONLY_WITHOUT_REASONING.search(self._model.name):
@@ -71,7 +82,7 @@ class Provider:
 
     def learn_from(self, refusal: RefusedError) -> bool:
         """Whether it names a demand that the next request can meet."""
-        named = [each for each in _DEMANDS if each in refusal.text and refusal.status == 400]
+        named = [each for each in _DEMANDS if each in refusal.text and refusal.status in (400, 422)]
         if "reasoning_effort" in named and "tools" not in refusal.text:
             named.remove("reasoning_effort")
         demands = self.memory.get("demands", [])

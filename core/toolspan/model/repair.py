@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from hashlib import sha256
 
 from toolspan.model.calls import is_json_object
-from toolspan.model.messages import ChatMessage, tool_message
+from toolspan.model.messages import ChatMessage, text_of, tool_message
 
 AFTER_RESULT = "(Noted.)"
 """Stands in for the agent's answer to a result, where the caller spoke first."""
@@ -13,29 +14,64 @@ YOUR_TURN = "(The caller is listening. Go on.)"
 """Stands in for the caller, where the agent speaks first or twice in a row."""
 NO_RESULT = "The result was lost, so the outcome is unknown. Do not repeat it without checking."
 
+NOTE = "(From the system, not the caller. For your next reply only: "
+"""Begins one-off instructions. Strict providers take a system message only at the start."""
+
+_OPENING, _CLOSING = "\n\n<next_reply_only>", "</next_reply_only>"
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def with_one_off(instructions: str, one_off: str) -> str:
+    """Instructions with a part for one reply, marked so that `repaired` can move it to the end.
+
+    There it leaves the start of the request as it was, which providers cache.
+    """
+    standing, once = (
+        text.replace("next_reply_only>", "next reply only>") for text in (instructions, one_off)
+    )
+    return f"{standing}{_OPENING}{once}{_CLOSING}" if once else standing
+
+
+def standing_instructions(messages: Sequence[ChatMessage]) -> str:
+    return _split_instructions(messages)[0]
+
+
+def _split_instructions(messages: Sequence[ChatMessage]) -> tuple[str, str]:
+    is_system = messages and messages[0]["role"] in ("system", "developer")
+    before, _, rest = (text_of(messages[0]) if is_system else "").partition(_OPENING)
+    one_off, _, after = rest.partition(_CLOSING)
+    return before + after, one_off
 
 
 def repaired(messages: Sequence[ChatMessage], *, join: bool = True) -> list[ChatMessage]:
     """The messages for a request. Those that are given are not changed.
 
-    Without `join`, the words before a call stay a message of their own.
+    Without `join`, the words before a call stay a message of their own, and one-off instructions
+    stay where they are.
     """
+    standing, one_off = _split_instructions(messages)
+    if one_off and join:
+        first = [messages[0] | {"content": standing}] if standing else []
+        messages = [*first, *messages[1:], {"role": "user", "content": f"{NOTE}{one_off})"}]
     fixed: list[ChatMessage] = []
     last, ids = "system", set[str]()
     for index, message in enumerate(messages):
         role, calls = message["role"], message.get("tool_calls")
         if role == "tool" or (role == "assistant" and not (calls or message.get("content"))):
             continue
-        if (last, role) == ("tool", "user"):
+        if last == "tool" and role == "user":
             fixed.append({"role": "assistant", "content": AFTER_RESULT})
-        if (last, role) == ("system", "assistant"):
+        elif last == "system" and role == "assistant":
             fixed.append({"role": "user", "content": YOUR_TURN})
         if calls:
             # Gemini takes calls only straight after a user's message or a result.
             if join and fixed[-1]["role"] == "assistant" and not message.get("content"):
                 message = message | {"content": fixed.pop()["content"]}
-            fixed += _with_results(message, _results_after(messages, index), ids)
+            results = messages[index + 1 : index + 1 + len(calls)]
+            if _is_in_order(calls, results, ids):  # Nearly every batch of a long call is.
+                fixed += (message, *results)
+            else:
+                fixed += _with_results(message, _results_after(messages, index), ids)
         else:
             fixed.append(message)
         if role in ("user", "assistant"):
@@ -43,6 +79,26 @@ def repaired(messages: Sequence[ChatMessage], *, join: bool = True) -> list[Chat
     if last not in ("user", "tool"):
         fixed.append({"role": "user", "content": YOUR_TURN})
     return fixed
+
+
+def _is_in_order(calls: list[ChatMessage], results: Sequence[ChatMessage], ids: set[str]) -> bool:
+    """Whether the calls need no repair. If so, their ids are taken."""
+    own = {call["id"] for call in calls}
+    if not (len(own) == len(calls) == len(results) and ids.isdisjoint(own)):
+        return False
+    for call, result in zip(calls, results, strict=True):
+        name, arguments = call["function"].get("name"), call["function"].get("arguments")
+        if result.get("tool_call_id") != call["id"] or _legal_name(name) != name:
+            return False
+        if not is_json_object(arguments or ""):
+            return False
+    ids |= own
+    return True
+
+
+@lru_cache(maxsize=1024)
+def _legal_name(name: str | None) -> str:
+    return _ILLEGAL.sub("_", (name or "")[:64]) or "unnamed"
 
 
 def _results_after(messages: Sequence[ChatMessage], index: int) -> Iterator[ChatMessage]:
@@ -72,7 +128,7 @@ def _with_results(
 def _legal(call: ChatMessage) -> ChatMessage:
     name, arguments = call["function"].get("name") or "", call["function"].get("arguments") or ""
     legal = {
-        "name": _ILLEGAL.sub("_", name)[:64] or "unnamed",
+        "name": _legal_name(name),
         "arguments": arguments if is_json_object(arguments) else "{}",
     }
     return call if legal == call["function"] else call | {"function": legal}

@@ -67,7 +67,10 @@ class Reply:
         self._is_done = False
 
     async def read(self, body: AsyncIterator[bytes], timeout: float) -> AsyncGenerator[str, None]:
-        """The text as it comes. Keep-alives would put off a connection's own timeout for ever."""
+        """The text as it comes, and empty text for any other progress.
+
+        Keep-alives are no progress, or they would put off a connection's own timeout for ever.
+        """
         loop = asyncio.get_running_loop()
         progress, deadline = -1, 0.0
         while True:
@@ -85,10 +88,13 @@ class Reply:
                     raise StallError(f"no answer within {timeout:g} s") from None
                 else:
                     raise
-            for text in self.end() if received is None else self.feed(received):
+            before, texts = self.progress, self.end() if received is None else self.feed(received)
+            for text in texts:
                 yield text
             if received is None:
                 return
+            if self.progress != before and (self.calls.so_far or not texts):
+                yield ""
 
     @property
     def _is_ended(self) -> bool:
@@ -180,6 +186,7 @@ async def read_reply(
     """A streamed chat completion's text as it comes, then its calls."""
     reply = Reply()
     async for text in reply.read(body, timeout):
-        yield text
+        if text:
+            yield text
     for call in reply.calls:
         yield call

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
 from toolspan.agents.instances import AgentInstances, BoundAgent
+from toolspan.agents.task import Task
 from toolspan.calls.approval import Resolver
 from toolspan.calls.dispatch import dispatch, log_call, unavailable
 from toolspan.context.context import Context
@@ -47,6 +48,42 @@ class Batch:
         self.pauses = Pauses(self._session)
         self.background = BackgroundCalls(self._session, history, work)
         self._session.has_filled = False
+        self._early: list[tuple[Tool, FunctionCall, asyncio.Task[Outcome]]] = []
+
+    def fill_early(self, name: str, say: Callable[[str], object] | None) -> None:
+        """The model has named a tool, and its arguments are still to come."""
+        tool = self._runnable(name)
+        if tool and tool.filler and not self._session.has_filled:
+            self._session.fill(tool.fillers, say)
+
+    def start_early(self, ctx: Context) -> bool:
+        """Start a read-only call before its reply has ended. Says whether it is one."""
+        call = ctx.function_call
+        tool = self._runnable(call.name)
+        # An imported tool may need a native context, which a platform makes only for a real call.
+        if not (tool and tool.read_only) or tool.background or tool.platform or self.tasks:
+            return False
+        if tool.signature.targets or isinstance(self._agents.active.agent, Task):
+            return False
+        running = self._work.spawn(self._run(tool, ctx, None, {}), tool.timeout)
+        self._early.append((tool, call, running))
+        return True
+
+    def _runnable(self, name: str) -> Tool | None:
+        """The tool of that name, if nothing but its arguments and middleware could refuse it."""
+        try:
+            tool = None if self._agents.is_stale else self._offer.offered(name)
+        except BaseException:  # A toolset's `tools` is users' code. The real call reports that.
+            return None
+        return None if tool is None or tool.needs else tool
+
+    def _take_early(self, tool: Tool | Outcome, call: FunctionCall) -> Awaitable[Outcome] | None:
+        for index, (started, sent, running) in enumerate(self._early):
+            is_same_tool = isinstance(tool, Tool) and tool.name == started.name
+            if is_same_tool and sent.parsed_arguments() == call.parsed_arguments():
+                del self._early[index]
+                return running
+        return None
 
     async def question(self, ctx: Context) -> ToolCall | None:
         tool = self._tool_for(ctx.function_call)
@@ -66,7 +103,8 @@ class Batch:
         if self._session.emit:
             self._session.emit(CallStarted(call))
         tool, result = refusal or self._tool_for(call), self._history.add_call(call)
-        running = self._run(tool, ctx, resolver or self._spec.resolver, shown)
+        early = self._take_early(tool, call)
+        running = early or self._run(tool, ctx, resolver or self._spec.resolver, shown)
         finishing = self._finish(running, ctx, bound, result, list(self.tasks))
         self.tasks.append(self._work.spawn(finishing, getattr(tool, "timeout", None)))
         return self.tasks[-1]
@@ -74,6 +112,7 @@ class Batch:
     def close(self, still_running: Sequence[asyncio.Task[Outcome]] = ()) -> None:
         """Put the calls in the history, with the results that they have so far."""
         self.tasks = list(still_running)
+        self._early = []  # A result that no call has taken would be stale by the next step.
         self._session.has_filled = False
         self._history.close_batch()
 

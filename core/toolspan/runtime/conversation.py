@@ -17,10 +17,12 @@ from toolspan.runtime.history import History
 from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.runtime.lifecycle import ABANDON_SECONDS, Work, wait_at_most
 from toolspan.runtime.lines import Lines
+from toolspan.runtime.model_step import ModelStep
 from toolspan.runtime.offer import Offer
 from toolspan.runtime.silence import Silence
 from toolspan.runtime.spec import BoundApp
 from toolspan.runtime.summary import summarize
+from toolspan.runtime.timing import Timings
 from toolspan.runtime.view import Settled, View
 from toolspan.state.envelope import Progress
 from toolspan.state.snapshot import StoredInstances
@@ -80,6 +82,7 @@ class Conversation:
         self.lines = Lines(self._spec.on_message, self._work, offer.context)
         if type(host).history is Host.history:
             self.history.on_line = self.lines.add
+        self._timings = Timings(session, self._spec.middleware)
         self._catch_ups = 0
         self._starting: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -161,6 +164,7 @@ class Conversation:
             self._catch_ups += 1
             self._progress.steps += bool(batch.tasks)
             batch.close()
+            self._timings.finish_turn()
             self.background.deliver()
 
     def interrupted(self) -> asyncio.Task[None]:
@@ -197,6 +201,22 @@ class Conversation:
     def offered(self, name: str) -> Tool | None:
         """The tool that a call of this name would run now."""
         return self._offer.offered(name)
+
+    def model_step(
+        self, *, native: Any = None, speech: Speech | None = None, media: Sequence[Media] = ()
+    ) -> ModelStep:
+        """Ask the model inside this, to time it and to start fillers and read-only tools early.
+
+        The arguments are those that `call` would get.
+        """
+
+        def context(call: FunctionCall) -> Context:
+            agent = self._agents.active.agent
+            return Context(
+                self.session, call, agent=agent, native=native, speech=speech, media=media
+            )
+
+        return ModelStep(self._batch, self._timings, context)
 
     def with_own_ids(self, calls: Iterable[FunctionCall]) -> list[FunctionCall]:
         """The calls of a reply, each with an id that no other call of the conversation has."""
@@ -266,6 +286,7 @@ class Conversation:
         self._batch.close([task for task in tasks if not task.done()])
         if pauses.is_waiting:
             pauses.is_waiting = False
+            self._timings.finish_turn()
             return Settled.PAUSED
         if not self._offer.is_loop_remote:
             self.session.reply_instructions.clear()
@@ -283,6 +304,7 @@ class Conversation:
         return Settled.FAREWELL if has_farewell else Settled.HANDED_OFF
 
     def _turn_over(self) -> Settled:
+        self._timings.finish_turn()
         return Settled.HANG_UP if self.session.ending else Settled.DONE
 
     async def commit_handoff(self) -> bool:
@@ -298,6 +320,7 @@ class Conversation:
 
     def apologise(self, error: BaseException, apology: str) -> None:
         """A turn has failed: log and report that, and have the caller hear something."""
+        self._timings.finish_turn()
         if not self._progress.closed:
             self.report(error)
             if self.session.can("say"):
@@ -329,6 +352,7 @@ class Conversation:
             await asyncio.wait(self.session.overrunning, timeout=OVERRUN_WAIT_SECONDS)
         self.history.close_batch()
         self.background.deliver()
+        self._timings.finish_turn()
         if self._progress.started:
             await wait_at_most([self._work.spawn(self._handoff.leave_all())], patience)
             await self.lines.until_handled()

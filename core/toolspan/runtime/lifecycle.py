@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from toolspan.agents.agent import Agent
 from toolspan.context.threads import call_hook, is_cancellation
+from toolspan.model.watching import watcher
 from toolspan.tools.holder import private_copy
 
 log = logging.getLogger("toolspan")
@@ -31,6 +32,7 @@ class Work:
     def spawn(self, work: Coroutine[Any, Any, T], timeout: float | None = None) -> asyncio.Task[T]:
         context = contextvars.copy_context()
         context.run(private_copy.set, self._copy)
+        context.run(watcher.set, None)  # A tool's own requests are not the turn's.
         task = asyncio.create_task(work, context=context)
         self.running[task] = timeout or 0.0
         self._of_the_plan.add(task)

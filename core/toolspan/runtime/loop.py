@@ -52,6 +52,7 @@ class ToolLoop(Host, ABC):
         self._resolver: Resolver | None = None
         self._refusals: Mapping[str, Outcome] = {}
         self._one_turn = asyncio.Lock()
+        self._warming: set[asyncio.Future[None]] = set()
         self._batches: set[asyncio.Future[None]] = set()
         self._ending: asyncio.Task[None] | None = None
 
@@ -131,6 +132,15 @@ class ToolLoop(Host, ABC):
     async def open(self, caller: Caller, state: str | None = None) -> None:
         """Open a new conversation, or a stored one. No user code runs yet but constructors."""
         self.conversation = await self.plan.open(caller, self, state)
+        # A live line has a pause before its first turn, which is time enough for a handshake.
+        is_live_line = self.capabilities.has("live_state") and not self.plan.text_chat
+        if is_live_line and self._uses_model_client and (model := self.conversation.model):
+            warming = asyncio.create_task(self.model_client.warm_up(model))
+            self.conversation.session.watch(warming, self._warming)
+
+    @property
+    def _uses_model_client(self) -> bool:
+        return self.repairs_requests or type(self).stream is ToolLoop.stream
 
     async def greet(self) -> None:
         """Start the conversation, and speak first if `on_enter` asks for that."""
@@ -218,8 +228,6 @@ class ToolLoop(Host, ABC):
             await asyncio.wait(self.turns)
         await self.interrupt()
         await self.conversation.close(reason)
-        if "model_client" in vars(self):
-            await self.model_client.aclose()
 
     async def _take_turn(self, text: str | None, media: Sequence[Media], asked: bool) -> None:
         conversation = self.conversation
@@ -283,7 +291,9 @@ class ToolLoop(Host, ABC):
                 calls, self.waiting, resolver = self.waiting, [], None
                 conversation.history.reopen_batch({call.id for call in calls})
                 await self._run_batch(calls, speech, media)
-            elif calls := conversation.with_own_ids(await self._ask(conversation.view())):
+            elif calls := conversation.with_own_ids(
+                await self._ask(conversation.view(), speech, media)
+            ):
                 self._refusals = self.screen(calls)
                 await self._run_or_pause(calls, speech, media)
             settled = await conversation.settle()
@@ -323,22 +333,28 @@ class ToolLoop(Host, ABC):
         for question in questions.values():
             self.ask_user(question)
 
-    async def _ask(self, view: View) -> list[FunctionCall]:
+    async def _ask(
+        self, view: View, speech: Speech | None = None, media: Sequence[Media] = ()
+    ) -> list[FunctionCall]:
         system = [{"role": "system", "content": view.instructions}] if view.instructions else []
         pieces: list[str] = []
         calls: list[FunctionCall] = []
         messages = [*system, *view.messages]
-        if not (self.repairs_requests or type(self).stream is ToolLoop.stream):
+        if not self._uses_model_client:
             # An adapter's own conversion may take a message with calls to have no words.
             messages = repaired(messages, join=False)
+        step = self.conversation.model_step(native=self.native_context, speech=speech, media=media)
+        step.may_start = speech is not None  # A hold message has no calls.
         try:
-            async with aclosing(self.stream(view, messages)) as reply:
-                async for piece in reply:
-                    if isinstance(piece, str):
-                        pieces.append(piece)
-                        self.speak(piece, False)
-                    else:
-                        calls.append(piece)
+            with step:
+                async with aclosing(self.stream(view, messages)) as reply:
+                    async for piece in reply:
+                        step.note_token()
+                        if isinstance(piece, str):
+                            pieces.append(piece)
+                            self.speak(piece, False)
+                        else:
+                            calls.append(piece)
         except Exception as error:
             if not self.conversation.excuses(error):
                 raise

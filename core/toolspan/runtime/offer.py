@@ -8,6 +8,7 @@ from toolspan.agents.instances import AgentInstances, is_enabled
 from toolspan.agents.tables import ToolList
 from toolspan.context.context import Context
 from toolspan.context.threads import contained
+from toolspan.model.repair import with_one_off
 from toolspan.runtime.handoff import Handoff
 from toolspan.runtime.history import History
 from toolspan.runtime.history_limit import describe_message
@@ -67,15 +68,16 @@ class Offer:
         elif self._is_entering() and (enabled is not bound.table.tools or bound.table.flagged):
             allowed = ToolList(tool for tool in enabled if not self._withheld(tool))
             tools = enabled if allowed == enabled else allowed
-        for once in filter(None, self._session.reply_instructions):
-            # A remote loop keeps the prompt until the next tool call.
-            is_kept = self.is_loop_remote and not once.startswith(_FIRST_REPLY_ONLY)
-            parts.append(_FIRST_REPLY_ONLY + once if is_kept else once)
+        once = list(filter(None, self._session.reply_instructions))
+        if self.is_loop_remote:  # It keeps the prompt until the next tool call.
+            parts += [_FIRST_REPLY_ONLY + each.removeprefix(_FIRST_REPLY_ONLY) for each in once]
+            once = []
+        prompt = with_one_off("\n\n".join(filter(None, parts)), "\n\n".join(once))
         messages = self._history.messages
         can_hide = self._host.capabilities.has("history_limit")
         if limit := self._handoff.history_limit() if can_hide else None:
             messages = limit.apply(messages, describe_message)
-        prompt, name = "\n\n".join(filter(None, parts)), bound.spec.name
+        name = bound.spec.name
         return View(name, prompt, tools, enabled, self.model, self.options, messages, limit)
 
     def find(self, name: str) -> Tool | None:

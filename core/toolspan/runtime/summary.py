@@ -37,17 +37,13 @@ async def summarize(
         {"role": "system", "content": "\n\n".join(filter(None, [_PROMPT, instructions]))},
         user_message(transcript or "Nothing was said."),
     ]
-    try:
-        for _ in range(_ATTEMPTS):
-            pieces = client.stream(model, messages, [openai_tool(tool, "portable")])
-            reply = [piece async for piece in pieces]
-            try:
-                return _parsed(tool, reply)
-            except ToolError as error:
-                fault = str(error)
-                messages = [*messages[:2], user_message(f"Your last try failed. {fault}")]
-    finally:
-        await client.aclose()
+    for _ in range(_ATTEMPTS):
+        pieces = client.stream(model, messages, [openai_tool(tool, "portable")])
+        try:
+            return _parsed(tool, [piece async for piece in pieces])
+        except ToolError as error:
+            fault = str(error)
+            messages = [*messages[:2], user_message(f"Your last try failed. {fault}")]
     raise ModelError(f"The model gave no valid summary in {_ATTEMPTS} tries. {fault}")
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from toolspan.model.calls import is_json_object
 from toolspan.model.messages import text_of
-from toolspan.model.repair import AFTER_RESULT, YOUR_TURN
+from toolspan.model.repair import AFTER_RESULT, NOTE, YOUR_TURN
 from toolspan.tools.schema import subschemas
 
 
@@ -60,8 +60,10 @@ class Request:
 
     @property
     def instructions(self) -> str:
-        """All the system and developer messages."""
-        return "\n".join(self.texts("system", "developer"))
+        """All the system and developer messages, and any instructions for this reply alone."""
+        last = text_of(self.messages[-1]) if self.messages else ""
+        one_off = [last.removeprefix(NOTE).removesuffix(")")] if last.startswith(NOTE) else []
+        return "\n".join([*self.texts("system", "developer"), *one_off])
 
     @property
     def tools(self) -> dict[str, dict[str, Any]]:
@@ -77,7 +79,11 @@ class Request:
     def texts(self, *roles: str) -> list[str]:
         """The text of each message with one of these roles, but not of toolspan's stand-ins."""
         texts = (text_of(each) for each in self.messages if each["role"] in roles)
-        return [text for text in texts if text not in (AFTER_RESULT, YOUR_TURN)]
+        return [
+            text
+            for text in texts
+            if text not in (AFTER_RESULT, YOUR_TURN) and not text.startswith(NOTE)
+        ]
 
     def fault(self, strict: bool = True) -> str | None:
         """Why any provider would refuse this request, or if `strict`, why some provider would."""

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
+from toolspan.model.hedging import HEDGE_HEADER
 from toolspan.model.messages import assistant_message, text_of
 from toolspan.testing.script import Request, ScriptStep, Step, as_step
 from toolspan.types.calls import FunctionCall
@@ -138,6 +139,9 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionResetError
         body = json.loads(sent)
         headers = {name.lower(): value for name, value in self.headers.items()}
+        if HEDGE_HEADER.lower() in headers:  # A step's delay is meant, so this must not take one.
+            self._send(503, json.dumps({"error": {"message": "scripted"}}))
+            return
         step, calls = self.server.script._answer(Request(body, headers))
         message = assistant_message(step.text, calls)
         head = {"id": "scripted", "created": 0, "model": body.get("model")}

@@ -1,6 +1,6 @@
 """What happens in a conversation, as `chat` and the CLI watch it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from toolspan.types.calls import FunctionCall, Outcome, ToolCall
@@ -37,6 +37,32 @@ class ResultArrived(NamedTuple):
 
     call: FunctionCall
     outcome: Outcome
+
+
+class ModelAnswered(NamedTuple):
+    """One step's request to the model is over, retries included.
+
+    Attributes:
+        model: The name of the one that answered, if toolspan's client asked it.
+        seconds: From the request to the end of the reply.
+        first_token: Seconds until the reply began, if it did.
+        usage: The provider's count of tokens, in OpenAI's form.
+        error: The class of what ended it early, an interruption included.
+    """
+
+    model: str | None
+    seconds: float
+    first_token: float | None = None
+    usage: Mapping[str, Any] | None = None
+    error: str | None = None
+
+
+class TurnStarted(NamedTuple):
+    """The agent has begun a turn."""
+
+
+class TurnFinished(NamedTuple):
+    """The agent's turn is over, or the next one has overtaken it."""
 
 
 class HandedOff(NamedTuple):
@@ -78,11 +104,14 @@ Event = (
     | CallStarted
     | CallFinished
     | ResultArrived
+    | ModelAnswered
     | HandedOff
     | Paused
     | Ended
     | PageEvent
     | Failed
 )
+Timing = TurnStarted | ModelAnswered | TurnFinished
+"""What middleware with an `on_timing(session, event)` method is told."""
 Emit = Callable[[Event], None]
 """Takes each event as it happens."""

@@ -22,8 +22,15 @@ class Model:
         api_key: The key. For those two endpoints, the default is `OPENAI_API_KEY`.
         fallback: Asked when this model fails or stalls. With no `base_url` it uses this one's.
         token_budget: About how many tokens a request may have. Older turns are left out.
+        hedge: Ask a second time, or ask the fallback, when the first token is unusually late.
+        keeps_tools: Whether the endpoint obeys `tool_choice="none"`, so that a step with no tools
+            can still list them and hit the prompt cache. The default is True for OpenAI and Azure.
         **params: Sent with every request, such as `temperature`.
     """
+
+    # For a model in state that was stored before it had these.
+    hedge = True
+    _keeps_tools: bool | None = None
 
     def __init__(
         self,
@@ -33,11 +40,15 @@ class Model:
         *,
         fallback: "Model | str | None" = None,
         token_budget: int | None = None,
+        hedge: bool = True,
+        keeps_tools: bool | None = None,
         **params: Any,
     ) -> None:
         check_type("Model(name=)", name, str, "text")
         check_type("Model(base_url=)", base_url, str | None, "text")
         check_type("Model(api_key=)", api_key, str | None, "text")
+        check_type("Model(hedge=)", hedge, bool, "True or False")
+        check_type("Model(keeps_tools=)", keeps_tools, bool | None, "True or False")
         if not isinstance(fallback, Model | str | None):
             raise DefinitionError(
                 "fallback= takes one Model, which may have a fallback of its own."
@@ -51,7 +62,17 @@ class Model:
         self.api_key = api_key
         self.fallback = Model(fallback) if isinstance(fallback, str) else fallback
         self.token_budget = token_budget
+        self.hedge = hedge
+        self._keeps_tools = keeps_tools
         self.params = params
+
+    @property
+    def keeps_tools(self) -> bool:
+        """Some other servers ignore `tool_choice`, or then give a call as text to be spoken."""
+        if self._keeps_tools is None:
+            host = _origin(self.url)[1]
+            return host == "api.openai.com" or host.endswith(".openai.azure.com")
+        return self._keeps_tools
 
     @property
     def url(self) -> str:
@@ -101,6 +122,7 @@ class Model:
         if model is not own:
             model.fallback = own.fallback or self.fallback
             model.token_budget = own.token_budget or self.token_budget
+            model.hedge = own.hedge and self.hedge
         return model
 
     def _here(self, other: "Model") -> "Model":
@@ -108,6 +130,7 @@ class Model:
             return other
         model = copy.copy(other)
         model.base_url, model.api_key = self.base_url, other.api_key or self.api_key
+        model._keeps_tools = self._keeps_tools if other._keeps_tools is None else other._keeps_tools
         return model
 
     def __eq__(self, other: object) -> bool:

@@ -1,0 +1,75 @@
+"""Connections to models, which all the conversations of one event loop share."""
+
+import asyncio
+import ssl
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any
+
+_KEEP_ALIVE_SECONDS = 120.0  # Longer than a caller's pauses, or each turn pays for a handshake.
+
+
+@cache
+def tls_context() -> ssl.SSLContext:
+    """Loading the certificates takes far longer than a whole turn, so it is done once."""
+    import httpx
+
+    return httpx.create_ssl_context()
+
+
+class Connections:
+    """Each HTTP client has one connection, since httpx looks at all its own on each request."""
+
+    def __init__(self) -> None:
+        self._idle: dict[str, deque[tuple[Any, float]]] = {}
+        self._is_closed = False
+
+    def has_idle(self, url: str) -> bool:
+        idle = self._idle.get(url)
+        return bool(idle and time.monotonic() - idle[-1][1] < _KEEP_ALIVE_SECONDS)
+
+    @asynccontextmanager
+    async def borrow(self, url: str) -> AsyncIterator[Any]:
+        """The `httpx.AsyncClient` that was last used for this endpoint, or a new one."""
+        import httpx
+
+        idle = self._idle.setdefault(url, deque())
+        limits = httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS)
+        http = idle.pop()[0] if idle else httpx.AsyncClient(verify=tls_context(), limits=limits)
+        try:
+            yield http
+        except BaseException:
+            # Its connection is gone, so the next request should try the others first.
+            idle.appendleft((http, 0.0))
+            raise
+        idle.append((http, now := time.monotonic()))
+        while idle and (self._is_closed or now - idle[0][1] > _KEEP_ALIVE_SECONDS):
+            await idle.popleft()[0].aclose()
+
+    async def hold(self) -> AsyncGenerator[None, None]:
+        """A loop closes its async generators when it shuts down, and so these connections."""
+        try:
+            yield
+        finally:
+            self._is_closed = True
+            for idle in list(self._idle.values()):
+                while idle:
+                    await idle.pop()[0].aclose()
+
+
+_by_loop: dict[asyncio.AbstractEventLoop, tuple[Connections, AsyncGenerator[None, None]]] = {}
+
+
+async def shared_connections() -> Connections:
+    """Those of the running loop."""
+    loop = asyncio.get_running_loop()
+    if loop not in _by_loop:
+        for closed in [each for each in list(_by_loop) if each.is_closed()]:
+            _by_loop.pop(closed, None)
+        connections = Connections()
+        _by_loop[loop] = connections, connections.hold()
+        await anext(_by_loop[loop][1])
+    return _by_loop[loop][0]

@@ -1,0 +1,245 @@
+"""What makes the caller wait less. The model is gated, so nothing here depends on speed."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+
+from toolspan import Agent, App, Model, ModelError, RunContext, function_tool
+from toolspan.adapter import Caller, Spoke
+from toolspan.adapter.model import ModelClient, user_message
+from toolspan.model import client, hedging
+from toolspan.testing import call
+from toolspan.testing.conformance.rig import eventually
+
+
+class Endpoint:
+    """Each reply is an async generator function of deltas, so it can stop half-way."""
+
+    def __init__(self):
+        self.replies, self.bodies, self.connections, self.dropped = [], [], 0, 0
+
+    async def serve(self, reader, writer):
+        self.connections += 1
+        try:
+            while head := (await reader.readuntil(b"\r\n\r\n")).decode().lower():
+                writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+                if head.startswith("post"):
+                    length = int(head.split("content-length:")[1].split()[0])
+                    self.bodies.append(json.loads(await reader.readexactly(length)))
+                    async for delta in self.replies.pop(0)(reader):
+                        self.send(writer, json.dumps({"choices": [{"delta": delta}]}))
+                    self.send(writer, "[DONE]")
+                writer.write(b"0\r\n\r\n")
+        except (asyncio.IncompleteReadError, ConnectionError):
+            writer.close()
+
+    def send(self, writer, data):
+        event = f"data: {data}\n\n".encode()
+        writer.write(b"%x\r\n%s\r\n" % (len(event), event))
+
+    async def stalls(self, reader):
+        yield {"role": "assistant"}
+        await reader.read()
+        self.dropped += 1
+
+
+def says(text, delay=0.0):
+    async def reply(reader):
+        await asyncio.sleep(delay)
+        yield {"content": text}
+
+    return reply
+
+
+async def breaks(reader):
+    raise ConnectionResetError
+    yield
+
+
+def piece(index, name="", arguments=""):
+    return {"tool_calls": [{"index": index, "function": {"name": name, "arguments": arguments}}]}
+
+
+@asynccontextmanager
+async def listening():
+    found = Endpoint()
+    server = await asyncio.start_server(found.serve, "127.0.0.1", 0)
+    found.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+    yield found
+    server.close()
+
+
+@pytest.fixture
+async def endpoint(monkeypatch):
+    monkeypatch.setattr(client, "_latencies", type(client._latencies)(hedging.Latency))
+    async with listening() as found:
+        yield found
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(hedging.Latency, "patience", lambda self: 0.02 if self._seconds else None)
+
+
+async def ask(model):
+    return "".join(
+        [each async for each in ModelClient(20).stream(model, [user_message("Hi.")], [])]
+    )
+
+
+@pytest.mark.parametrize(("fallback", "asked"), [(None, "a"), ("b", "b")])
+async def test_a_late_request_is_overtaken_and_dropped(endpoint, impatient, fallback, asked):
+    model = Model("a", endpoint.url, fallback=fallback)
+    endpoint.replies += [says("One."), endpoint.stalls, says("Two.")]
+    assert [await ask(model), await ask(model)] == ["One.", "Two."]
+    assert [each["model"] for each in endpoint.bodies] == ["a", "a", asked]
+    await eventually(lambda: endpoint.dropped)
+
+
+@pytest.mark.parametrize("hedge", ["stalls", "breaks"])
+async def test_a_late_request_may_still_win(endpoint, impatient, hedge):
+    async def late(reader):
+        await eventually(lambda: len(endpoint.bodies) == 3)
+        yield {"content": "Late."}
+
+    model = Model("a", endpoint.url)
+    endpoint.replies += [says("One."), late, endpoint.stalls if hedge == "stalls" else breaks]
+    assert [await ask(model), await ask(model)] == ["One.", "Late."]
+    await eventually(lambda: endpoint.dropped == (hedge == "stalls"))
+
+
+async def test_an_interruption_drops_both_requests(endpoint, impatient):
+    model = Model("a", endpoint.url)
+    endpoint.replies += [says("One."), endpoint.stalls, endpoint.stalls]
+    await ask(model)
+    asking = asyncio.create_task(ask(model))
+    await eventually(lambda: len(endpoint.bodies) == 3)
+    asking.cancel()
+    await eventually(lambda: endpoint.dropped == 2)
+
+
+@pytest.mark.parametrize(("hedge", "most"), [(True, 23), (False, 20)])
+async def test_second_requests_are_bounded_and_can_be_turned_off(endpoint, impatient, hedge, most):
+    endpoint.replies += [says("Yes.", delay=0.04)] * 40
+    for _ in range(20):
+        await ask(Model("a", endpoint.url, hedge=hedge))
+    assert 20 + hedge <= len(endpoint.bodies) <= most
+
+
+def test_a_model_that_is_always_slow_is_never_late():
+    latency = hedging.Latency()
+    assert latency.patience() is None
+    for seconds in (4, 6, 5, 7):
+        latency.add(seconds)
+        assert latency.patience() > 8
+
+
+async def test_conversations_share_a_connection_that_is_open_before_the_first_turn(endpoint):
+    _, adapter, plan = App(Agent(), model=Model("a", endpoint.url)).prepare("local")
+    endpoint.replies += [says("Hello.")] * 3
+    for _ in range(3):
+        async with adapter.connect(plan, Caller("c"), lambda event: None) as loop:
+            await asyncio.gather(*loop._warming)
+            assert endpoint.connections == 1
+            await loop.send("Hi.")
+    assert endpoint.connections == 1
+
+
+def shop(ran, **options):
+    @function_tool(read_only=True, filler="Let me look.", **options)
+    async def look(shelf: int) -> str:
+        ran.append(f"look {shelf}")
+        return f"Shelf {shelf}."
+
+    async def buy() -> str:
+        ran.append("buy")
+        return "Bought."
+
+    return App(Agent(tools=[look, buy]), resolver=lambda ctx, call: False)
+
+
+async def test_a_filler_and_a_read_start_before_the_reply_ends(endpoint):
+    ran, heard = [], []
+
+    async def reply(reader):
+        yield piece(0, "look")
+        await eventually(lambda: Spoke("Let me look.") in heard)
+        yield piece(0, arguments='{"shelf": 1}')
+        await eventually(lambda: ran)
+        yield piece(1, "buy", "{}")
+        yield piece(2, "look", '{"shelf": 2}')
+        await asyncio.sleep(0.05)
+        ran.append("the end")
+
+    endpoint.replies += [reply, says("Done.")]
+    async with shop(ran).chat(
+        "local", model=Model("a", endpoint.url), on_event=heard.append
+    ) as chat:
+        turn = await chat.send("Go.")
+    assert ran == ["look 1", "the end", "buy", "look 2"]
+    assert (turn.text, [each.text for each in turn.calls]) == (
+        "Let me look. Done.",
+        ["Shelf 1.", "Bought.", "Shelf 2."],
+    )
+    assert chat.last_turn_time.model >= 0.05 and min(chat.last_turn_time) >= 0
+
+
+async def test_nothing_starts_early_that_needs_approval(endpoint):
+    async def reply(reader):
+        yield piece(0, "look", '{"shelf": 1}')
+        await asyncio.sleep(0.05)
+
+    ran = []
+    endpoint.replies += [reply, says("No.")]
+    app = shop(ran, requires_confirmation=True)
+    async with app.chat("local", model=Model("a", endpoint.url)) as chat:
+        assert ((await chat.send("Go.")).text, ran) == ("No.", [])
+
+
+async def test_an_early_result_of_a_failed_reply_answers_no_later_call(endpoint):
+    ran = []
+
+    async def broken(reader):
+        yield {"content": "Wait."}
+        yield piece(0, "look", '{"shelf": 1}')
+        yield piece(1, "buy", "{")
+        await eventually(lambda: ran)
+        raise ConnectionResetError
+
+    async def again(reader):
+        yield piece(0, "buy", "{}")
+        yield piece(1, "look", '{"shelf": 1}')
+
+    endpoint.replies += [broken, again, says("Done.")]
+    async with shop(ran).chat("local", model=Model("a", endpoint.url)) as chat:
+        with pytest.raises(ModelError):
+            await chat.send("Go.")
+        await chat.send("Again.")
+    assert ran == ["look 1", "buy", "look 1"]
+
+
+@pytest.mark.parametrize("keeps_tools", [True, False])
+async def test_the_start_of_a_request_stays_the_same(scripted_model, keeps_tools):
+    class Desk(Agent):
+        instructions = "Help. \n\n<next_reply_only>This is standing text too."
+
+        def on_enter(self):
+            self.session.generate_reply(instructions="Greet.")
+
+        @function_tool
+        async def hold(self, ctx: RunContext) -> str:
+            await ctx.session.generate_reply(instructions="Ask them to hold.")
+            return "Held."
+
+    scripted_model.add("Hello.", call("hold"), "Please hold.", "Done.")
+    model = Model("a", scripted_model.url, keeps_tools=keeps_tools)
+    async with App(Desk).chat("local", model=model) as chat:
+        await chat.send("Go.")
+    greeting, step, hold, _ = requests = scripted_model.requests
+    assert {each.messages[0]["content"] for each in requests} == {step.instructions}
+    assert "standing text" in step.instructions
+    assert "Greet." in greeting.messages[-1]["content"]
+    assert "Ask them to hold." in hold.messages[-1]["content"]
+    assert (hold.tools, hold.body.get("tools") == step.body["tools"]) == ({}, keeps_tools)
