@@ -29,7 +29,7 @@ from toolspan.adapter import (
     model_error,
     openai_tool,
 )
-from toolspan.adapter.actions import Action, AddResult
+from toolspan.adapter.actions import Action, AddResult, Save
 from toolspan.adapter.model import ChatMessage
 from toolspan_agno import CAPABILITIES
 from toolspan_agno.journal import Journal
@@ -210,6 +210,8 @@ class AgnoLoop(ToolLoop):
         self.report(event)
 
     def perform(self, action: Action) -> Awaitable[object] | None:
+        if isinstance(action, Save):
+            return self.journal.save()
         if isinstance(action, AddResult) and "journal" in vars(self):  # A hang-up has no run.
             self.transcript.add_background_result(*action)
             self.journal.keys.finish_in_background(*action)

@@ -60,6 +60,7 @@ class Journal:
         self._running: set[str] = set()
         self._saving: asyncio.Task[None] | None = None
         self._is_due = False
+        self._one_write = asyncio.Lock()
         self.has_started_tools = False
         self.failure: StateError | None = None
         """Why a batch could not be recorded, and so did not start."""
@@ -73,7 +74,7 @@ class Journal:
         self._running = set(keys)
         try:
             if self._record.is_durable:
-                await self._save()
+                await self.save()
             elif self.has_started_tools:
                 self._loop.dump()  # What is kept if this batch makes the state too large.
         except StateError as error:
@@ -99,7 +100,7 @@ class Journal:
         while self._is_due:
             self._is_due = False
             try:
-                await self._save()
+                await self.save()
             except StateError as error:  # The next write holds all that this one did.
                 log.warning("Conversation %r: %s", self._loop.conversation.session.id, error)
 
@@ -108,9 +109,12 @@ class Journal:
         if self._saving and not self._saving.done():
             await asyncio.wait([self._saving])
 
-    async def _save(self) -> None:
-        write = self.as_it_stands(self._loop.dump())
-        await write()
+    async def save(self) -> None:
+        """Store the state and the run so far, or raise `StateError`."""
+        if self._record.is_durable:
+            async with self._one_write:
+                write = self.as_it_stands(self._loop.dump())
+                await write()
 
     def as_it_stands(self, state: str) -> Callable[[], Awaitable[None]]:
         """A write of the state and of the run so far."""

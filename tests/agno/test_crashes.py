@@ -20,7 +20,7 @@ from agno.db.json import JsonDb
 from agno.db.postgres import AsyncPostgresDb
 from agno.db.sqlite import AsyncSqliteDb, SqliteDb
 
-from toolspan import Agent, App, RunContext, StateError, ToolError, function_tool
+from toolspan import Agent, App, RunContext, StateError, Task, ToolError, function_tool
 from toolspan.adapter.model import CUT_SHORT
 from toolspan.adapter.serving import MemoryStore
 from toolspan.testing import Step, call
@@ -207,6 +207,30 @@ async def test_an_approved_call_that_was_cut_short(replica, shop, scripted_model
     again.requirements[0].confirm()
     await other.acontinue_run(again)
     assert shop.keys == [shown[0]] * 2
+    shop.go.set()
+    await first
+
+
+class GetAmount(Task[int]):
+    instructions = "Get the amount."
+
+
+class Desk(Agent):
+    @function_tool
+    def ask(self) -> GetAmount:
+        return GetAmount(then=self.pay)
+
+    async def pay(self, ctx: RunContext, answer: int | None) -> str:
+        return await ctx.dependencies(ctx)
+
+
+async def test_a_task_is_stored_as_finished_before_its_follow_up(replica, shop, scripted_model):
+    app = App(Desk, dependencies=shop.charge)
+    shop.stalls, one, other = True, replica(app), replica(app)
+    scripted_model.add(call("ask"), call("submit_get_amount", answer=5))
+    first = await shop.stalling(one.arun("Pay five."))
+    await other.arun("submit_get_amount")
+    assert (list(scripted_model.last.tools), len(shop.keys)) == (["ask"], 1)
     shop.go.set()
     await first
 
