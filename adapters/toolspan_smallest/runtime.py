@@ -157,6 +157,7 @@ class AgentNode(OutputCrewNode):
             case SDKSystemLLMRequestEvent():
                 self._requests_queued += 1
                 self.loop.give_way()
+                self.playout.stop()  # Or the guess's error would grow with each turn.
         await super().queue_event(event)
 
     async def on_event(self, event: SDKEvent) -> None:

@@ -73,6 +73,8 @@ class AgentService(ModelService):
         match frame:
             case frames.UserStartedSpeakingFrame() | frames.UserStoppedSpeakingFrame():
                 self.loop.set_caller_speaking(isinstance(frame, frames.UserStartedSpeakingFrame))
+                if self.loop.speech and self.loop.speech.interrupted:  # A report has given way.
+                    self._was_cut_off = True
             case frames.BotStartedSpeakingFrame() | frames.BotStoppedSpeakingFrame():
                 silence.set_busy("audio", isinstance(frame, frames.BotStartedSpeakingFrame))
             case frames.EndFrame() | frames.CancelFrame():

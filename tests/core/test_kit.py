@@ -78,3 +78,11 @@ def test_a_broken_adapter_is_caught(pytester, fault, rule, told):
     result = pytester.runpytest_subprocess("-k", rule)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines([f"*{told}*", "*what the model received*", "request 1: *"])
+
+
+def test_an_adapter_may_leave_out_what_the_loop_would_give_it(pytester):
+    absent = ", ".join(f'{each}="absent"' for each in ("history_limit", "speak_up", "idle"))
+    fault = f"    capabilities = CAPABILITIES._replace({absent})"
+    pytester.makepyfile(test_modest=BROKEN.format(fault=fault))
+    result = pytester.runpytest_subprocess("-k", "earlier_messages or unasked or test_idle")
+    result.assert_outcomes(xfailed=4)

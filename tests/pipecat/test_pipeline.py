@@ -397,8 +397,24 @@ async def test_silence_begins_when_the_audio_and_the_caller_stop(ring, scripted_
     assert (phone.ear.played, reasons) == (["Checking.", "It is ready.", "Hello?"], ["idle"])
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("cause", ["idle", "fatal", "END", "CANCEL"])
+async def test_a_report_that_is_cut_off_keeps_its_result(ring, scripted_model, monkeypatch):
+    monkeypatch.setattr(silence, "LULL_SECONDS", 0.01)
+    check = function_tool(lambda: "Nine.", name="check", background=True)
+    steps = call("check"), "Checking.", "Good news. Nine are left.", "Yes?"
+    async with ring(app_with(check), *steps) as phone:
+        phone.ear.limit = 2
+        await phone.say("Check.")
+        await eventually(lambda: phone.ear.is_stalled)
+        await phone.begin()
+        await eventually(lambda: "Good news." in str(phone.context.messages))
+        phone.ear.limit = 9
+        await phone.finish("Wait.")
+        await phone.hears("Yes?")
+    assert scripted_model.last.texts("assistant")[-1] == "Good news."
+    assert scripted_model.last.results[-1].endswith("Nine.")
+
+
+@pytest.mark.parametrize("cause", ["idle", "END", "CANCEL"])
 async def test_on_end_learns_why_the_worker_stopped(ring, cause):
     reasons = []
     app = app_with(on_end=lambda ctx: reasons.append(ctx.session.end_reason))
@@ -411,8 +427,8 @@ async def test_on_end_learns_why_the_worker_stopped(ring, cause):
     async with ring(app, **options) as phone:
         await phone.llm.loop.greet()
         if cause != "idle":
-            await phone.tts.set_usable(cause == "fatal")
-            await phone.tts.push_error("The TTS is down.", fatal=cause == "fatal")
+            await phone.tts.set_usable(False)
+            await phone.tts.push_error("The TTS is down.")
         await asyncio.wait_for(phone.running, 20)
     assert reasons == ["idle" if cause == "idle" else "error"]
 

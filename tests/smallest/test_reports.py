@@ -56,6 +56,13 @@ async def test_a_report_gives_way_to_the_caller(checking, scripted_model, is_ann
     assert "".join(scripted_model.last.results).count("Nine are left.") == 1
 
 
+async def test_the_guess_starts_afresh_with_each_turn(checking, scripted_model, monkeypatch):
+    monkeypatch.setattr(playout, "CHARACTERS_PER_SECOND", 1000)
+    scripted_model.add(call("check"), "Checking again.", "Still nine.")
+    await checking.say("Sure?")
+    assert checking.speech(await checking.until("agent.speak")) == "Still nine."
+
+
 async def test_audio_is_taken_to_end_by_itself(monkeypatch):
     monkeypatch.setattr(playout, "CHARACTERS_PER_SECOND", 1000)
     playing = []
