@@ -9,7 +9,7 @@ from livekit.agents import APIConnectOptions, inference, llm
 from livekit.agents.voice.agent_session import SessionConnectOptions
 
 from toolspan.adapter import Plan
-from toolspan_livekit.settings import AgentOptions, LiveKitSettings
+from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
 from toolspan_livekit.words import pronounced
 
 
@@ -21,7 +21,7 @@ class NativeSession(agents.AgentSession[Any]):
         """Where the app's tools, which all conversations share, find this one."""
         options = ({} if plan.text_chat else settings.parts()) | settings.session_options
         turns = {} if plan.text_chat else settings.turns()
-        turns |= options.pop("turn_handling", {})
+        turns |= {key: made(each) for key, each in options.pop("turn_handling", {}).items()}
         listens = "stt" in options or (not plan.text_chat and uses(plan, "stt", model))
         if "turn_detection" not in turns:
             turns["turn_detection"] = _detector(model, listens)

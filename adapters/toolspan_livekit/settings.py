@@ -1,6 +1,7 @@
 """The `[backends.livekit]` table, and an agent's `options={"livekit": ...}`."""
 
 import pkgutil
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from livekit.agents import (
@@ -9,14 +10,16 @@ from livekit.agents import (
     PreemptiveGenerationOptions,
     UserTurnLimitOptions,
 )
-from livekit.agents.llm import LLM, DuplexModel, RealtimeModel
+from livekit.agents.llm import LLM, DuplexModel, RealtimeModel, Tool, Toolset
 from livekit.agents.stt import STT
 from livekit.agents.tts import TTS
 from livekit.agents.vad import VAD
+from livekit.agents.voice.agent_session import SessionConnectOptions
 from livekit.agents.voice.room_io import RoomOptions
 from pydantic import (
     AliasChoices,
     Field,
+    InstanceOf,
     PlainValidator,
     PositiveInt,
     SecretStr,
@@ -26,17 +29,10 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from toolspan.adapter import ModelSettings, Settings
-from toolspan.adapter.helpers import validated
 
 _HOSTED = "provider/model"
+_Filter = Literal["filter_markdown", "filter_emoji"]
 
-_SESSION_OPTIONS = {
-    *("stt", "tts", "vad", "turn_handling", "tools", "tool_handling", "mcp_servers"),
-    *("stt_context_options", "keyterms_options", "transcription_timeout", "ivr_detection"),
-    *("expressive", "tts_text_transforms", "use_tts_aligned_transcript", "video_sampler"),
-    *("min_consecutive_speech_delay", "aec_warmup_duration", "user_away_timeout"),
-    *("conn_options", "session_close_transcript_timeout"),
-}
 _SET_ELSEWHERE = {
     "llm": "the llm setting",
     "userdata": "App(userdata=)",
@@ -67,6 +63,12 @@ def _takes(kind: type, *names: str, also: tuple[type, ...] = ()) -> PlainValidat
     return PlainValidator(validate)
 
 
+def _native_tool(value: Any) -> Any:
+    if not isinstance(value, Tool | Toolset):
+        raise ValueError("takes LiveKit's own tools. Give any other to an Agent")
+    return value
+
+
 def made(source: Any) -> Any:
     """What a setting stands for in one conversation."""
     return source() if callable(source) else source
@@ -94,6 +96,37 @@ class TurnHandling(_AnyTurnHandling, total=False):
 
     interruption: InterruptionOptions
     user_turn_limit: UserTurnLimitOptions
+
+
+class _SttContext(TypedDict, total=False):
+    keyterms: list[str]
+    keyterm_detection: dict[str, Any]
+    forward_chat_context: bool
+
+
+class _SessionOptions(Settings):
+    """Arguments of `AgentSession`, which checks none of them. Only those given are passed on."""
+
+    stt: InstanceOf[STT[Any]] | str | None = None
+    tts: InstanceOf[TTS[Any]] | str | None = None
+    vad: InstanceOf[VAD] | None = None
+    turn_handling: TurnHandling = Field(default_factory=TurnHandling)
+    tools: list[Annotated[Any, PlainValidator(_native_tool)]] = Field(default=[])
+    tool_handling: dict[str, Any] = Field(default={})
+    mcp_servers: list[Any] | None = None
+    stt_context_options: _SttContext = Field(default_factory=_SttContext)
+    keyterms_options: _SttContext = Field(default_factory=_SttContext)
+    transcription_timeout: float | None = None
+    ivr_detection: bool = False
+    expressive: bool | dict[str, Any] = False
+    tts_text_transforms: list[_Filter | Callable[..., Any]] | None = None
+    use_tts_aligned_transcript: bool = False
+    video_sampler: Callable[..., Any] | None = None
+    min_consecutive_speech_delay: float = 0
+    aec_warmup_duration: float | None = None
+    user_away_timeout: float | None = None
+    conn_options: InstanceOf[SessionConnectOptions] = Field(default_factory=SessionConnectOptions)
+    session_close_transcript_timeout: float = 0
 
 
 class Pipeline(Settings):
@@ -154,15 +187,14 @@ class LiveKitSettings(Pipeline, ModelSettings):
     def _only_what_takes_effect(
         cls, options: dict[str, Any], info: ValidationInfo
     ) -> dict[str, Any]:
-        if key := min(options.keys() - _SESSION_OPTIONS, default=None):
+        if key := min(options.keys() - _SessionOptions.model_fields, default=None):
             if key in _SET_ELSEWHERE:
                 raise ValueError(f"{key!r} would have no effect. Use {_SET_ELSEWHERE[key]}.")
-            allowed = ", ".join(sorted(_SESSION_OPTIONS))
+            allowed = ", ".join(sorted(_SessionOptions.model_fields))
             raise ValueError(f"{key!r} would have no effect. It takes {allowed}.")
         if twice := [
             part for part in ("stt", "tts", "vad") if part in options and info.data.get(part)
         ]:
             raise ValueError(f"{twice[0]!r} is also a setting. Give only one of the two.")
-        if turns := options.get("turn_handling"):
-            validated(cls, {"turn_handling": turns}, "[backends.livekit]: session_options")
-        return options
+        checked = _SessionOptions.model_validate(options)
+        return {key: getattr(checked, key) for key in options}

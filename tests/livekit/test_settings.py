@@ -96,6 +96,12 @@ async def test_an_agent_can_have_a_native_model(dial, scripted_model):
         ({"session_options": {"allow_interruptions": False}}, "'allow_interruptions' .* no effect"),
         ({"session_options": {"turn_handling": {"endpoint": {}}}}, "turn_handling.endpoint"),
         ({"stt": "a/b", "session_options": {"stt": "c/d"}}, "'stt' is also a setting"),
+        ({"session_options": {"tts_text_transforms": "filter_emoji"}}, "tts_text_transforms"),
+        ({"session_options": {"tts_text_transforms": ["emoji"]}}, "filter_emoji"),
+        ({"session_options": {"stt_context_options": {"keyterms": "naan"}}}, "keyterms"),
+        ({"session_options": {"user_away_timeout": "soon"}}, "user_away_timeout"),
+        ({"session_options": {"conn_options": {"timeout": 1}}}, "SessionConnectOptions"),
+        ({"session_options": {"tools": [print]}}, "tools"),
         ({"server_options": {"idle": 1}}, "idle"),
     ],
 )
