@@ -9,6 +9,7 @@ from typing import NamedTuple
 from toolspan import Agent, App, RunContext
 
 CHARGED, UNKNOWN, FAILED = "charged", "unknown", "failed"
+UNSAVED = "unsaved"  # Charged, with a warning that the tool's write may be missing.
 LIST_ORDERS = "What have I paid for?"
 
 
@@ -53,7 +54,7 @@ def outcomes(messages):
         if message["role"] == "tool":
             order, result = orders[message["tool_call_id"]], message["content"]
             if f"Charged {order}." in result:
-                shown[order] = CHARGED
+                shown[order] = UNSAVED if "could not be saved" in result else CHARGED
             elif "unknown" in result or "may have taken effect" in result:
                 shown.setdefault(order, UNKNOWN)
     return shown

@@ -124,7 +124,7 @@ class FaultRun:
     async def pay(self, caller):
         """Order one or two things at a time, until enough charges have been acknowledged.
 
-        The caller asks again for an order that failed, and leaves one of unknown outcome alone.
+        The caller asks again for an order that failed, and never for one that may be charged.
         """
         new_orders = (f"{caller.id}.{n}" for n in itertools.count())
         paid, failed = 0, []

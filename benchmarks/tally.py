@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from checkout import CHARGED, UNKNOWN, Charge
+from checkout import CHARGED, UNKNOWN, UNSAVED, Charge
 
 
 @dataclass
@@ -43,6 +43,8 @@ class Tally:
             "Of those, under one key": len(self.charged_twice_under_one_key),
             "Acknowledged writes": len(self.reported(CHARGED)),
             "Of those, lost": _listed(self.lost),
+            "Reported as charged but not saved": len(self.reported(UNSAVED)),
+            "Of those, missing": len(self.reported(UNSAVED) - self.stored),
             "Reported as unknown": len(unknown),
             "Of those, charged": len(unknown & ran),
             **dict(sorted(self.faults.items())),
