@@ -10,7 +10,7 @@ from toolspan.model.messages import (
     tool_message,
     user_message,
 )
-from toolspan.model.repair import repaired
+from toolspan.model.repair import HANDOFF_CUE, repaired
 from toolspan.model.reply import read_reply
 from toolspan.model.sdk import routed_options
 from toolspan.runtime.background import STARTED
@@ -21,6 +21,7 @@ from toolspan.tools.results import CUT_SHORT
 __all__ = [
     "CATCH_UP_SECONDS",
     "CUT_SHORT",
+    "HANDOFF_CUE",
     "OVERRUN_WAIT_SECONDS",
     "STARTED",
     "STILL_RUNNING",

@@ -12,6 +12,8 @@ AFTER_RESULT = "(Noted.)"
 """Stands in for the agent's answer to a result, where the caller spoke first."""
 YOUR_TURN = "(The caller is listening. Go on.)"
 """Stands in for the caller, where the agent speaks first or twice in a row."""
+HANDOFF_CUE = "(The call has just been handed to you. Carry on.)"
+"""Stands in for the caller, so that a platform has an agent speak after the last one's farewell."""
 NO_RESULT = "The result was lost, so the outcome is unknown. Do not repeat it without checking."
 
 NOTE = "(From the system, not the caller. For your next reply only: "

@@ -67,6 +67,11 @@ class BackgroundCalls:
         return bool(self._running)
 
     @property
+    def is_pending(self) -> bool:
+        """Whether any has a result still to join the history, wherever it runs."""
+        return bool(self._pending)
+
+    @property
     def has_news(self) -> bool:
         """Whether a result waits that the caller should hear of."""
         return self.is_report_owed or any(
@@ -116,6 +121,11 @@ class BackgroundCalls:
         """Wait for those that this process is running."""
         while self._running:
             await asyncio.wait(self._running.values())
+
+    def give_up_on_others(self) -> None:
+        """For a host that knows that no other process is running one: stop waiting for those."""
+        for id in self._pending.keys() - self._running.keys():
+            self._pending[id]["deadline"] = 0.0
 
     def deliver(self) -> None:
         """Add the results so far to the history. No batch may be open there."""

@@ -311,6 +311,13 @@ class Conversation:
         """Complete a waiting handoff at once. Says if there was one."""
         return await self._handoff.commit()
 
+    async def drop_tasks(self) -> None:
+        """A call may have finished the active task in a process whose state is lost.
+
+        The asking agent resumes, so that the task's `then` cannot run a second time.
+        """
+        await self._handoff.drop_tasks()
+
     def excuses(self, error: BaseException) -> bool:
         """A failed last word needs no apology: the call ends, or the next agent speaks."""
         is_last_word = bool(self.session.ending) or self._handoff.in_farewell

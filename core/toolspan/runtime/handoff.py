@@ -121,6 +121,13 @@ class Handoff:
         await asyncio.shield(self._switching)
         return True
 
+    async def drop_tasks(self) -> None:
+        """Leave each task whose `then` a single call could have reached, and run none of them."""
+        *waiting, bound = self._agents.unfinished
+        while waiting and isinstance(bound.agent, Task) and bound.agent.then:
+            bound = self.target = waiting.pop()
+        await self.commit()
+
     async def leave_all(self) -> None:
         """The conversation is over, so each agent on the stack leaves, the active one first."""
         for bound in reversed(self._agents.stack):

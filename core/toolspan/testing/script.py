@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from toolspan.model.calls import is_json_object
 from toolspan.model.messages import text_of
-from toolspan.model.repair import AFTER_RESULT, NOTE, YOUR_TURN
+from toolspan.model.repair import AFTER_RESULT, HANDOFF_CUE, NOTE, YOUR_TURN
 from toolspan.tools.schema import subschemas
 
 
@@ -82,7 +82,7 @@ class Request:
         return [
             text
             for text in texts
-            if text not in (AFTER_RESULT, YOUR_TURN) and not text.startswith(NOTE)
+            if text not in (AFTER_RESULT, HANDOFF_CUE, YOUR_TURN) and not text.startswith(NOTE)
         ]
 
     def fault(self, strict: bool = True) -> str | None:

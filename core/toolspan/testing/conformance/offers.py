@@ -67,16 +67,16 @@ class Offers(Rules):
     async def test_shared_instructions(self, rig: Rig) -> None:
         """The app's instructions come first, and a `ToolResult` hands off in silence."""
 
-        def next_step(ctx: RunContext) -> ToolResult:
+        def move_on(ctx: RunContext) -> ToolResult:
             ctx.userdata["step"] = 2
             return ToolResult("Noted.", handoff=ctx.session.agents["second"])
 
         app = App(
-            Agent("Be first.", tools=[next_step]),
+            Agent("Be first.", tools=[move_on]),
             agents=[Agent("Be second.", name="second")],
             instructions=lambda ctx: f"Step {ctx.userdata.get('step', 1)}.",
         )
-        async with rig.chat(app, call("next_step"), "Second here.") as chat:
+        async with rig.chat(app, call("move_on"), "Second here.") as chat:
             assert (await chat.send("Next.")).text == "Second here."
         assert "Step 1.\n\nBe first." in rig.model.requests[0].instructions
         if rig.has("turns"):
@@ -107,5 +107,10 @@ class Offers(Rules):
             async with rig.chat(app_with(refund, onward), *steps) as chat:
                 await chat.send("My PIN is 1234.")
                 await chat.send("Next.")
-            assert list(filter(None, rig.model.last.texts("user", "assistant"))) == lines
-            assert rig.model.last.results == ["Refunded.", "Transferred to specialist."]
+            last, results = rig.model.last, ["Refunded.", "Transferred to specialist."]
+            if last.results:
+                assert list(filter(None, last.texts("user", "assistant"))) == lines
+                assert last.results == results
+            else:  # A platform that can only wipe its history has them quoted in the prompt.
+                said = ["My PIN is 1234.", "Noted.", "Next.", *results]
+                assert [each for each in said if each in str(last.messages)] == lines + results

@@ -139,7 +139,7 @@ class Speech(Rules):
                 await chat.send("A person, please.")
                 assert (chat.ended, chat.transferred_to) == (True, "+15550199")
 
-    @needs("filler")
+    @needs("filler", "batches")
     async def test_one_filler_for_a_batch(self, rig: Rig) -> None:
         """Of a list of fillers one line is said, and only once however many tools run."""
         lines = ["One moment.", "Let me see."]
