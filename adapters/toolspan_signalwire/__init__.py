@@ -16,6 +16,12 @@ CAPABILITIES = Capabilities(
     filler="native",
     end="native",
     transfer="native",
+    warm_transfer="native",
+    events="native",
+    idle="native",
+    history_limit="emulated",  # The platform wipes all of it, and the prompt quotes what may stay.
+    hints="native",
+    pronounce="native",
 )
 
 

@@ -15,6 +15,7 @@ from toolspan_signalwire.answers import Answers
 from toolspan_signalwire.driver import SignalWireDriver
 from toolspan_signalwire.export import exported
 from toolspan_signalwire.functions import Function, Functions, aliases
+from toolspan_signalwire.idle import within_limits
 from toolspan_signalwire.schema import lost_keywords
 from toolspan_signalwire.settings import SignalWireSettings
 
@@ -34,12 +35,7 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
 
     def build(self, plan: Plan) -> ToolspanAgent:
         settings = self.settings
-        for name, declared in plan.agents.items():
-            if unknown := declared.sample.options.get("signalwire", {}).keys() - {"voice"}:
-                raise DefinitionError(
-                    f"Agent {name!r} has the signalwire option {min(unknown)!r}. The only one is "
-                    "'voice'."
-                )
+        _check_options(plan)
         if plan.text_chat:  # No proxy stands before the app, and no other process takes part.
             direct = settings.model_copy(update={"public_url": "http://localhost", "secret": None})
             return ToolspanAgent(plan, direct, MemoryStore())
@@ -74,6 +70,12 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
         return Function(aliases([tool])[tool.origin], [tool]).shown()
 
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
+        _check_options(plan)
+        if (idle := plan.app_spec.idle) and (used := within_limits(idle)) != idle:
+            yield Finding(
+                "SignalWire nudges after 10 to 600 seconds and hangs up within an hour, so idle "
+                f"has after={used.after:g} and hang_up_after={used.hang_up_after} here."
+            )
         varying = plan.varying_tools()
         for function in Functions(plan, varying).all:
             tool = function.tools[0]
@@ -120,6 +122,15 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
             yield driver
         finally:
             await driver.hang_up()
+
+
+def _check_options(plan: Plan) -> None:
+    for name, options in plan.checked_options(["voice"]).items():
+        if not isinstance(voice := options.get("voice", ""), str):
+            raise DefinitionError(
+                f'The signalwire voice of agent {name!r} must be text, such as "rime.spore", not '
+                f"{voice!r}."
+            )
 
 
 def _worker_app(rebuild: Callable[[], tuple[Any, Plan]]) -> AsgiApp:

@@ -5,15 +5,18 @@ import logging
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
+
+from fastapi import Request, Response
 
 from toolspan import ConfigError
 from toolspan.adapter import Plan, Store, StoreError
 from toolspan.adapter.helpers import in_thread
 from toolspan_signalwire.answers import UNKNOWN
-from toolspan_signalwire.delivery import HANGUP, STARTUP, Delivery
+from toolspan_signalwire.delivery import HANGUP, STARTUP, Delivery, hook_key
 from toolspan_signalwire.sdk import AgentBase
-from toolspan_signalwire.serving import WebhookAgent
+from toolspan_signalwire.serving import WebhookAgent, token_of
 from toolspan_signalwire.settings import SignalWireSettings
 from toolspan_signalwire.swml import NEEDED_PARAMS
 
@@ -116,6 +119,30 @@ class ToolspanAgent(WebhookAgent):
         ours, theirs = json.loads(answer), {} if given == UNKNOWN else json.loads(given)
         actions = [*ours.get("action", ()), *(theirs.get("action") or ())]
         return json.dumps(ours | theirs | {"action": actions})
+
+    async def _handle_post_prompt_request(self, request: Request) -> Any:
+        """Give a summary to `on_summary` once. Its token names the call, and proves who sent it."""
+        handle = partial(super()._handle_post_prompt_request, request)
+        body = await self._admit(request, must_be_signed=False)
+        if isinstance(body, Response):
+            return body
+        call_id = self._vouched_call("post_prompt", body, token_of(request))
+        if not call_id or body.get("action") == "fetch_conversation":  # That one only reads.
+            return await handle()
+        given: list[Any] = []
+
+        async def run(key: str) -> str:
+            given.append(await handle())
+            if getattr(given[0], "status_code", 200) >= 400:  # It did not reach `on_summary`.
+                await self.answers.store.delete(self.answers.names(key)[0])
+            return "{}"
+
+        key = hook_key(call_id, "post_prompt", token_of(request), str(body.get("action")))
+        try:
+            await self.answers.once([key], run)
+        except StoreError:  # As for the other callbacks, an outage must not lose it.
+            return given[0] if given else await handle()
+        return given[0] if given else {"success": True}
 
     def reset_document(self) -> None:
         _is_internal.set(True)  # Rendering begins here, and ends in `render_document`.

@@ -24,10 +24,15 @@ def plain_answer(text: str) -> str:
     return json.dumps(plain_reply(Outcome(text)))
 
 
-UNKNOWN = plain_answer(
+NO_ANSWER = (
     "The tool has not answered, so its outcome is unknown: it may have taken effect. Do not "
     "repeat it without checking."
 )
+RESTARTED = (
+    "The service has restarted, so the outcome of this call is unknown: it did not run now, but it "
+    "may have taken effect just before. Do not repeat it without checking."
+)
+UNKNOWN = plain_answer(NO_ANSWER)
 UNCHECKED = plain_answer(
     "The service is not available just now, so the tool did not run this time. If this request "
     "was sent before, it may have taken effect then. Do not repeat it without checking."

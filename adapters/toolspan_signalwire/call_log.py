@@ -9,11 +9,8 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from toolspan.adapter import Message
-from toolspan.adapter.model import text_of
+from toolspan.adapter.model import HANDOFF_CUE, text_of
 from toolspan_signalwire.templates import original
-
-HANDOFF_CUE = "(The call has just been handed to you. Carry on.)"
-"""Sent as the caller's line, so that an agent speaks after the last one's farewell."""
 
 DICTATED = "assistant-manual"
 """The role of what the agent says without the model: fillers, `say` and the static greeting."""
@@ -94,7 +91,7 @@ class CallLog:
 def history(body: Mapping[str, Any]) -> list[Message]:
     """The log as `session.history`, without the platform's words or ours."""
     messages: list[Message] = []
-    for entry in _entries(body, "raw_call_log") or _entries(body, "call_log"):
+    for entry in full_log(body):
         role, text = _ROLES.get(str(entry.get("role"))), original(text_of(entry))
         if role == "tool":
             text = _RESULT_PREFACE.sub("", text)
@@ -104,6 +101,17 @@ def history(body: Mapping[str, Any]) -> list[Message]:
             text = f"{messages.pop().content.rstrip()} {text}".lstrip()
         messages.append(Message(role, text))
     return [each for each in messages if each.content]
+
+
+def full_log(body: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The entries of the log that has the most."""
+    return _entries(body, "raw_call_log") or _entries(body, "call_log")
+
+
+def logged_at(entry: Mapping[str, Any]) -> float:
+    """An entry's time in seconds since the epoch, or 0 if it has none."""
+    microseconds = entry.get("timestamp")
+    return microseconds / 1e6 if isinstance(microseconds, int | float) else 0.0
 
 
 def table(holder: Mapping[str, Any], key: str) -> dict[str, Any]:

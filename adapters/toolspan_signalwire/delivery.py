@@ -12,6 +12,7 @@ from toolspan_signalwire.templates import original_json
 
 STARTUP, HANGUP = "startup_hook", "hangup_hook"
 STATE_KEY, PROMPT_KEY = "toolspan_state", "toolspan_prompt"
+NO_BARGE_KEY = "toolspan_no_barge"  # The opening's speech must not be cut off.
 ANSWER_KEY = "toolspan_answer"  # Changed by an answer that has no new state to give.
 
 
@@ -20,6 +21,7 @@ class Delivery:
 
     Attributes:
         arguments: The model's arguments, as the tool is to get them.
+        parts: What makes the same delivery again, after the call's id.
         carried: The sealed state that came with it.
         is_overdue: Its deadline has passed, so its reply will not be sent.
     """
@@ -33,6 +35,7 @@ class Delivery:
         fillers: Collection[str] = (),
     ) -> None:
         self.call_id, self.function, self.body = call_id, function, body
+        self.parts = function, body, parsed, tuple(fillers)
         self._sent = _arguments(body, parsed)
         self.arguments = original_json(self._sent)
         self.carried = table(body, "global_data").get(STATE_KEY)
@@ -72,9 +75,9 @@ class Delivery:
         return Caller(self.call_id, user_id and str(user_id), number and str(number), variables)
 
 
-def hook_key(call_id: str, hook: str) -> str:
-    """A hook fires once in a call, so its name identifies it."""
-    return _digest(call_id, hook)
+def hook_key(call_id: str, *hook: str) -> str:
+    """A hook fires once in a call, so what names it identifies it."""
+    return _digest(call_id, *hook)
 
 
 def _arguments(body: Mapping[str, Any], parsed: Any) -> str:

@@ -17,6 +17,7 @@ class SignalWireDriver:
 
     def __init__(self, agent: ToolspanAgent, caller: Caller, emit: Emit) -> None:
         self._agent, self._call_id = agent, caller.id
+        self._has_waited = False
         self._call = StandIn(
             httpx.AsyncClient(transport=httpx.ASGITransport(agent.get_app())),
             agent.plan.require_model(),
@@ -32,7 +33,14 @@ class SignalWireDriver:
         await self._play(self._call.dial(str(url)))
 
     async def send(self, text: str, media: Sequence[Media]) -> None:
+        self._has_waited = False
         await self._play(self._call.send(text))
+
+    async def wait(self) -> None:
+        """A silence lasts until the background tools have finished. Any other is an idle one."""
+        is_waiting = self.conversation.background.is_pending and not self._has_waited
+        self._has_waited = True
+        await self._play(self._agent.router.until_finished() if is_waiting else self._call.wait())
 
     async def hang_up(self) -> None:
         await self._play(self._call.hang_up())

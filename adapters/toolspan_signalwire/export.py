@@ -3,18 +3,27 @@
 import copy
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
 from toolspan import Tool
 from toolspan.adapter import FunctionCall, LiveSession, StoreError, call_exported
 from toolspan.adapter.helpers import new_id
-from toolspan_signalwire.answers import UNCHECKED, UNKNOWN, Answers, moving_on
+from toolspan_signalwire.actions import SwaigAction
+from toolspan_signalwire.answers import (
+    RESTARTED,
+    UNCHECKED,
+    UNKNOWN,
+    Answers,
+    moving_on,
+    plain_answer,
+)
 from toolspan_signalwire.call_log import table
 from toolspan_signalwire.delivery import ANSWER_KEY, Delivery
 from toolspan_signalwire.functions import Function, aliases
-from toolspan_signalwire.host import CallHost, SwaigAction
+from toolspan_signalwire.host import CallHost
+from toolspan_signalwire.restarts import may_have_run_before
 from toolspan_signalwire.sdk import as_handler
 from toolspan_signalwire.templates import literal
 
@@ -40,12 +49,22 @@ async def _answer(
     fillers = [literal(each).strip() for each in tool.fillers]
     delivery = Delivery(str(body.get("call_id") or new_id()), name, body, args, fillers)
     identities = delivery.identities()
+    run: Callable[[str], Awaitable[str]] = partial(_run, tool, delivery, identities)
+    key = next(iter(identities))
+    if not (answers.store.shared or tool.read_only) and may_have_run_before(body, None):
+        run = _restarted
     try:
-        answer = await answers.once(identities, partial(_run, tool, delivery, identities))
+        answer = await answers.once(identities, run)
     except StoreError as error:
         log.error("Function %s of conversation %r failed. %s", name, delivery.call_id, error)
         answer = UNCHECKED
-    return json.loads(moving_on(answer, next(iter(identities))) if answer == UNKNOWN else answer)
+    if answer == UNKNOWN:
+        answer = await run(key) if tool.read_only else moving_on(answer, key)
+    return json.loads(answer)
+
+
+async def _restarted(key: str) -> str:
+    return moving_on(plain_answer(RESTARTED), key)
 
 
 async def _run(tool: Tool, delivery: Delivery, identities: dict[str, str], key: str) -> str:
@@ -56,6 +75,7 @@ async def _run(tool: Tool, delivery: Delivery, identities: dict[str, str], key: 
     session.steers_replies = True
     call = FunctionCall(identities[key], tool.name, delivery.arguments)
     outcome = await call_exported(tool, call, session, native=body, idempotency_key=key)
+    outcome = host.with_news(outcome)
     reply = host.reply(outcome, _changes(before, session.userdata, {ANSWER_KEY: key}))
     if session.reply_instructions:  # The prompt is the host's, so they go beside the result.
         prompt = literal("\n".join(session.reply_instructions))

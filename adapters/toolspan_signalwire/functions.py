@@ -21,6 +21,7 @@ from toolspan_signalwire.templates import literal
 
 MAX_CONTEXTS = 50
 STEP = "talk"  # The one step of each context.
+ISOLATED = "isolated"  # Entering this context wipes the model's history.
 
 _FIRST_RESERVED = {STARTUP, HANGUP, "post_prompt", "summarize_conversation", "check_for_input"}
 _FIRST_RESERVED |= {"next_step", "change_context", "gather_submit"}  # 0.1.0 knew only these.
@@ -84,7 +85,8 @@ class Function:
 
     def note(self, tool: Tool) -> str:
         """What the prompt must add while this function stands for the tool."""
-        return self._notes[tool.origin] if tool.origin in self._notes else self._note(tool)
+        is_fixed = tool.origin in self._notes and not tool.has_choices
+        return self._notes[tool.origin] if is_fixed else self._note(tool)
 
     def _note(self, tool: Tool) -> str:
         lines = [f"It is the tool that is called {tool.name}."] if tool.name != self.name else []
@@ -120,15 +122,18 @@ class Functions:
         groups: dict[object, list[Tool]] = {}
         for tool in names:
             schema = without_prose(_declarable(tool, tool in varying)[1])
-            alike = (tool.name, tool.filler, json.dumps(schema, sort_keys=True))
+            alike = (tool.name, *tool.fillers, json.dumps(schema, sort_keys=True))
             groups.setdefault(alike if shares else tool, []).append(tool)
         self.all = [Function(names[tools[0]], tools, varying) for tools in groups.values()]
         self._by_tool = {tool: function for function in self.all for tool in function.tools}
         self.contexts = {
             # Contexts differ only by name, so the agents past the limit can share one.
-            agent: f"agent_{min(index, MAX_CONTEXTS - 1)}" if index else "default"
+            agent: f"agent_{min(index, MAX_CONTEXTS - 2)}" if index else "default"
             for index, agent in enumerate(plan.agents)
         }
+        self.can_wipe = shares and len(plan.agents) > 1
+        """Whether the call has the isolated context, which only a handoff can need."""
+        self.has_limits = {each.sample.history_limit for each in plan.agents.values()} != {None}
         self._latest: dict[str, tuple[ToolList, Offer]] = {}
         self.first_offer = self.offer(plan.entry.name, plan.entry.table.tools)
         """What is active until the conversation has started."""

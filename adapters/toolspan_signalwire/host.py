@@ -1,54 +1,123 @@
 """What a tool asks of the call. It all goes out as actions, with a webhook's reply."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from toolspan import Outcome
+from toolspan import Outcome, UnsupportedError
 from toolspan.adapter import Host, Message
-from toolspan.adapter.actions import Action, End, HandOff, Say, Transfer
+from toolspan.adapter.actions import (
+    Action,
+    AddResult,
+    End,
+    HandOff,
+    Native,
+    Save,
+    Say,
+    SendEvent,
+    Transfer,
+)
 from toolspan_signalwire import CAPABILITIES
+from toolspan_signalwire.actions import SwaigAction, connect, steers_the_app, user_event
 from toolspan_signalwire.call_log import history
+from toolspan_signalwire.sdk import FunctionResult
 from toolspan_signalwire.templates import literal
 
-SwaigAction = dict[str, Any]
 Reply = dict[str, Any]
 
 KEEP_QUIET = "Say nothing in reply to this result."
 
 
 class CallHost(Host):
-    """Collects actions until a reply takes them."""
+    """Collects actions until a reply takes them.
+
+    Args:
+        body: The latest request.
+        save: Stores the app's state now. Exported tools have no app, and so none.
+
+    Attributes:
+        has_handed_off: Whether an agent has taken over since the last reply.
+        is_finishing_task: Whether a task has its answer, and the next agent has yet to take over.
+        has_uninterruptible: Whether a line has asked not to be cut off.
+        waiting: What the next reply is to carry, apart from an ending.
+        news: Text for the next result, each with whether the model should speak of it.
+    """
 
     capabilities = CAPABILITIES
+    backend = "signalwire"
+    native_actions = (FunctionResult,)
 
-    def __init__(self, body: Mapping[str, Any]) -> None:
-        self.body = body
-        """The latest request."""
-        self.has_handed_off = False
-        """Whether an agent has taken over since the last reply."""
+    def __init__(
+        self, body: Mapping[str, Any], save: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        self.body, self._save = body, save
+        self.has_handed_off = self.is_finishing_task = self.has_uninterruptible = False
         self.waiting: list[SwaigAction] = []
-        """What the next reply is to carry, apart from an ending."""
+        self.news: list[tuple[str, bool]] = []
         self._ending: SwaigAction | None = None
+        self._speaks_first = False
+
+    @property
+    def native_context(self) -> Any:
+        return self.body
 
     def can(self, feature: str) -> bool:
-        if feature == "transfer" and self.body.get("conversation_type") == "chat":
-            return False
-        return super().can(feature)
+        is_chat = self.body.get("conversation_type") == "chat"
+        return super().can(feature) and not (is_chat and feature in ("transfer", "warm_transfer"))
 
     def history(self) -> Sequence[Message]:
         return history(self.body)
 
-    def perform(self, action: Action) -> None:
+    def perform(self, action: Action) -> Awaitable[None] | None:
         match action:
             case Say(text, is_filler=False):  # The platform speaks a filler by itself.
                 self.waiting.append({"say": literal(text)})
+                self.has_uninterruptible |= not action.interruptible
+            case SendEvent(name, data):
+                self.waiting.append(user_event(name, data))
+            case Native(result):
+                self._add_native(result)
+            case AddResult(call, outcome):
+                self.news.append((f"{call.name}({call.arguments}): {outcome.text}", outcome.reply))
             case HandOff():
-                self.has_handed_off = True
+                self.has_handed_off, self.is_finishing_task = True, False
+            case Save() if self._save:
+                return self._save_finished_task(self._save)
             case End() if not self._ending:
                 self._ending = {"hangup": True}
-            case Transfer(number):
-                swml = {"version": "1.0.0", "sections": {"main": [{"connect": {"to": number}}]}}
-                self._ending = {"SWML": swml, "transfer": "true"}
+            case Transfer(number, briefing):
+                self._ending = connect(number, briefing)
+        return None
+
+    async def _save_finished_task(self, save: Callable[[], Awaitable[None]]) -> None:
+        self.is_finishing_task = True
+        try:
+            await save()
+        except Exception:
+            self.is_finishing_task = False
+            raise
+
+    def _add_native(self, result: FunctionResult) -> None:
+        if self._save and (name := next(filter(None, map(steers_the_app, result.action)), None)):
+            raise UnsupportedError(
+                f"toolspan needs {name} for itself. Use a handoff, enabled= or userdata instead."
+            )
+        if not isinstance(result.response or "", str):
+            raise UnsupportedError("Give the model's text to ToolResult, not to FunctionResult.")
+        # What is not JSON must fail now, and not take the whole reply with it.
+        self.waiting += json.loads(json.dumps(result.action, allow_nan=False))
+        self._speaks_first |= result.post_process
+        if result.response:
+            self.news.append((str(result.response), True))
+
+    def with_news(self, outcome: Outcome) -> Outcome:
+        """The platform's model reads nothing but results, so the news joins this one."""
+        if not self.news:
+            return outcome
+        texts, replies = zip((outcome.text, outcome.reply), *self.news, strict=True)
+        self.news = []
+        return replace(outcome, text="\n\n".join(filter(None, texts)), reply=any(replies))
 
     def reply(
         self,
@@ -67,8 +136,9 @@ class CallHost(Host):
             self._ending = None
         if actions:
             reply["action"] = actions
-        if farewell or (ending and outcome.reply):
+        if farewell or self._speaks_first or (ending and outcome.reply):
             reply["post_process"] = True  # The model speaks once before the actions apply.
+        self._speaks_first = False
         return reply
 
 

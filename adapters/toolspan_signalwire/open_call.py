@@ -8,14 +8,23 @@ import json
 import logging
 import time
 from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any
 
 from toolspan import Outcome
 from toolspan.adapter import StoreError
 from toolspan.adapter.helpers import log_call
-from toolspan_signalwire.answers import LOCK_SHARE, UNKNOWN, Answers, moving_on, plain_answer
+from toolspan_signalwire.answers import (
+    NO_ANSWER,
+    RESTARTED,
+    UNKNOWN,
+    Answers,
+    moving_on,
+    plain_answer,
+)
 from toolspan_signalwire.delivery import HANGUP, STARTUP, STATE_KEY, Delivery
 from toolspan_signalwire.host import Reply
 from toolspan_signalwire.record import CallRecord, LockLostError
+from toolspan_signalwire.restarts import may_have_run_before
 from toolspan_signalwire.runtime import CallRuntime
 from toolspan_signalwire.seal import StoredCall
 
@@ -27,6 +36,10 @@ _UNSAVED = (
     "and may be missing."
 )
 _TAKEN = "Another replica took the call while this one was paused or cut off."
+_NOT_RUN = (
+    "Function %s of conversation %r was not run, as it may have run before a restart. Set `store`, "
+    "so that the next process can tell."
+)
 _LATE_SAVE_ATTEMPTS = 60  # They are a second apart.
 
 
@@ -35,37 +48,57 @@ class OpenCall:
 
     Attributes:
         users: How many tasks need it. The last one to leave closes it.
+        late_users: How many of those have no request waiting for them.
+        is_listening: Whether it is taking the other replicas' requests.
         is_lost: Another replica has taken the lock, so new requests must open the call again.
     """
 
     def __init__(self, answers: Answers, record: CallRecord, runtime: CallRuntime) -> None:
-        self.users = 0
+        self.users = self.late_users = 0
+        self.is_listening = False
         self.is_lost = False
         self._answers, self._record, self._runtime = answers, record, runtime
         self._mutex = asyncio.Lock()
         self._lock: AbstractAsyncContextManager[None] | None = None
-        self._is_open = False
+        self._is_open = self._is_closed = False
         self._running: dict[str, asyncio.Task[str]] = {}
         self._late: set[asyncio.Future[object]] = set()  # Still running at some save.
         self._watched: set[asyncio.Future[object]] = set()
+
+    async def lock(self, wait: float) -> None:
+        """Take the call's lock, unless this has it. Raises `StoreError` if that takes too long."""
+        if self._lock is None:
+            async with self._mutex:
+                if self._lock is None:
+                    lock = self._answers.store.lock(self._record.name, wait)
+                    await lock.__aenter__()
+                    self._lock = lock
 
     async def answer(self, delivery: Delivery, carried: StoredCall | None, began: float) -> str:
         """Run the request, unless it has been started before. `LockLostError` means neither."""
         identities, runtime = delivery.identities(), self._runtime
         async with self._mutex:
             if not self._is_open:
-                await self._open(delivery, carried, began)
+                await self._open(delivery, carried)
             if self._record.is_over_for(carried):
                 return OVER
             carried = carried if carried and carried.revision else None
             for key in identities:
                 earlier = self._running.get(key) or await self._start(delivery, key)
                 if earlier is None:
-                    self._running[key] = asyncio.current_task()  # type: ignore[assignment]
-                    await runtime.catch_up(delivery, carried)
                     break
+            doubt = self._doubt(delivery, carried) if earlier is None else ""
+            # With the lock in hand, a mark with no answer means that its process died.
+            if earlier == UNKNOWN and delivery.function not in (STARTUP, HANGUP):
+                if runtime.was_cut_short:
+                    earlier, doubt = None, NO_ANSWER
+                elif runtime.may_run_again(delivery.function):
+                    earlier = None
+            if earlier is None:
+                self._running[key] = asyncio.current_task()  # type: ignore[assignment]
+                await runtime.catch_up(delivery, carried)
         if earlier is None:
-            reply, stored = await runtime.run(delivery, carried, key, identities[key])
+            reply, stored = await runtime.run(delivery, carried, key, identities[key], doubt)
             self._late |= runtime.conversation.session.overrunning
             return await self._save(delivery, key, reply, stored)
         answer = earlier if isinstance(earlier, str) else await asyncio.shield(earlier)
@@ -74,15 +107,20 @@ class OpenCall:
         log_call(delivery.call_id, agent, delivery.function, outcome, seconds, redelivery=True)
         return answer
 
-    async def _open(self, delivery: Delivery, carried: StoredCall | None, began: float) -> None:
-        if self._lock is None:
-            wait = self._answers.settings.deadline * LOCK_SHARE - (time.perf_counter() - began)
-            lock = self._answers.store.lock(self._record.name, max(wait, 0.0))
-            await lock.__aenter__()
-            self._lock = lock
+    def _doubt(self, delivery: Delivery, carried: StoredCall | None) -> str:
+        """What to say of a request that has no mark, if a restart may have taken that."""
+        if self._answers.store.shared or not carried or delivery.function in (STARTUP, HANGUP):
+            return ""
+        is_doubtful = may_have_run_before(delivery.body, carried)
+        if not is_doubtful or self._runtime.may_run_again(delivery.function):
+            return ""
+        log.warning(_NOT_RUN, delivery.function, delivery.call_id)
+        return RESTARTED
+
+    async def _open(self, delivery: Delivery, carried: StoredCall | None) -> None:
         newest = await self._record.load(delivery, carried)
         if not self._record.is_over_for(carried):
-            await self._runtime.open(delivery, newest)
+            await self._runtime.open(delivery, newest, self._save_now)
             self._is_open = True
 
     async def _start(self, delivery: Delivery, key: str) -> str | None:
@@ -117,6 +155,23 @@ class OpenCall:
             await self._answers.keep(key, answer)
         return answer
 
+    async def _save_now(self) -> None:
+        """Store the state with no reply. Raises `StoreError` or `LockLostError`."""
+        stored = self._runtime.snapshot()
+        self._late |= self._runtime.conversation.session.overrunning
+        sealed, values = self._record.seal(stored)
+        try:
+            async with self._mutex:
+                await self._record.save(sealed, stored.revision, values)
+        except LockLostError:
+            self.is_lost = True
+            raise
+
+    def outlive(self, work: asyncio.Future[Any]) -> None:
+        """A request has passed its deadline, so from now on its work is late."""
+        if self._is_open and not work.done():
+            self._late.add(work)
+
     def new_late_work(self) -> set[asyncio.Future[object]]:
         """What is running with no request waiting for it, and has not been given out before."""
         work = self._late - self._watched
@@ -129,14 +184,10 @@ class OpenCall:
         session, problem = self._runtime.conversation.session, ""
         for _ in range(_LATE_SAVE_ATTEMPTS):
             try:
-                stored = self._runtime.snapshot()
-                self._late |= session.overrunning
-                sealed, values = self._record.seal(stored)
-                async with self._mutex:
-                    await self._record.save(sealed, stored.revision, values)
+                await self._save_now()
                 return
             except LockLostError:
-                self.is_lost, problem = True, _TAKEN
+                problem = _TAKEN
                 break
             except StoreError as error:
                 problem = str(error)
@@ -145,7 +196,8 @@ class OpenCall:
 
     async def close(self) -> None:
         """Let other replicas have the call. A lock that cannot be released expires."""
-        if self._lock:
+        if self._lock and not self._is_closed:
+            self._is_closed = True
             with suppress(StoreError):
                 await self._lock.__aexit__(None, None, None)
 

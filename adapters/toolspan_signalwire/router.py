@@ -3,15 +3,23 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from toolspan import StateError
 from toolspan.adapter import Failed, Plan, StoreError
-from toolspan_signalwire.answers import UNCHECKED, UNKNOWN, Answers, moving_on, plain_answer
+from toolspan_signalwire.answers import (
+    LOCK_SHARE,
+    UNCHECKED,
+    UNKNOWN,
+    Answers,
+    moving_on,
+    plain_answer,
+)
 from toolspan_signalwire.delivery import STARTUP, Delivery
 from toolspan_signalwire.open_call import OpenCall
 from toolspan_signalwire.record import CallRecord, LockLostError
+from toolspan_signalwire.relay import POLL_SECONDS, Inbox
 from toolspan_signalwire.runtime import CallRuntime
 from toolspan_signalwire.seal import Sealer, StoredCall
 
@@ -19,6 +27,7 @@ log = logging.getLogger("toolspan")
 
 UNAVAILABLE = plain_answer("The tool did not run: the service is not available just now.")
 UNOPENED = plain_answer("The tool did not run: this conversation's state cannot be opened.")
+_LOCK_SECONDS = 0.025  # Between two looks for the answer of the replica that has the lock.
 _ATTEMPTS = 3  # Each one after the first follows the loss of the lock.
 
 
@@ -42,7 +51,7 @@ class WebhookRouter:
         """The reply as JSON, by the deadline. The work goes on even if nobody waits for it."""
         loop, deadline = asyncio.get_running_loop(), self._answers.settings.deadline
         reply: asyncio.Future[str] = loop.create_future()
-        self._tasks.add(loop.create_task(self._answer(delivery, reply)))
+        self._tasks.add(task := loop.create_task(self._answer(delivery, reply)))
         timer = loop.call_later(min(deadline, seconds or deadline), _give, reply, UNKNOWN)
         try:
             answer = await reply
@@ -51,6 +60,9 @@ class WebhookRouter:
         if answer != UNKNOWN:
             return answer
         delivery.is_overdue = True
+        if call := self._calls.get((loop, delivery.call_id)):
+            call.outlive(task)
+            self._watch_late_work(delivery.call_id, call)
         return moving_on(answer, next(iter(delivery.identities())))
 
     def unstarted(self, delivery: Delivery) -> str:
@@ -67,11 +79,15 @@ class WebhookRouter:
             return False
         return True
 
-    async def drain(self) -> None:
-        """Let this loop's requests store their state, and then close the dependencies."""
+    async def until_finished(self) -> None:
+        """Wait until this loop's requests, and the work that outlives them, have been stored."""
         loop = asyncio.get_running_loop()
         while tasks := [task for task in list(self._tasks) if task.get_loop() is loop]:
             await asyncio.wait(tasks)
+
+    async def drain(self) -> None:
+        """Let the running work finish, and then close the dependencies."""
+        await self.until_finished()
         await self._plan.drain()
 
     async def _answer(self, delivery: Delivery, reply: asyncio.Future[str]) -> str:
@@ -91,12 +107,35 @@ class WebhookRouter:
         for _ in range(_ATTEMPTS):
             call = self._enter(id)
             try:
-                return await call.answer(delivery, carried, began)
+                relayed = await self._lock_or_relay(call, delivery, began)
+                return relayed or await call.answer(delivery, carried, began)
             except LockLostError:
                 continue
             finally:
                 await self._leave(id, call)
         raise StoreError("The call's lock was lost again and again.")
+
+    async def _lock_or_relay(self, call: OpenCall, delivery: Delivery, began: float) -> str | None:
+        """Take the call's lock, or else get the answer from the replica that keeps it."""
+        patience, poll = self._answers.settings.deadline * LOCK_SHARE, None
+        while True:
+            asked = time.perf_counter()
+            try:
+                await call.lock(_LOCK_SECONDS)
+            except StoreError as error:
+                if time.perf_counter() - asked < _LOCK_SECONDS / 2:
+                    raise  # It did not wait, so the store has failed and the call is not just busy.
+                poll = poll or Inbox(self._answers, self._sealer, delivery.call_id).sender(delivery)
+                if answer := await poll():
+                    return answer
+                if time.perf_counter() - began > patience:
+                    raise StoreError(f"The call was still busy after {patience:g} s.") from error
+            else:
+                return None
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
     def _enter(self, call_id: str) -> OpenCall:
         place = (asyncio.get_running_loop(), call_id)
@@ -109,21 +148,36 @@ class WebhookRouter:
 
     async def _leave(self, call_id: str, call: OpenCall) -> None:
         """Work that outlives its request keeps the call open. The last user to leave closes it."""
-        for work in call.new_late_work():
-            call.users += 1
-            self._tasks.add(asyncio.create_task(self._outlive(call_id, call, work)))
+        self._watch_late_work(call_id, call)
         call.users -= 1
-        if not call.users:
+        if not call.users or call.is_lost:
             if self._calls.get(place := (asyncio.get_running_loop(), call_id)) is call:
                 del self._calls[place]
             await call.close()
 
+    def _watch_late_work(self, call_id: str, call: OpenCall) -> None:
+        for work in call.new_late_work():
+            call.users += 1
+            self._spawn(self._outlive(call_id, call, work))
+
     async def _outlive(self, call_id: str, call: OpenCall, work: asyncio.Future[object]) -> None:
+        call.late_users += 1
+        timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._listen, call_id, call)
         try:
             await call.save_after(work)
         finally:
+            timer.cancel()  # Brief work is not worth listening for.
+            call.late_users -= 1
             await self._leave(call_id, call)
-            self._tasks.discard(asyncio.current_task())
+
+    def _listen(self, call_id: str, call: OpenCall) -> None:
+        def is_needed() -> bool:
+            call.is_listening = bool(call.late_users) and not call.is_lost
+            return call.is_listening
+
+        if not call.is_listening and is_needed():
+            inbox = Inbox(self._answers, self._sealer, call_id)
+            self._spawn(inbox.listen(is_needed, self.answer, self._spawn))
 
     async def _failed(self, delivery: Delivery, error: Exception) -> str:
         """A refusal, unless the store shows that the tool may have run."""

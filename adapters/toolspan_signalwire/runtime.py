@@ -1,33 +1,25 @@
 """One call's conversation, open for as long as its webhooks overlap in this process."""
 
 import asyncio
-import zlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import Any
 
-from toolspan import Outcome
+from toolspan import Outcome, Task
 from toolspan.adapter import Caller, Conversation, FunctionCall, Plan, Settled
 from toolspan.adapter.helpers import unavailable
-from toolspan_signalwire.call_log import HANDOFF_CUE, CallLog
-from toolspan_signalwire.delivery import HANGUP, PROMPT_KEY, STARTUP, Delivery
-from toolspan_signalwire.functions import STEP, Functions
-from toolspan_signalwire.host import CallHost, Reply, SwaigAction
+from toolspan.adapter.model import HANDOFF_CUE
+from toolspan_signalwire.call_log import CallLog, history
+from toolspan_signalwire.changes import WIPE, Changes
+from toolspan_signalwire.delivery import HANGUP, NO_BARGE_KEY, STARTUP, Delivery
+from toolspan_signalwire.functions import Functions
+from toolspan_signalwire.hiding import HiddenHistory
+from toolspan_signalwire.host import CallHost, Reply
+from toolspan_signalwire.idle import end_reason
+from toolspan_signalwire.restarts import process_mark
 from toolspan_signalwire.seal import StoredCall
-from toolspan_signalwire.templates import literal
 
 _TOO_LATE = "The tool did not run: another agent took over after this call was made."
-
-
-class _Told(NamedTuple):
-    """What a reply gave the platform: the agent, and digests of its functions and its prompt."""
-
-    agent: str
-    offer: int
-    prompt: int
-
-    @classmethod
-    def of(cls, stored: StoredCall) -> "_Told":
-        return cls(stored.agent, stored.offer, stored.prompt)
+_UNSENT = ("waiting", "news")  # What the host holds for the next reply.
 
 
 class CallRuntime:
@@ -41,10 +33,15 @@ class CallRuntime:
         self._settling = asyncio.Lock()
         self._greets = self._farewell = False
 
-    async def open(self, delivery: Delivery, stored: StoredCall | None) -> None:
+    async def open(
+        self,
+        delivery: Delivery,
+        stored: StoredCall | None,
+        save: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
         """Open the stored conversation, or else a new one. Raises `StateError`."""
         caller = Caller(delivery.call_id, *stored.claims) if stored else delivery.caller()
-        self._claims, self._host = list(caller[1:]), CallHost(delivery.body)
+        self._claims, self._host = list(caller[1:]), CallHost(delivery.body, save)
         stored = stored if stored and stored.revision else None
         state = stored.state if stored else None
         self.conversation = await self._plan.open(caller, self._host, state)
@@ -53,19 +50,50 @@ class CallRuntime:
         self._notes: dict[str, Any] = notes.setdefault("signalwire", {"shares": not stored})
         if not self._notes["shares"]:
             self._functions = self._functions.unshared
-        self._host.waiting = self._notes.pop("waiting", [])
-        self._first = _Told(self._plan.entry.name, self._functions.first_offer.digest, 0)
-        self._told = _Told.of(stored) if stored else self._first
+        for name in _UNSENT:
+            if name in self._notes:
+                setattr(self._host, name, self._notes.pop(name))
+        self._host.has_handed_off = self._notes.pop("cut_short", False)
+        self._hidden = HiddenHistory(self._notes, self._functions.has_limits)
+        self._changes = Changes(
+            self.conversation, self._functions, self._hidden, self._voice, stored
+        )
 
     async def catch_up(self, delivery: Delivery, carried: StoredCall | None) -> None:
         """Bring the conversation to where the request stands. One request at a time."""
         conversation, self._host.body = self.conversation, delivery.body
+        conversation.background.give_up_on_others()  # A live one would still have the lock.
         if delivery.function != HANGUP:
             self._greets |= (await conversation.start()).reply
-            is_current = carried is not None and carried.revision == conversation.revision
+            replied = self._notes.get("replied", conversation.revision)  # Late work saves too.
+            is_current = carried is not None and carried.revision >= replied
             has_replied = is_current and self._is_idle()
             turn, steps = self._count(delivery.log) if delivery.function != STARTUP else (0, 0)
             await conversation.follow(turn, steps, has_replied=has_replied)
+        if self._plan.app_spec.on_message and not conversation.is_closed:
+            self._pass_on_lines(delivery)
+
+    def _pass_on_lines(self, delivery: Delivery) -> None:
+        messages, passed = history(delivery.body), self._notes.get("lines", 0)
+        if messages and messages[-1].role == "user" and delivery.function != HANGUP:
+            messages.pop()  # The caller may still be speaking it.
+        for role, text in messages[passed:]:
+            if role != "tool":
+                self.conversation.lines.add(role, text)
+        self._notes["lines"] = max(passed, len(messages))
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether a process died in a task's `then`, so that the platform is still in that task."""
+        return self._host.has_handed_off and not self._running
+
+    def may_run_again(self, function: str) -> bool:
+        """Whether it only reads. A task's tool may also complete the task, and run its `then`."""
+        agent = self._plan.agents[self.conversation.agent]
+        name = self._functions.tool_names.get(function)
+        tools = [each for each in self._plan.tools if each.name == name]
+        is_read_only = bool(tools) and all(each.read_only for each in tools)
+        return is_read_only and not isinstance(agent.sample, Task)
 
     def _count(self, log: CallLog) -> tuple[int, int]:
         """The turn and the step, from what the log has gained since the last request."""
@@ -80,24 +108,42 @@ class CallRuntime:
         return turn + max(0, log.turns - turns), steps
 
     async def run(
-        self, delivery: Delivery, carried: StoredCall | None, key: str, id: str
+        self, delivery: Delivery, carried: StoredCall | None, key: str, id: str, doubt: str = ""
     ) -> tuple[Reply, StoredCall]:
-        """Do what the request asks. `key` is its idempotency key, and `id` the model's call id."""
+        """Do what the request asks. `key` is its idempotency key, and `id` the model's call id.
+
+        With `doubt` its tool may have run before, so the model is told that instead.
+        """
         if delivery.function == STARTUP:
             outcome = Outcome("The call has begun.", reply=self._greets)
         elif delivery.function == HANGUP:
-            await self.conversation.close()
+            reason = end_reason(delivery.body, self._plan.app_spec.idle)
+            await self.conversation.close(None if self.conversation.session.ending else reason)
             outcome = Outcome("", reply=False)
         else:
-            outcome = await self._call(delivery, carried, key, id)
+            if doubt and not self._predates_agent(delivery, carried):
+                await self.conversation.drop_tasks()
+            outcome = Outcome(doubt) if doubt else await self._call(delivery, carried, key, id)
+            self._hidden.add_result(delivery, outcome.text)
         if self._farewell and self._host.has_handed_off and not self.conversation.session.ending:
             self._host.waiting.append({"user_input": HANDOFF_CUE})
-        actions, is_last = self._changes(delivery, carried), self._is_idle()
+        handed_off, self._host.has_handed_off = self._host.has_handed_off, False
+        if handed_off:
+            self._notes["handoff"] = [self.conversation.revision + 1, delivery.log.batch or None]
+        actions, is_last = self._changes.actions(delivery, carried, handed_off), self._is_idle()
+        # News waits for a result that the model will read.
+        is_read = not (delivery.is_overdue or WIPE in actions)
+        if is_read and delivery.function not in (STARTUP, HANGUP):
+            self.conversation.background.deliver()
+            outcome = self._host.with_news(outcome)
+        if delivery.function == STARTUP and self._host.has_uninterruptible:
+            actions[0]["set_global_data"][NO_BARGE_KEY] = True
         # The calls that overlap a handoff report it too, so they also wait for the farewell.
         farewell, self._farewell = self._farewell, self._farewell and not is_last
         reply = self._host.reply(outcome, actions, farewell=farewell, last=is_last)
         if delivery.function == STARTUP and not outcome.reply:
             del reply["response"]["tool_prompt"]  # It would stay in the prompt for the whole call.
+        self._notes["replied"] = self.conversation.revision + 1
         return reply, self.snapshot()
 
     def _is_idle(self) -> bool:
@@ -146,42 +192,14 @@ class CallRuntime:
         # Calls of one batch may be sent one by one, each with the state that the last one left.
         return is_behind or self._host.has_handed_off or delivery.log.batch == batch
 
-    def _changes(self, delivery: Delivery, carried: StoredCall | None) -> list[SwaigAction]:
-        """The actions that bring the platform up to date. The first is where the state goes."""
-        conversation = self.conversation
-        handed_off, self._host.has_handed_off = self._host.has_handed_off, False
-        if handed_off:
-            self._notes["handoff"] = [conversation.revision + 1, delivery.log.batch or None]
-        # Replies can be lost or overtaken, so the platform may be at either of these.
-        known = {self._told, _Told.of(carried) if carried else self._first}
-        data: dict[str, str] = {}
-        actions: list[SwaigAction] = [{"set_global_data": data}]
-        try:
-            view = conversation.view()
-            offer = self._functions.offer(view.agent, view.enabled)
-        except Exception as error:  # Users' code, and the tool has run: keep the last prompt.
-            conversation.report(error)
-            return actions
-        for fault in offer.faults:
-            conversation.report(fault)
-        prompt = literal("\n\n".join(filter(None, [view.instructions, *offer.notes])))
-        data[PROMPT_KEY], digest = prompt, zlib.crc32(prompt.encode(errors="replace"))
-        self._told = _Told(view.agent, offer.digest, digest)
-        if moved := handed_off or any(each.agent != view.agent for each in known):
-            actions.append({"change_context": self._functions.contexts[view.agent]})
-        elif any(each.prompt != digest for each in known):
-            actions.append({"change_step": STEP})  # Its text may be read only when it is entered.
-        if any(each.offer != offer.digest for each in known):
-            actions.append({"toggle_functions": self._functions.toggles(offer)})
-        voice = view.options.get("voice", self._voice() if moved else None)
-        if voice and (moved or not carried):
-            actions.append({"change_voice": voice})
-        return actions
-
     def snapshot(self) -> StoredCall:
         """The call as it stands, with any actions that no reply has taken yet."""
-        if self._host.waiting:
-            self._notes["waiting"] = list(self._host.waiting)
-        state, (agent, offer, prompt) = self.conversation.dump(), self._told
-        self._notes.pop("waiting", None)
-        return StoredCall(state, self.conversation.revision, agent, offer, self._claims, prompt)
+        unsent = {name: held for name in _UNSENT if (held := getattr(self._host, name))}
+        if self._host.is_finishing_task:
+            unsent["cut_short"] = True
+        self._notes |= unsent
+        state, (agent, offer, prompt) = self.conversation.dump(), self._changes.told
+        for name in unsent:
+            del self._notes[name]
+        revision, process = self.conversation.revision, process_mark()
+        return StoredCall(state, revision, agent, offer, self._claims, prompt, process=process)

@@ -11,11 +11,20 @@ IS_LEGACY = not find_spec("signalwire") and bool(find_spec("signalwire_agents"))
 
 if TYPE_CHECKING or not IS_LEGACY:
     from signalwire import AgentBase
+    from signalwire.core.function_result import FunctionResult
     from signalwire.core.security.webhook_middleware import validate
 else:
     from signalwire_agents import AgentBase
+    from signalwire_agents.core.function_result import SwaigFunctionResult as FunctionResult
 
-__all__ = ["AgentBase", "as_handler", "has_signature", "is_signed", "signing_options"]
+__all__ = [
+    "AgentBase",
+    "FunctionResult",
+    "as_handler",
+    "has_signature",
+    "is_signed",
+    "signing_options",
+]
 
 Handler = Callable[[dict[str, Any], dict[str, Any] | None], Any]
 

@@ -35,6 +35,8 @@ class StoredCall(NamedTuple):
     """A call can end its conversation and come back to the app. This one began after this time."""
     unsaved: int = 0
     """How many of its latest revisions the store did not take."""
+    process: float = 0.0
+    """Marks the process that sealed it."""
 
     @property
     def rank(self) -> tuple[float, int, int]:
@@ -49,29 +51,35 @@ class Sealer:
         self._cipher = AESGCM(hashlib.sha256(f"toolspan state:{secret}".encode()).digest())
 
     def seal(self, call_id: str, stored: StoredCall) -> str:
-        plain = b"\n".join([to_json(stored[1:]), stored.state.encode()])
-        if len(plain) >= _COMPRESS_FROM_BYTES:
-            plain = zlib.compress(plain, 1)
-        nonce = os.urandom(_NONCE_BYTES)
-        return _PREFIX + _as_text(nonce + self._cipher.encrypt(nonce, plain, call_id.encode()))
+        return self.encrypt(call_id, b"\n".join([to_json(stored[1:]), stored.state.encode()]))
 
     def open(self, call_id: str, text: object) -> StoredCall:
         """What was sealed. Raises `StateError`."""
+        head, _, state = self.decrypt(call_id, text).partition(b"\n")
+        return StoredCall(state.decode(), *from_json(head))
+
+    def encrypt(self, owner: str, plain: bytes) -> str:
+        """Text that opens only for the same owner. `plain` begins with a JSON array."""
+        if len(plain) >= _COMPRESS_FROM_BYTES:
+            plain = zlib.compress(plain, 1)
+        nonce = os.urandom(_NONCE_BYTES)
+        return _PREFIX + _as_text(nonce + self._cipher.encrypt(nonce, plain, owner.encode()))
+
+    def decrypt(self, owner: str, text: object) -> bytes:
+        """The reverse of `encrypt`. Raises `StateError`."""
         try:
             sealed = a2b_base64(encoded := str(text)[len(_PREFIX) :])
             # Base64 lets several spellings stand for the same bytes.
             if not str(text).startswith((_PREFIX, FIRST_PREFIX)) or _as_text(sealed) != encoded:
                 raise InvalidTag
             nonce, rest = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
-            plain = self._cipher.decrypt(nonce, rest, call_id.encode())
+            plain = self._cipher.decrypt(nonce, rest, owner.encode())
         except (ValueError, InvalidTag):
             raise StateError(
                 "The state cannot be opened: it was altered, belongs to another call, or was "
                 "sealed with another secret. Give every replica the same `secret`."
             ) from None
-        plain = plain if plain.startswith(b"[") else zlib.decompress(plain)
-        head, _, state = plain.partition(b"\n")
-        return StoredCall(state.decode(), *from_json(head))
+        return plain if plain.startswith(b"[") else zlib.decompress(plain)
 
 
 def _as_text(sealed: bytes) -> str:

@@ -14,6 +14,7 @@ from fastapi import FastAPI, Request, Response
 
 from toolspan.adapter import Plan, Store
 from toolspan.adapter.helpers import new_id
+from toolspan.adapter.serving import LoopbackGuard
 from toolspan_signalwire.answers import Answers, plain_answer
 from toolspan_signalwire.asgi import Shortcut
 from toolspan_signalwire.call_log import table
@@ -24,7 +25,7 @@ from toolspan_signalwire.runtime import CallRuntime
 from toolspan_signalwire.sdk import AgentBase, as_handler, has_signature, is_signed, signing_options
 from toolspan_signalwire.seal import Sealer
 from toolspan_signalwire.settings import SignalWireSettings
-from toolspan_signalwire.swml import begin_with, declare
+from toolspan_signalwire.swml import begin_with, declare, for_the_hook
 from toolspan_signalwire.templates import original_json
 
 log = logging.getLogger("toolspan")
@@ -95,6 +96,7 @@ class WebhookAgent(AgentBase):
         }
         ready = self.router.is_ready
         app.add_middleware(Shortcut, routes=routes, is_ready=ready, tls=self.ssl_enabled)
+        app.add_middleware(LoopbackGuard, self.settings, authenticated=True)
         return app
 
     def serve(self, *args: Any, **kwargs: Any) -> None:
@@ -119,12 +121,10 @@ class WebhookAgent(AgentBase):
     async def answer_webhook(self, delivery: Delivery) -> str:
         """The reply to a webhook, as JSON."""
         answer = await self.router.answer(delivery)
-        if delivery.function != STARTUP or "wait_for_user" in self._params:
+        if delivery.function != STARTUP:
             return answer
-        opening = json.loads(answer)
-        if not isinstance(opening["response"], str):  # The SWML may have left too early to say so.
-            opening["action"].append({"wait_for_user": True})
-        return json.dumps(opening)
+        sets_waiting = "wait_for_user" in self._params
+        return json.dumps(for_the_hook(json.loads(answer), delivery.body, sets_waiting))
 
     @asynccontextmanager
     async def _lifespan(self, app: FastAPI) -> AsyncIterator[None]:
@@ -165,7 +165,7 @@ class WebhookAgent(AgentBase):
         name = body.get("function")
         if not isinstance(name, str):
             return _error(400, "Missing function name")
-        call_id = self._vouched_call(name, body, _token(request))
+        call_id = self._vouched_call(name, body, token_of(request))
         if call_id and name in self.handlers:
             answer = await self.answer_webhook(Delivery(call_id, name, body, None, self._fillers))
             return Response(answer, media_type=_JSON)
@@ -247,8 +247,8 @@ class WebhookAgent(AgentBase):
         return url.replace("://", f"://{credentials}@", 1) if include_auth else url
 
 
-def _token(request: Request) -> str:
-    """`request.query_params` would take longer than checking the token does."""
+def token_of(request: Request) -> str:
+    """The URL's token. `request.query_params` would take longer than checking it does."""
     query: bytes = request.scope["query_string"]
     return unquote(query.partition(b"__token=")[2].partition(b"&")[0].decode("latin-1"))
 

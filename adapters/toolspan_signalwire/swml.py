@@ -1,17 +1,20 @@
 """The SWML document: what is the same for every call, and then each call's own beginning."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from toolspan.adapter import Plan
-from toolspan_signalwire.delivery import HANGUP, PROMPT_KEY, STARTUP, STATE_KEY
-from toolspan_signalwire.functions import STEP, Functions
+from toolspan_signalwire.call_log import table
+from toolspan_signalwire.delivery import HANGUP, NO_BARGE_KEY, PROMPT_KEY, STARTUP, STATE_KEY
+from toolspan_signalwire.functions import ISOLATED, STEP, Functions
 from toolspan_signalwire.host import Reply
+from toolspan_signalwire.idle import idle_params
 from toolspan_signalwire.sdk import AgentBase, Handler
 from toolspan_signalwire.settings import SignalWireSettings
 from toolspan_signalwire.templates import literal
 
 _SCOPE = "toolspan"  # A toggle reaches only the functions that share its sender's token.
+_STEP_TEXT = f"${{global_data.{PROMPT_KEY}}}"  # Instructions follow state, so replies bring them.
 _OPENING_ACTIONS = {"set_global_data", "change_step", "toggle_functions", "say"}
 
 NEEDED_PARAMS = {"swaig_post_conversation": True, "swaig_set_global_data": True}
@@ -27,11 +30,17 @@ def declare(
     """Give the agent its contexts and functions."""
     contexts: Any = agent.define_contexts()
     for name in dict.fromkeys(functions.contexts.values()):
-        # Instructions can follow state, so each reply brings them.
-        contexts.add_context(name).add_step(STEP).set_text(f"${{global_data.{PROMPT_KEY}}}")
-    if isinstance(instructions := plan.entry.sample.instructions, str):
-        agent.set_global_data({PROMPT_KEY: literal(instructions)})
-    agent.set_params(NEEDED_PARAMS | settings.params)
+        contexts.add_context(name).add_step(STEP).set_text(_STEP_TEXT)
+    if functions.can_wipe:
+        contexts.add_context(ISOLATED).set_isolated(True).add_step(STEP).set_text(_STEP_TEXT)
+    spec = plan.app_spec
+    if isinstance(own := plan.entry.sample.instructions, str):
+        parts = [spec.instructions if isinstance(spec.instructions, str) else "", own]
+        agent.set_global_data({PROMPT_KEY: literal("\n\n".join(filter(None, parts)))})
+    agent.set_params(NEEDED_PARAMS | idle_params(spec.idle) | settings.params)
+    agent.add_hints(list(map(literal, spec.hints)))
+    for word, spoken in spec.pronounce.items():
+        agent.add_pronunciation(literal(word), literal(spoken), ignore_case=True)
     agent.set_languages(settings.languages)
     for function in functions.all:
         agent.define_tool(
@@ -65,8 +74,21 @@ def begin_with(
         for function in functions if active else ():
             if function["function"] in active:
                 function["active"] = active[function["function"]]
-    if not keeps_hook and all(action.keys() <= _OPENING_ACTIONS for action in actions):
+    if is_whole := not keeps_hook and all(each.keys() <= _OPENING_ACTIONS for each in actions):
         functions[:] = [each for each in functions if each["function"] != STARTUP]
-        if said := [action["say"] for action in actions if "say" in action]:
-            greeting = [ai["params"].get("static_greeting"), *said]
-            ai["params"]["static_greeting"] = " ".join(filter(None, greeting))
+    # Only the static greeting can be kept from being cut off, so the hook then leaves speech out.
+    if no_barge := NO_BARGE_KEY in ai["global_data"]:
+        ai["params"]["static_greeting_no_barge"] = True
+    if (is_whole or no_barge) and (said := [each["say"] for each in actions if "say" in each]):
+        greeting = [ai["params"].get("static_greeting"), *said]
+        ai["params"]["static_greeting"] = " ".join(filter(None, greeting))
+
+
+def for_the_hook(opening: Reply, body: Mapping[str, Any], user_sets_waiting: bool) -> Reply:
+    """The opening, less what the document has said, and with what that left too early to say."""
+    actions = opening.get("action", [])
+    if NO_BARGE_KEY in table(body, "global_data"):
+        actions[:] = [each for each in actions if "say" not in each]
+    if not (user_sets_waiting or isinstance(opening["response"], str)):
+        actions.append({"wait_for_user": True})
+    return opening

@@ -142,7 +142,9 @@ async def test_a_late_call_reaches_a_plain_tool_but_not_another_instances_method
     assert await call.use("charge") == "Charged B-9."
 
 
-async def test_a_call_that_the_first_release_began_keeps_its_function_names(build, dial, client):
+async def test_a_call_that_the_first_release_began_keeps_its_function_names(
+    build, dial, client, store
+):
     def keep(ctx: RunContext, word: str) -> str: ...
 
     app = two_desks(keep, function_tool(lambda other: "", name="keep"))
@@ -152,7 +154,7 @@ async def test_a_call_that_the_first_release_began_keeps_its_function_names(buil
     def billed(word: str) -> str:
         return "billed"
 
-    upgraded = build(two_desks(keep, function_tool(billed, name="keep")))
+    upgraded = build(two_desks(keep, function_tool(billed, name="keep")), store=store)
     assert "keep_2" not in (await dial(upgraded, "call-2")).functions
     call.http = client(upgraded)
     call.data["toolspan_state"] = Path(__file__).with_name("sealed_v1.txt").read_text().strip()
@@ -166,8 +168,10 @@ async def test_a_call_that_the_first_release_began_keeps_its_function_names(buil
     assert await call.use("keep_2", word="a") == "billed"
 
 
-async def test_a_name_that_the_first_release_did_not_alias_still_works_in_its_calls(build, dial):
-    agent = build([function_tool(lambda: "Bye.", name="hangup")])
+async def test_a_name_that_the_first_release_did_not_alias_still_works_in_its_calls(
+    build, dial, store
+):
+    agent = build([function_tool(lambda: "Bye.", name="hangup")], store=store)
     call = await dial(agent)
     call.data["toolspan_state"] = Path(__file__).with_name("sealed_v1.txt").read_text().strip()
     token = agent._session_manager.create_tool_token("hangup", call.id)

@@ -346,3 +346,23 @@ async def test_the_summary_arrives(pair, dial):
         path = httpx.URL(call.ai["post_prompt_url"]).raw_path.decode()
         await call.http.post(path, json={"call_id": call.id, "summary": "A look."})
     assert summaries == ["A look.", "A look."]
+
+
+async def test_a_redelivered_summary_arrives_once(build, dial, client, store):
+    summaries = []
+    agents = [build([look], store=store).set_post_prompt("Sum up.") for _ in range(2)]
+    for agent in agents:
+        agent.on_summary = lambda summary, body: summaries.append(summary)
+    call = await dial(agents[0])
+    path = httpx.URL(call.ai["post_prompt_url"]).raw_path.decode()
+    for agent in agents * 2:
+        response = await client(agent).post(path, json={"call_id": call.id, "summary": "A look."})
+        assert response.json() == {"success": True}
+    assert summaries == ["A look."]
+
+
+async def test_the_app_refuses_a_foreign_page_wherever_it_is_served(build, client):
+    http = client(build([look], allowed_origins=["https://ours.example"]))
+    origins = ["https://other.example", "https://ours.example"]
+    responses = [await http.post("/", json={}, headers={"Origin": each}) for each in origins]
+    assert [each.status_code for each in responses] == [403, 200]

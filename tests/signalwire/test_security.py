@@ -96,10 +96,10 @@ async def test_state_that_a_deploy_cannot_open_is_left_alone(build, dial, client
 
 
 @pytest.mark.parametrize("sample", ["sealed_v1.txt", "sealed_v2.txt"])
-async def test_state_that_a_release_sealed_opens(build, dial, client, sample):
+async def test_state_that_a_release_sealed_opens(build, dial, client, store, sample):
     call = await dial(build([keep]))
     call.data[STATE] = Path(__file__).with_name(sample).read_text().strip()
-    reply = await call.deliver(call.request("keep", word="b"), client(build([keep])))
+    reply = await call.deliver(call.request("keep", word="b"), client(build([keep], store=store)))
     assert reply["response"] == '["a","b"]'
 
 

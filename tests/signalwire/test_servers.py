@@ -18,7 +18,7 @@ import asyncio, logging
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from toolspan import Agent, App, RunContext
+from toolspan import Agent, App, RunContext, Task, function_tool
 
 def note(line):
     with open("ledger", "a") as ledger:
@@ -42,7 +42,18 @@ def total(ctx: RunContext) -> int:
 def handlers(_: int) -> str:
     return f"{len(logging.getLogger().handlers)} handlers"
 
-app = App(Agent("Sell.", tools=[charge, total, handlers]), dependencies=bank)
+class GetAmount(Task[int]):
+    instructions = "Get the amount."
+
+def ask() -> GetAmount:
+    return GetAmount(then=pay)
+
+async def pay(ctx: RunContext, answer: int | None) -> str:
+    return await charge(ctx, answer)
+
+later = function_tool(charge, name="later", background=True)
+tools = [charge, total, handlers, ask, later]
+app = App(Agent("Sell.", tools=tools), dependencies=bank, on_end=lambda ctx: note("ended"))
 """
 
 
@@ -81,17 +92,69 @@ async def test_two_replicas_charge_once_and_survive_a_kill(project, serve, redis
     assert replies[::2] == replies[1::2]
     assert sorted(ledger(project)) == list("123456")
 
-    (project / "hold").touch()
     request = call.request("charge", amount=100)
-    cut_off = asyncio.create_task(call.deliver(request))
-    await eventually(lambda: "100" in ledger(project), 60)
-    doomed.kill()
-    with pytest.raises(httpx.TransportError):
-        await cut_off
-    (project / "hold").unlink()
+    await kill_during(project, call, request, doomed, 100)
     call.http = replicas[1]
     assert "unknown" in call.apply(await call.deliver(request))
     assert (await call.use("total"), ledger(project).count("100")) == ("21", 1)
+
+
+async def kill_during(project, call, request, process, amount):
+    (project / "hold").touch()
+    cut_off = asyncio.create_task(call.deliver(request))
+    await eventually(lambda: str(amount) in ledger(project), 60)
+    process.kill()
+    with pytest.raises(httpx.TransportError):
+        await cut_off
+    (project / "hold").unlink()
+
+
+async def test_tasks_and_background_tools_on_two_replicas(project, serve, redis_url, dial, client):
+    (first, doomed), (second, _) = serve(store=redis_url), serve(store=redis_url)
+    call, hung_up = await dial(first, uuid.uuid4().hex), await dial(first, uuid.uuid4().hex)
+    one, other = call.http, client(second)
+
+    await call.use("ask")
+    answer = call.request("submit_get_amount", answer=1)
+    replies = await asyncio.gather(*(call.deliver(answer, http) for http in (other, one, other)))
+    assert [call.apply(each) for each in replies] == ["Charged 1."] * 3
+
+    (project / "hold").touch()
+    assert "background" in await call.use("later", amount=2)
+    call.http = other
+    assert await call.use("total") == "1"
+    (project / "hold").unlink()
+    told = ""
+    while not told.startswith("3"):
+        told = await call.use("total")
+    told += await call.use("total") + await call.use("total")
+    assert told.count("Charged 2.") == 1
+
+    await hung_up.use("ask")
+    call.http = one
+    await call.use("ask")
+    answer = call.request("submit_get_amount", answer=100)
+    await kill_during(project, call, answer, doomed, 100)
+    call.http = hung_up.http = other
+    reply = await call.deliver(answer)
+    assert "unknown" in call.apply(reply) and {"change_context": "default"} in reply["action"]
+    assert "not available" in await call.use("submit_get_amount", answer=100)
+    assert (call.data["toolspan_prompt"], await call.use("total")) == ("Sell.", "3")
+
+    await hung_up.use("hangup_hook")
+    assert "has ended" in await hung_up.use("submit_get_amount", answer=7)
+    assert ledger(project) == ["1", "2", "100", "ended"]
+
+
+async def test_a_crash_charges_once_with_the_default_store(project, serve, dial, client):
+    port, doomed = serve()
+    call = await dial(port)
+    request = call.request("charge", amount=100)
+    await kill_during(project, call, request, doomed, 100)
+    call.http = client(serve()[0])
+    assert "unknown" in call.apply(await call.deliver(request))
+    assert await call.use("charge", amount=5) == "Charged 5."
+    assert ledger(project) == ["100", "5"]
 
 
 async def test_workers_share_a_call(serve, redis_url, dial, client):

@@ -1,7 +1,6 @@
 """One call: the fetch of its SWML, its turns, its webhooks and their actions."""
 
 import asyncio
-import hmac
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,10 +14,12 @@ from toolspan.adapter.model import ModelClient, assistant_message
 from toolspan_signalwire.call_log import DICTATED
 from toolspan_signalwire.host import KEEP_QUIET
 from toolspan_signalwire.standin.prompt import base_prompt, expanded, tool_of
+from toolspan_signalwire.standin.requests import post
+from toolspan_signalwire.standin.silence import Silence
 from toolspan_signalwire.standin.transcript import Transcript
+from toolspan_signalwire.standin.verbs import as_heard, event_of, expanded_in
 
 _HOOKS = ("startup_hook", "hangup_hook")
-_ATTEMPTS = 4
 SWML_WAIT_SECONDS = 5.0
 _MAX_REFUSED_BATCHES = 10  # A model may keep asking for a function that is not there.
 
@@ -41,11 +42,14 @@ class StandIn:
         self._transcript = Transcript()
         self._said: list[str] = []
         self._typed: list[str] = []
-        self._context, self._step_text = "default", ""
+        self._context, self._step_text, self._nudge = "default", "", ""
+        self._is_wiped = False
         self._ended: Ended | None = None
         self._functions: dict[str, dict[str, Any]] = {}
         self._meta_data: dict[str, dict[str, Any]] = {}
         self.global_data: dict[str, Any] = {}
+        self.verbs: list[dict[str, Any]] = []
+        """The SWML that replies have run and that a chat cannot show, such as an SMS."""
 
     async def dial(self, url: str) -> None:
         """Fetch the SWML from a URL that holds its credentials, and play the greeting."""
@@ -55,7 +59,9 @@ class StandIn:
             "vars": {"userVariables": dict(caller.metadata)},
         }
         query = {"user_id": caller.user_id} if caller.user_id else {}
-        fetch = self._post(str(httpx.URL(url).copy_merge_params(query)), body, self._signing_key)
+        fetch = post(
+            self._http, str(httpx.URL(url).copy_merge_params(query)), body, self._signing_key
+        )
         try:
             swml = await asyncio.wait_for(fetch, SWML_WAIT_SECONDS)
         except TimeoutError:
@@ -65,6 +71,7 @@ class StandIn:
         functions = [swaig["defaults"] | each for each in swaig.get("functions", ())]
         self._functions = {each["function"]: each for each in functions}
         self._prompt, self.global_data = ai["prompt"], ai.get("global_data", {})
+        self._silence = Silence(self._params)
         self._enter_step()
         if greeting := self._params.get("static_greeting"):
             self._said.append(greeting)
@@ -75,7 +82,22 @@ class StandIn:
     async def send(self, text: str) -> None:
         """Play the caller's line, and the agent's turn."""
         self._transcript.add_caller(text)
+        self._silence = Silence(self._params)
         await self._take_turn(asks=True)
+
+    async def wait(self) -> None:
+        """Play a silence, up to the next nudge or the hang-up."""
+        silence, transcript = self._silence, self._transcript
+        if (seconds := silence.until_nudge()) is not None:
+            transcript.skipped_seconds += seconds
+            transcript.log("system-log", "", action="attention_timeout")
+            self._nudge = self._expanded(self._params.get("attention_timeout_prompt", ""))
+            await self._take_turn(asks=True)
+        if not self._ended and (seconds := silence.until_hang_up()) is not None:
+            transcript.skipped_seconds += seconds
+            transcript.log("system-log", "", action="session_end")  # It names no cause.
+            self._ended = Ended()
+            await self._take_turn(asks=False)
 
     async def hang_up(self) -> None:
         """End the call from the caller's side, unless the agent already has."""
@@ -116,7 +138,8 @@ class StandIn:
         }
 
     async def _ask(self, offered: dict[str, dict[str, Any]]) -> list[FunctionCall]:
-        parts = [self._expanded(base_prompt(self._prompt)), self._step_text]
+        parts = [self._expanded(base_prompt(self._prompt)), self._step_text, self._nudge]
+        self._nudge = ""
         system = {"role": "system", "content": "\n\n".join(filter(None, parts))}
         messages, tools = [system, *self._transcript.messages], list(map(tool_of, offered.values()))
         words, calls = "", []
@@ -149,7 +172,7 @@ class StandIn:
                 return text
             for filler in offered[call.name].get("fillers", {}).get("default", [])[:1]:
                 self._speak(filler)
-            reply = await self._post(*self._request(call.name, str(call.arguments)))
+            reply = await post(self._http, *self._request(call.name, str(call.arguments)))
             actions = [(call.name, action) for action in reply.get("action", ())]
             (deferred.extend if reply.get("post_process") else self._apply)(actions)
             return reply.get("response", "")
@@ -164,7 +187,7 @@ class StandIn:
 
     async def _hook(self, name: str) -> None:
         if name in self._functions:
-            reply = await self._post(*self._request(name, "{}"))
+            reply = await post(self._http, *self._request(name, "{}"))
             self._apply([(name, action) for action in reply.get("action", ())])
             if isinstance(text := reply.get("response"), str):
                 self._transcript.add("system", self._expanded(text))
@@ -189,20 +212,6 @@ class StandIn:
     def _scope(self, function: str) -> str:
         return str(self._functions[function].get("meta_data_token", function))
 
-    async def _post(self, url: str, body: dict[str, Any], signing_key: str | None = None) -> Any:
-        content, headers = json.dumps(body), {"Content-Type": "application/json"}
-        if signing_key:
-            signed = f"{httpx.URL(url).copy_with(userinfo=b'')}{content}".encode()
-            signature = hmac.new(signing_key.encode(), signed, "sha1").hexdigest()
-            headers["X-SignalWire-Signature"] = signature
-        for _ in range(_ATTEMPTS):
-            response = await self._http.post(url, content=content, headers=headers)
-            if not response.is_server_error:
-                break
-        if not response.is_success:
-            raise ToolspanError(f"The agent answered HTTP {response.status_code}: {response.text}")
-        return response.json()
-
     def _apply(self, actions: list[tuple[str, dict[str, Any]]]) -> None:
         for sender, action in actions:
             match action:
@@ -211,6 +220,8 @@ class StandIn:
                 case {"set_meta_data": data}:
                     self._meta_data.setdefault(self._scope(sender), {}).update(data)
                 case {"change_context": context}:
+                    is_isolated = self._prompt["contexts"][context].get("isolated", False)
+                    self._is_wiped |= is_isolated and context != self._context
                     self._context = context
                     self._enter_step()
                 case {"change_step": _}:
@@ -227,8 +238,17 @@ class StandIn:
                     self._said.append(text)
                 case {"hangup": _}:
                     self._ended = Ended()
-                case {"SWML": {"sections": {"main": [{"connect": {"to": number}}]}}}:
-                    self._ended = Ended(number)
+                case {"SWML": {"sections": {"main": verbs}}}:
+                    for verb in verbs:
+                        self._run_verb(expanded_in(verb, self.global_data))
+
+    def _run_verb(self, verb: dict[str, Any]) -> None:
+        if isinstance(event := event_of(verb), Ended):
+            self._ended = event
+        elif event:
+            self._emit(event)
+        else:
+            self.verbs.append(verb)
 
     def _enter_step(self) -> None:
         """A step's text is expanded now, and not again when `global_data` changes."""
@@ -237,6 +257,9 @@ class StandIn:
 
     def _flush(self) -> None:
         """Speech waits for a batch's results, as nothing may come between those and its calls."""
+        if self._is_wiped:  # Even the results of the batch that asked for it go.
+            self._transcript.wipe()
+            self._is_wiped = False
         for text in self._said:
             self._transcript.messages.append(assistant_message(self._speak(text)))
         for text in self._typed:
@@ -245,7 +268,7 @@ class StandIn:
 
     def _speak(self, text: str) -> str:
         text = self._expanded(text)
-        self._emit(Spoke(text.replace("\u2060", "")))  # A word joiner makes no sound.
+        self._emit(Spoke(as_heard(text)))
         self._transcript.log(DICTATED, text)
         return text
 

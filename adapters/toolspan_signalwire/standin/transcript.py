@@ -1,5 +1,6 @@
 """The stand-in's transcript: what its model reads, and the two logs that webhooks carry."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ class Transcript:
 
     def __init__(self) -> None:
         self.messages: list[ChatMessage] = []
+        self.skipped_seconds = 0.0
+        """How far silences have put the call's clock ahead."""
         self._merged: list[dict[str, Any]] = []
         self._raw: list[dict[str, Any]] = []
 
@@ -24,7 +27,15 @@ class Transcript:
     def log(self, role: str, text: str, **fields: str) -> None:
         """Add an entry to both logs. The model does not read it."""
         for entries in (self._merged, self._raw):
-            entries.append({"role": role, "content": text, **fields})
+            entries.append(self._entry(role, text) | fields)
+
+    def _entry(self, role: str, text: str) -> dict[str, Any]:
+        microseconds = round((time.time() + self.skipped_seconds) * 1e6)
+        return {"role": role, "content": text, "timestamp": microseconds}
+
+    def wipe(self) -> None:
+        """Only the raw log keeps what came before an isolated context."""
+        self.messages, self._merged = [], []
 
     def add(self, role: str, text: str) -> None:
         """Add a message that the platform makes up."""
@@ -34,10 +45,10 @@ class Transcript:
     def add_caller(self, text: str) -> None:
         """The raw log has a line in pieces, as if the caller had paused after the first word."""
         self.messages.append({"role": "user", "content": text})
-        self._merged.append({"role": "user", "content": text})
+        self._merged.append(self._entry("user", text))
         first, _, rest = text.partition(" ")
         pieces = [f"{first} ", rest] if first.strip() and rest.strip() else [text]
-        self._raw += [{"role": "user", "content": piece} for piece in pieces]
+        self._raw += [self._entry("user", piece) for piece in pieces]
 
     def add_reply(self, words: str, calls: Sequence[FunctionCall]) -> None:
         """Add what the model said and asked for."""

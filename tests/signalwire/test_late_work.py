@@ -1,0 +1,187 @@
+"""Background tools, tasks and restarts, where a request meets another process than the last."""
+
+import asyncio
+import time
+from contextlib import nullcontext
+
+import pytest
+
+from toolspan import Agent, App, RunContext, Task, export_tools, function_tool
+from toolspan.adapter import StoreError
+
+
+def tip(ctx: RunContext, amount: int) -> str:
+    ctx.userdata["total"] = ctx.userdata.get("total", 0) + amount
+    return "Tipped."
+
+
+@pytest.fixture
+async def in_background(build, dial, client, till, store):
+    """A call whose tool runs on one replica, while its requests go to another."""
+    ended = []
+    tools = [function_tool(till.charge, background=True), till.total, tip]
+    app = App(Agent(tools=tools), on_end=lambda ctx: ended.append(ctx.userdata))
+    holder, other = build(app, store=store), build(app, store=store)
+    call = await dial(holder)
+    till.may_finish.clear()
+    assert "background" in await call.use("charge", amount=100)
+    call.http, call.holder, call.ended = client(other), holder, ended
+    yield call
+    till.may_finish.set()
+    await holder.router.drain()
+
+
+async def test_both_replicas_add_to_one_total(in_background, till, store):
+    call = in_background
+    requests = [call.request("tip", amount=amount) for amount in (1, 2, 3)]
+    replies = await asyncio.gather(*map(call.deliver, requests * 2))
+    assert replies[:3] == replies[3:] and await call.use("total") == "6"
+    assert "tip" not in "".join(
+        value for key, (value, _) in store._values.items() if key.endswith(":inbox:call-1")
+    )
+    till.may_finish.set()
+    await call.holder.router.until_finished()
+    request = call.request("total")
+    told = call.apply(await call.deliver(request))
+    assert told.startswith('106\n\ncharge({"amount": 100}): ') and told.endswith("Receipt 1")
+    assert (await call.deliver(request))["response"] == told
+    assert await call.use("total") == "106"
+
+
+async def test_a_hang_up_on_another_replica_waits_for_the_tool(in_background, till):
+    asyncio.get_running_loop().call_later(0.3, till.may_finish.set)
+    await in_background.use("hangup_hook")
+    assert in_background.ended == [{"total": 100}]
+
+
+async def test_the_talk_goes_on_after_an_outage(in_background, store):
+    store.is_down = True
+    assert "did not run" in await in_background.use("tip", amount=1)
+    store.is_down = False
+    store.age(3)
+    assert await in_background.use("tip", amount=1) == "Tipped."
+
+
+async def test_a_tool_whose_replica_is_gone_is_reported_at_once(in_background, store):
+    store.lock = lambda key, wait: nullcontext()
+    assert "outcome is unknown" in await in_background.use("total")
+    assert await in_background.use("total") == "0"
+
+
+async def test_a_hung_tool_does_not_block_other_replicas(build, dial, client, till, store):
+    hasty = build(till.tools, store=store, deadline=0.2)
+    call = await dial(hasty)
+    till.may_finish.clear()
+    assert "unknown" in await call.use("charge", amount=5)
+    call.http = client(build(till.tools, store=store))
+    assert await call.use("total") == "0"
+    till.may_finish.set()
+    await hasty.router.drain()
+
+
+async def test_a_store_that_cannot_lock_is_not_waited_for(build, dial, till, store):
+    attempts = []
+
+    def refuse(key, wait):
+        attempts.append(key)
+        raise StoreError("full")
+
+    call = await dial(build(till.tools, store=store))
+    store.lock = refuse
+    assert ("did not run" in await call.use("total"), len(attempts)) == (True, 1)
+
+
+class GetAmount(Task[int]):
+    pass
+
+
+def ask() -> GetAmount:
+    return GetAmount(then=pay)
+
+
+async def pay(ctx: RunContext, answer: int | None) -> str:
+    return await ctx.dependencies.charge(ctx, answer)
+
+
+async def test_then_does_not_run_unless_the_task_is_saved(build, dial, till, store):
+    call = await dial(build(App(Agent(tools=[ask]), dependencies=till), store=store))
+    await call.use("ask")
+    set_if, writes = store.set_if, []
+
+    async def fail_the_second(expected, values):
+        writes.append(values)
+        if len(writes) == 2:
+            raise StoreError("down")
+        return await set_if(expected, values)
+
+    store.set_if = fail_the_second
+    assert "not taken" in await call.use("submit_get_amount", answer=5)
+    assert await call.use("submit_get_amount", answer=5) == "Receipt 1"
+
+
+async def test_a_hang_up_waits_for_then(build, dial, till):
+    ended = []
+    app = App(Agent(tools=[ask]), dependencies=till, on_end=lambda c: ended.append(c.userdata))
+    call = await dial(build(app))
+    await call.use("ask")
+    till.may_finish.clear()
+    answering = asyncio.create_task(call.use("submit_get_amount", answer=5))
+    await till.started.wait()
+    asyncio.get_running_loop().call_later(0.05, till.may_finish.set)
+    await asyncio.gather(call.use("hangup_hook"), answering)
+    assert (ended, len(till.keys)) == ([{"total": 5}], 1)
+
+
+def said(seconds_ago):
+    return {"role": "user", "content": "Pay.", "timestamp": (time.time() - seconds_ago) * 1e6}
+
+
+@pytest.fixture
+def restart(monkeypatch):
+    return lambda: monkeypatch.setattr("toolspan_signalwire.restarts.STARTED_AT", time.time() - 30)
+
+
+async def test_after_a_restart_only_what_is_safe_runs(build, dial, client, till, restart):
+    tools = [till.charge, function_tool(till.total, read_only=True)]
+    call = await dial(build(tools))
+    await call.use("charge", amount=1)
+    batch = [call.request("charge", [said(60)], amount=2), call.request("charge", amount=3)]
+    look, fresh = call.request("total"), call.request("charge", [said(60), said(0)], amount=4)
+    restart()
+    call.http = client(build(tools))
+    for request in batch * 2:
+        assert "unknown" in (await call.deliver(request))["response"]
+    assert (await call.deliver(look))["response"] == "1"
+    assert (await call.deliver(fresh))["response"] == "Receipt 2"
+
+
+@pytest.mark.parametrize("is_redelivery", [True, False])
+async def test_then_runs_once_across_a_restart(build, dial, client, till, restart, is_redelivery):
+    app = App(Agent(tools=[ask]), dependencies=till)
+    call = await dial(build(app))
+    await call.use("ask")
+    request = call.request("submit_get_amount", [said(60 if is_redelivery else 0)], answer=5)
+    if is_redelivery:
+        await call.deliver(request)
+    restart()
+    call.http = client(build(app))
+    assert ("unknown" in call.apply(await call.deliver(request))) == is_redelivery
+    assert "not available" in await call.use("submit_get_amount", answer=5)
+    assert len(till.keys) == 1
+
+
+async def test_after_a_restart_an_exported_tool_is_as_careful(sdk, dial, till, restart):
+    mine = sdk.AgentBase("mine", basic_auth=("a", "b"))
+    for each in export_tools([till.charge], "signalwire"):
+        mine.define_tool(**each)
+    call = await dial(mine)
+    restart()
+    assert "unknown" in await call.use("charge", [said(60)], amount=1)
+    assert await call.use("charge", [said(60), said(0)], amount=1) == "Receipt 1"
+
+
+async def test_a_read_only_tool_runs_again_after_a_crash(build, dial, till, store):
+    call = await dial(build([function_tool(till.total, read_only=True)], store=store))
+    await call.deliver(request := call.request("total"))
+    await store.delete(*[key for key in store._values if key.endswith(":answer")])
+    assert (await call.deliver(request))["response"] == "0"
