@@ -2,11 +2,11 @@
 
 import threading
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 import pytest
 
-from toolspan import Agent, App, DefinitionError, RunContext, Task, function_tool
+from toolspan import Agent, App, DefinitionError, RunContext, Task, ToolResult, function_tool
 from toolspan.adapter import Caller, FunctionCall, Host, StoreError
 from toolspan.adapter.actions import Save
 from toolspan.backends import Backend, Capabilities
@@ -184,3 +184,72 @@ async def test_then_does_not_run_again_after_a_crash_nor_while_the_store_is_down
     assert await host.call("submit_get_code", '{"answer": 7}') == "Charged."
     assert "not available" in await host.call("submit_get_code", '{"answer": 7}')
     assert ([each[:2] for each in charges], host.conversation.agent) == ([(7, 5)], "agent")
+
+
+def test_a_name_in_quotes_is_found_at_any_depth():
+    class GetNames(Task[Annotated[list["Name"] | Literal["Name"], "Name"]]):
+        pass
+
+    (submit,) = (tool for tool in GetNames().tools if tool.name == "submit_get_names")
+    names, literal = submit.parameters["properties"]["answer"]["anyOf"]
+    assert (names["items"], literal["const"]) == ({"type": "string"}, "Name")
+
+
+def with_defaults(answer, agent=None, lock: "NotImported" = 5):  # noqa: F821
+    return [answer, agent, lock]
+
+
+async def test_no_model_fills_the_other_parameters_of_then():
+    outcome = await RecordingContext().answer(GetCode(then=with_defaults), 7)
+    assert outcome.text == "[7,null,5]"
+
+
+async def test_a_task_whose_then_has_run_does_not_begin_again_without_it():
+    class Desk(Agent):
+        def __init__(self):
+            super().__init__()
+            self.kept = GetCode(then=charge)
+
+        @function_tool
+        def ask(self) -> GetCode:
+            return self.kept
+
+    host = Storing(App(Desk, dependencies=[]))
+    for name, arguments in [("ask", "{}"), ("submit_get_code", '{"answer": 7}')]:
+        await host.call(name, arguments)
+        host.state = host.conversation.dump()
+    assert "Return a new task" in await host.call("ask")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "text"),
+    [
+        (lambda done: (done, "Checked."), "Checked.\n7"),
+        (lambda done: ToolResult("Checked.", handoff=done), "Checked.\n7"),
+        (ToolResult, "7"),
+        (lambda done: "No return.", "No return."),
+    ],
+)
+async def test_complete_stands_where_an_agent_may_or_is_logged(scripted_model, caplog, wrap, text):
+    class Check(Task[int]):
+        @function_tool
+        def check(self):
+            return wrap(self.complete(7))
+
+    scripted_model.add(call("check"), "Done.")
+    app = App(Agent(), agents=[Check], on_start=lambda ctx: Check())
+    async with app.chat("local", model=scripted_model.model) as chat:
+        (made,) = (await chat.send("Go.")).calls
+        is_dropped = text == "No return."
+        assert (made.text, chat.agent) == (text, "check" if is_dropped else "agent")
+    assert ("self.complete(...) was not used" in caplog.text) == is_dropped
+
+
+async def test_a_task_takes_a_history_limit(scripted_model):
+    def ask() -> GetCode:
+        return GetCode(history_limit=0)
+
+    scripted_model.add(call("ask"), "Your code?")
+    async with App(Agent(tools=[ask])).chat("local", model=scripted_model.model) as chat:
+        await chat.send("A secret.")
+    assert scripted_model.last.texts("user", "tool") == []

@@ -24,13 +24,30 @@ _UNSTORABLE = (
 def as_tool(then: Callable[..., Any], answer: Any) -> Tool:
     """A tool with no arguments that calls `then` with the answer."""
     tool: Tool = Tool(then, name="then")
-    tool.injected = {_answer_parameter(then): lambda ctx: answer}
+    # No model fills its other parameters, so their types need not be ones that JSON can carry.
+    values = {
+        name: each.default
+        for name, each in inspect.signature(then).parameters.items()
+        if each.default is not each.empty and not looks_like_context(each.annotation)
+    }
+    values[_answer_parameter(then)] = answer
+    tool.injected = {name: partial(_constant, value) for name, value in values.items()}
     return tool
+
+
+def _constant(value: Any, ctx: object) -> Any:
+    return value
+
+
+def already_run(answer: Any) -> None:
+    """Takes the place of a `then` that has run, so that its task cannot begin again without one."""
 
 
 def check_continuation(then: Any, is_shared: Callable[[Any], bool]) -> None:
     """Every backend refuses what one that stores state would. `is_shared` ones go by name."""
     seen, waiting = set(), [then]
+    if then is already_run:
+        raise DefinitionError("this task's then= has already run. Return a new task each time.")
     if not callable(then):
         raise DefinitionError(_UNSTORABLE.format(f"A {type(then).__qualname__}"))
     for each in waiting:
@@ -50,7 +67,7 @@ def check_continuation(then: Any, is_shared: Callable[[Any], bool]) -> None:
             f"then= cannot be the tool {tool.name!r}, since no approval is asked for there and "
             "nothing runs in the background. Return text that asks the model to call it."
         )
-    _answer_parameter(then)
+    as_tool(then, None).signature  # noqa: B018  (it fails now, before the caller is asked anything)
 
 
 def _answer_parameter(then: Callable[..., Any]) -> str:

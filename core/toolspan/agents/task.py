@@ -1,8 +1,21 @@
 """A task: an agent that collects one value, and then gives the conversation back."""
 
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ForwardRef, Generic, Self, TypeVar, get_args, get_origin
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    Generic,
+    Literal,
+    Self,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+)
 
 from toolspan.agents.agent import Agent, Instructions
 from toolspan.tools.tool import Tool, snake_case
@@ -10,6 +23,8 @@ from toolspan.tools.toolset import Tools
 from toolspan.types.calls import HandoffTarget, ToolResult
 from toolspan.types.errors import DefinitionError
 from toolspan.types.model import Model
+
+log = logging.getLogger("toolspan")
 
 T = TypeVar("T")
 
@@ -20,6 +35,16 @@ class Completion(HandoffTarget):
 
     task: "Task[Any]"
     answer: Any
+    is_used: bool = False
+
+    def __del__(self) -> None:
+        # LiveKit's `complete` acts at once, so those who come from there leave out the `return`.
+        if not self.is_used and self.task._place:
+            log.error(
+                "Task %r goes on, since the result of self.complete(...) was not used. Return it "
+                "from one of the task's own tools, and not from one in the background.",
+                self.task.name,
+            )
 
 
 class Task(Agent, Generic[T]):
@@ -34,6 +59,7 @@ class Task(Agent, Generic[T]):
         tools: Tools, plain functions, toolsets, or a platform's own tools.
         model: This task's own model.
         options: Native options by backend.
+        history_limit: How many earlier messages it is shown on taking over.
     """
 
     then: Callable[..., Any] | None = None
@@ -56,8 +82,11 @@ class Task(Agent, Generic[T]):
         tools: Tools | None = None,
         model: Model | str | None = None,
         options: Mapping[str, Mapping[str, Any]] | None = None,
+        history_limit: int | None = None,
     ) -> None:
-        super().__init__(instructions, tools=tools, model=model, options=options)
+        super().__init__(
+            instructions, tools=tools, model=model, options=options, history_limit=history_limit
+        )
         if then is not None:
             self.then = then
 
@@ -102,9 +131,18 @@ def _answer_type_of(cls: Any) -> Any:
 
 
 def _in_module(annotation: Any, module: str) -> Any:
-    if isinstance(annotation, ForwardRef):
-        return ForwardRef(annotation.__forward_arg__, module=module)
-    return annotation
+    """A name in quotes belongs to the task's module, though the tool that takes it is made here."""
+    annotation = getattr(annotation, "__forward_arg__", annotation)
+    if isinstance(annotation, str):
+        return ForwardRef(annotation, module=module)
+    origin: Any = get_origin(annotation)
+    arguments = get_args(annotation)
+    if not arguments or origin is Literal:
+        return annotation
+    if origin is Annotated:
+        return origin[_in_module(arguments[0], module), *arguments[1:]]
+    origin = Union if origin is UnionType else origin
+    return origin[tuple(_in_module(each, module) for each in arguments)]
 
 
 def _submit_tool(task: str, answer_type: Any) -> Tool:

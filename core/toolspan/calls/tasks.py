@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from toolspan.agents.continuation import as_tool
+from toolspan.agents.continuation import already_run, as_tool
 from toolspan.agents.instances import AgentInstances
 from toolspan.agents.task import Completion
 from toolspan.context.context import Context
@@ -23,11 +23,13 @@ async def finish_tasks(outcome: Outcome, ctx: Context) -> Outcome:
     """The outcome of `then`. That of an inner task may in turn complete the outer one."""
     agents = ctx.session.agents
     while isinstance(outcome.handoff, Completion) and isinstance(agents, AgentInstances):
-        outcome = await _finish(outcome.handoff, agents, ctx)
+        text, outcome = outcome.text, await _finish(outcome.handoff, agents, ctx)
+        outcome.text = "\n".join(filter(None, [text, outcome.text]))
     return outcome
 
 
 async def _finish(completion: Completion, agents: AgentInstances, ctx: Context) -> Outcome:
+    completion.is_used = True
     *waiting, bound = agents.unfinished
     if bound.agent is not completion.task or not waiting:
         return Outcome(_OVER, is_error=True)
@@ -35,7 +37,10 @@ async def _finish(completion: Completion, agents: AgentInstances, ctx: Context) 
     if (then := completion.task.then) and not await _is_saved(ctx):
         bound.finished_by = None
         return Outcome(_UNSAVED, is_error=True)
-    vars(completion.task).pop("then", None)
+    if vars(completion.task).get(
+        "then"
+    ):  # One that the class defines holds no earlier call's data.
+        completion.task.then = already_run
     own = ctx.with_key(f"{ctx.idempotency_key}-{len(waiting)}")
     own.agent = waiting[-1].agent
     return await result_of(then, completion.answer, own)

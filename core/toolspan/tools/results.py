@@ -56,15 +56,21 @@ def outcome_of(name: str, value: Any) -> Outcome:
 def _as_result(value: Any) -> ToolResult | None:
     if issubclass(value if isinstance(value, type) else type(value), HandoffTarget):
         return ToolResult(handoff=value)
-    if isinstance(value, tuple):
-        if isinstance(value, ToolResult):
-            is_agent = isinstance(value.value, HandoffTarget)
-            return value._replace(value=None, handoff=value.value) if is_agent else value
-        if len(value) == 2:
-            for agent, other in (value, value[::-1]):
-                if isinstance(agent, HandoffTarget):
-                    return ToolResult(other, handoff=agent)
+    if isinstance(value, ToolResult):
+        if (target := _target_in(value.value)) is not None:
+            return value._replace(value=None, handoff=target)
+        return value._replace(handoff=_target_in(value.handoff) or value.handoff)
+    if isinstance(value, tuple) and len(value) == 2:
+        for one, other in (value, value[::-1]):
+            if (target := _target_in(one)) is not None:
+                return ToolResult(other, handoff=target)
     return None
+
+
+def _target_in(value: Any) -> HandoffTarget | None:
+    """What `Task.complete` gives may stand wherever an agent may."""
+    target = value.handoff if isinstance(value, ToolResult) else value
+    return target if isinstance(target, HandoffTarget) else None
 
 
 def _rendered(name: str, value: Any) -> Outcome:
