@@ -2,6 +2,7 @@
 
 import array
 import asyncio
+import copy
 import itertools
 import queue
 import sys
@@ -497,3 +498,22 @@ async def test_a_pick_that_cannot_be_had_again_is_an_error(Replica):
     await (day := Replica(offers(itertools.repeat(1)))).call("offer")
     await (night := Replica(offers(itertools.repeat(0)), day.state)).call("offer")
     assert "is not the function that its constructor picked" in night.errors[0]
+
+
+async def test_a_constructor_that_runs_again_finds_the_locks_of_its_arguments(Replica, caplog):
+    class Desk(Agent):
+        def __init__(self, earlier=()):
+            self.earlier, self.lock = earlier, threading.Lock()
+            self.are_free = [not each.lock.locked() for each in earlier]
+
+        @function_tool
+        def onward(self, ctx: RunContext) -> "Desk":
+            ctx.userdata["desk"] = Desk([self, copy.copy(self)])
+            ctx.userdata["desk"].earlier = ()
+            return ctx.userdata.pop("desk")
+
+    replica = Replica(App(Desk))
+    for _ in range(4):
+        await replica.call("onward")
+    assert (await replica.open()).session.agents["desk"].lock.acquire()
+    assert (replica.errors, caplog.text) == ([], "")

@@ -2,6 +2,7 @@
 
 import enum
 import logging
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -79,8 +80,11 @@ class Reader(Builder):
     def _run(self, stored: Node) -> None:
         for number, _ in stored["made"]:
             del self._recipes_to_run[number]
+        # Another recipe's arguments must wait, as they may refer to what this one makes.
+        others, self.waiting = self.waiting, deque()
         gaps, source = self._gaps, self.read(stored["source"])
         self.finish()
+        self.waiting = others
         try:
             picks = stored.get("picks", [])
             root = None if source is MISSING else self._recipes.construct_alike(source, picks)
