@@ -1,6 +1,5 @@
 """`App`: agents and what they share, ready to run on any backend."""
 
-import inspect
 import pkgutil
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -28,9 +27,9 @@ from toolspan.types.checks import (
     as_list,
     as_texts,
     check_count,
+    check_function,
     check_seconds,
     check_type,
-    wrong_value,
 )
 from toolspan.types.context import Caller
 from toolspan.types.errors import ConfigError, DefinitionError
@@ -123,14 +122,21 @@ class App:
         pronounce = dict(pronounce or {})
         as_texts("pronounce=", [*pronounce, *pronounce.values()], "words")
         middleware = tuple(as_list("middleware=", middleware, "async functions"))
-        _check_hook("on_start=", on_start, "ctx")
-        _check_hook("on_end=", on_end, "ctx")
-        _check_hook("on_message=", on_message, "ctx", "message")
-        _check_hook("resolver=", resolver, "ctx", "call")
+        for option, hook, parameters in [
+            ("on_start=", on_start, ["ctx"]),
+            ("on_end=", on_end, ["ctx"]),
+            ("on_message=", on_message, ["ctx", "message"]),
+            ("resolver=", resolver, ["ctx", "call"]),
+        ]:
+            if hook is not None:
+                check_function(option, hook, *parameters)
         for each in middleware:
-            _check_hook("middleware=", each, "ctx", "call", "next")
+            check_function("middleware=", each, "ctx", "call", "next")
         self.model = model
         self.backends = as_list("backends=", backends, "backends")
+        for backend in self.backends:
+            wanted = "Backend objects. To choose one by name, pass that to build or chat"
+            check_type("backends=", backend, Backend, wanted)
         self._dependencies = Dependencies(dependencies)
         self._userdata, self._on_start = userdata, on_start
         hooks = (instructions, on_start, on_end, on_message, resolver, *middleware)
@@ -255,17 +261,6 @@ class App:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle by name, as a class does, so that a worker process imports the app."""
         return pkgutil.resolve_name, (import_name(self, "the app"),)
-
-
-def _check_hook(option: str, hook: Any, *parameters: str) -> None:
-    if hook is None:
-        return
-    try:
-        inspect.signature(hook).bind(*parameters)
-    except TypeError:
-        raise wrong_value(option, hook, f"a function of ({', '.join(parameters)})") from None
-    except ValueError:  # Some built-in functions have no signature to read.
-        pass
 
 
 def _rebuild(

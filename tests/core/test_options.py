@@ -1,6 +1,7 @@
 """A wrong value for an option fails where it is written, with the fix."""
 
 import enum
+import functools
 
 import pytest
 
@@ -15,6 +16,7 @@ from toolspan import (
     Toolset,
     function_tool,
 )
+from toolspan.testing import call
 
 
 class OtherFlag(enum.Flag):
@@ -42,6 +44,12 @@ WRONG = [
     (tool, "description", ["a"], "takes text, not a list"),
     (tool, "flags", OtherFlag.IGNORE_ON_ENTER, "from toolspan import ToolFlag"),
     (tool, "enabled", False, "sync function"),
+    (tool, "enabled", lambda: True, r"function of \(ctx\)"),
+    (agent, "instructions", lambda self: "", r"function of \(ctx\)"),
+    (app, "instructions", lambda: "", r"function of \(ctx\)"),
+    (app, "backends", ["livekit"], "pass that to build"),
+    (Choices, "function", lambda: ["tea"], r"function of \(ctx\)"),
+    (Choices, "function", later, "not an async function"),
     (tool, "timeout", "5", "seconds"),
     (tool, "timeout", float("nan"), "seconds"),
     (tool, "filler", {"en": ["Wait."]}, "a list of lines"),
@@ -112,3 +120,19 @@ def test_config_sets_an_agents_options(tmp_path, monkeypatch):
         file.write_text(f"[agents.{table}]\nvoice = 1")
         with pytest.raises(ConfigError, match=f"Did you mean {fix}"):
             App(desk).prepare()
+
+
+async def test_sync_middleware_may_answer_by_itself(scripted_model):
+    scripted_model.add(call("tool"), "Sorry.")
+    closed = App(Agent(tools=[tool()]), middleware=[lambda ctx, call, next: "We are closed."])
+    async with closed.chat("local", model=scripted_model.model) as chat:
+        assert (await chat.send("Go.")).calls[0].text == "We are closed."
+
+
+def test_a_decorator_may_supply_a_hooks_other_arguments():
+    def with_database(function):
+        return functools.wraps(function)(lambda first: function(first, "database"))
+
+    hook = with_database(lambda first, database: None)
+    desk = type("Desk", (Agent,), {"on_enter": hook})
+    assert [*App(desk, on_start=hook, on_end=hook).prepare().plan.agents] == ["desk"]

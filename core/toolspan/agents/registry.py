@@ -14,7 +14,7 @@ from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder, holder_of, next_birth
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, ImportHook, Toolset, by_name
-from toolspan.types.checks import check_count, check_type, wrong_value
+from toolspan.types.checks import check_count, check_function, check_type, wrong_value
 from toolspan.types.errors import DefinitionError
 from toolspan.types.model import Model
 
@@ -85,9 +85,8 @@ def _check_attributes(agent: Agent) -> None:
     if agent.history_limit is not None:
         check_count(f"history_limit {where}", agent.history_limit, 0)
     for hook in ("on_enter", "on_exit"):
-        if not callable(method := getattr(agent, hook)) or required_parameters(method):
-            wanted = "no arguments but self. The conversation is in self.session"
-            raise DefinitionError(f"{hook} {where} must be a method that takes {wanted}.")
+        advice = "Give it only self. The conversation is in self.session."
+        check_function(f"{hook} {where}", getattr(agent, hook), advice=advice)
     if isinstance(agent, Task):
         check_answer_type(agent)
 
@@ -95,6 +94,8 @@ def _check_attributes(agent: Agent) -> None:
 def check_instructions(option: str, prompt: Any) -> None:
     if not (isinstance(prompt, str) or (callable(prompt) and not is_async(prompt))):
         raise wrong_value(option, prompt, "text, or a sync function of the context that gives text")
+    if not isinstance(prompt, str):
+        check_function(option, prompt, "ctx")
 
 
 def check_source(source: object) -> None:

@@ -1,6 +1,7 @@
 """One call's way to its tool: validation, then middleware, then approval."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -125,7 +126,9 @@ async def _guarded(
     async def proceed(depth: int, ctx: Any, call: ToolCall) -> Outcome:
         nonlocal was_cut_short
         if depth < len(middleware):
-            value = await middleware[depth](ctx, call, partial(proceed, depth + 1))
+            value = middleware[depth](ctx, call, partial(proceed, depth + 1))
+            if inspect.isawaitable(value):  # A sync one may answer by itself.
+                value = await value
             outcome = outcome_of(tool.name, value)
             if ran and not isinstance(value, Outcome | ToolResult):  # It only reworded the result.
                 if outcome.handoff is None:

@@ -11,7 +11,7 @@ from pydantic_core import PydanticCustomError, core_schema, to_json, to_jsonable
 
 from toolspan.context.threads import is_async
 from toolspan.tools.schema import Schema, kinds_of, map_children
-from toolspan.types.checks import wrong_value
+from toolspan.types.checks import check_function, wrong_value
 from toolspan.types.context import RunContext
 from toolspan.types.errors import DefinitionError
 
@@ -37,6 +37,7 @@ class Choices:
         if not callable(function) or is_async(function):
             wanted = "a sync function of the context, such as `lambda ctx: ctx.userdata.slots`"
             raise wrong_value("Choices", function, wanted)
+        check_function("Choices", function, "ctx")
         self.function = function
 
     def allowed(self, ctx: RunContext[Any]) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from toolspan.context.threads import is_async
 from toolspan.types.calls import Need
-from toolspan.types.checks import as_texts, check_seconds, check_type, wrong_value
+from toolspan.types.checks import as_texts, check_function, check_seconds, check_type, wrong_value
 from toolspan.types.context import RunContext
 from toolspan.types.errors import DefinitionError, suggest
 
@@ -60,8 +60,10 @@ def checked(name: Any, options: Mapping[str, Any]) -> dict[str, Any]:
             check_type("description=", value, str, "text")
         elif option == "flags":
             check_type("flags=", value, ToolFlag, "the ToolFlag of `from toolspan import ToolFlag`")
-        elif option == "enabled" and (not callable(value) or is_async(value)):
-            raise wrong_value("enabled=", value, "a sync function of the context")
+        elif option == "enabled":
+            if not callable(value) or is_async(value):
+                raise wrong_value("enabled=", value, "a sync function of the context")
+            check_function("enabled=", value, "ctx")
         elif option == "timeout":
             check_seconds("timeout=", value)
         elif option == "filler" and not isinstance(value, str):

@@ -1,5 +1,6 @@
 """Refuse a wrong value for an option where it is written, and not during a phone call."""
 
+import inspect
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,12 +14,28 @@ def wrong_value(option: str, value: object, wanted: str) -> DefinitionError:
     given = f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", "")
     if value is None or kind in (bool, int, float):
         given = repr(value)
+    elif inspect.isroutine(value):
+        given = "an async function" if inspect.iscoroutinefunction(value) else "a function"
     return DefinitionError(f"{option} takes {wanted}, not {given}.")
 
 
 def check_type(option: str, value: object, kinds: Any, wanted: str) -> None:
     if not isinstance(value, kinds):
         raise wrong_value(option, value, wanted)
+
+
+def check_function(option: str, function: Any, *parameters: str, advice: str = "") -> None:
+    """Refuse what cannot be called with one value for each of these parameters."""
+    wanted = f"a function of ({', '.join(parameters)})"
+    if not callable(function):
+        raise wrong_value(option, function, wanted)
+    try:  # A decorator may supply some of the arguments of the function under it.
+        inspect.signature(function, follow_wrapped=False).bind(*parameters)
+    except TypeError as error:
+        message = f"{option} takes {wanted}. This one does not fit: {error}. {advice}"
+        raise DefinitionError(message.rstrip()) from None
+    except ValueError:  # Some built-in functions have no signature to read.
+        pass
 
 
 def check_seconds(option: str, value: Any) -> None:
