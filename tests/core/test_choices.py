@@ -1,4 +1,5 @@
-from datetime import date
+from datetime import date, time
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
@@ -133,3 +134,24 @@ def test_one_tool_without_its_list_is_not_called_to_choose():
 def test_an_export_cannot_choose():
     with pytest.raises(DefinitionError, match="enabled="):
         export_tools(Toolset("some", lambda ctx: []), "local")
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "listed", "right", "wrong"),
+    [
+        (str, {7: "soup"}, "['7']", "7", "07"),
+        (int, ["7"], "[7]", 7, 8),
+        (time, ["09:00"], "['09:00']", "09:00", "09:01"),
+        (Decimal, [Decimal("1.50")], "[1.5]", 1.5, 1.51),
+        (tuple[int, int], [(1, 2), (3, 4)], "[[1, 2], [3, 4]]", [1, 2], [1, 4]),
+        (list[list[str]], ["a"], "['a']", [["a"]], [["a", "b"]]),
+    ],
+)
+async def test_a_value_that_is_shown_is_accepted(shown, kind, values, listed, right, wrong):
+    @function_tool
+    def pick(value: Annotated[kind, Choices(lambda ctx: values)]) -> str:
+        return "Picked."
+
+    assert f"'enum': {listed}" in str(await shown(pick, {}))
+    assert (await pick.invoke({"value": right})).text == "Picked."
+    assert "must be one of" in (await pick.invoke({"value": wrong})).text

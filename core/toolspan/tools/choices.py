@@ -1,12 +1,14 @@
 """A parameter whose allowed values differ from one conversation, and one step, to the next."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any
 
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticCustomError, core_schema, to_json, to_jsonable_python
 
 from toolspan.context.threads import is_async
@@ -65,13 +67,40 @@ class Choices:
             return value
         try:
             with checking_choices(None):
-                allowed, sent = self.allowed(ctx), to_jsonable_python(value)
+                allowed = self.allowed(ctx)
+                refused = list(_not_among(allowed, value))
         except Exception as error:  # Pydantic would show a ValueError's text to the model.
             raise RuntimeError("The function of Choices raised.") from error
-        for each in sent if isinstance(sent, list) else [sent]:
-            if each not in allowed:
-                raise PydanticCustomError("choices", "{why}", {"why": _refusal(each, allowed)})
+        if refused:
+            raise PydanticCustomError("choices", "{why}", {"why": _refusal(refused[0], allowed)})
         return value
+
+
+def _not_among(allowed: list[Any], value: Any) -> Iterator[Any]:
+    """The value if it is not allowed, or of a list, the items that are not."""
+    sent = to_jsonable_python(value)
+    if sent in allowed:
+        return
+    if isinstance(sent, list) and isinstance(value, Collection):
+        for item in value:
+            yield from _not_among(allowed, item)
+    elif not any(_is_spelling_of(value, each) for each in allowed):
+        yield sent
+
+
+def _is_spelling_of(value: Any, choice: Any) -> bool:
+    """The function may give "09:00" for a `time`, or a dict's numeric keys for a `str`."""
+    kind: Any = type(value)
+    try:
+        return bool(_reader(kind).validate_python([choice]) == [value])
+    except (ValidationError, PydanticUserError):
+        return False
+
+
+@lru_cache
+def _reader(kind: Any) -> TypeAdapter[Any]:
+    # In a list, because a model by itself takes no config.
+    return TypeAdapter(list[kind], config={"coerce_numbers_to_str": True})
 
 
 def _refusal(value: Any, allowed: list[Any]) -> str:
@@ -131,6 +160,16 @@ def _limited(schema: Schema, allowed: list[Any]) -> Schema:
         return schema
     if "anyOf" in schema:
         return schema | {"anyOf": [_limited(each, allowed) for each in schema["anyOf"]]}
-    if "array" in kinds_of(schema):
+    if "array" in kinds_of(schema) and not all(isinstance(each, list) for each in allowed):
         return schema | {"items": _limited(schema["items"], allowed)}
-    return schema | {"enum": allowed}
+    return schema | {"enum": [_spelt_for(schema.get("type"), each) for each in allowed]}
+
+
+def _spelt_for(kind: Any, value: Any) -> Any:
+    """No value could fit an enum of numbers on a string, or the other way round."""
+    if kind == "string" and type(value) in (int, float):
+        return str(value)
+    if kind in ("integer", "number") and isinstance(value, str):
+        with suppress(ValueError):
+            return int(value) if kind == "integer" else float(value)
+    return value
