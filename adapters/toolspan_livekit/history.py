@@ -53,8 +53,18 @@ def limited(history: llm.ChatContext, limit: HistoryLimit | None) -> llm.ChatCon
     """What an agent with this limit is shown."""
     if limit is None:
         return history
+    return llm.ChatContext(limit.apply(_said(history), _describe))
+
+
+def limit_at_handoff(conversation: Conversation, history: llm.ChatContext) -> HistoryLimit | None:
+    """The limit of the agent that takes over now."""
+    conversation.mark_takeover(_said(history), _describe)
+    return conversation.history_limit
+
+
+def _said(history: llm.ChatContext) -> list[llm.ChatItem]:
     said = history.copy(exclude_instructions=True, exclude_handoff=True, exclude_config_update=True)
-    return llm.ChatContext(limit.apply(said.items, _describe))
+    return said.items
 
 
 def _describe(item: llm.ChatItem) -> tuple[str, str | None]:

@@ -16,7 +16,7 @@ from toolspan.adapter.helpers import unavailable
 from toolspan_livekit import private
 from toolspan_livekit.agent import NativeAgent
 from toolspan_livekit.calls import CallLog
-from toolspan_livekit.history import History, limited
+from toolspan_livekit.history import History, limit_at_handoff, limited
 from toolspan_livekit.host import NativeSpeech, SessionHost
 from toolspan_livekit.models import Models
 from toolspan_livekit.phone import Phone
@@ -318,7 +318,7 @@ class Runtime(SessionHost):
         await self._takeover.until_idle()
         if self.hung_up.done():
             return
-        limit = self.conversation.history_limit
+        limit = limit_at_handoff(self.conversation, self.session.history)
         try:
             self._agent = self._prompts.native_agent(self.conversation, self)
         except Exception as error:  # The last native agent can go on in its place.

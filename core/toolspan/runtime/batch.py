@@ -152,12 +152,13 @@ class Batch:
     ) -> Outcome:
         began, call, session = time.perf_counter(), ctx.function_call, self._session
         steers, is_over_limit = len(session.reply_instructions), self._offer.is_over_limit()
+        turn = session.turn
         outcome = await running
         if outcome.handoff is not None or bound.finished_by is call:
             # An earlier call of the batch may hand off too, and would win.
             if earlier and session.host.capabilities.has("batches"):
                 await asyncio.wait(earlier)
-            outcome = self._handoff.claim(outcome, bound, call)
+            outcome = self._handoff.claim(outcome, bound, call, turn)
         # A model that ignores a refusal can only be stopped by silence.
         outcome.reply = not is_over_limit and (
             outcome.reply or len(session.reply_instructions) > steers

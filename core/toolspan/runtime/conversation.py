@@ -14,7 +14,7 @@ from toolspan.model.messages import as_history
 from toolspan.runtime.batch import Batch
 from toolspan.runtime.handoff import Handoff
 from toolspan.runtime.history import History
-from toolspan.runtime.history_limit import HistoryLimit
+from toolspan.runtime.history_limit import Describe, HistoryLimit, T
 from toolspan.runtime.lifecycle import ABANDON_SECONDS, Work, wait_at_most
 from toolspan.runtime.lines import Lines
 from toolspan.runtime.model_step import ModelStep
@@ -81,7 +81,7 @@ class Conversation:
         self.silence = Silence(session, self.background, self._spec.idle, app.text_chat)
         self.lines = Lines(self._spec.on_message, self._work, offer.context)
         if type(host).history is Host.history:
-            self.history.on_line = self.lines.add
+            self.history.on_line, self._handoff.messages = self.lines.add, self.history.messages
         self._timings = Timings(session, self._spec.middleware)
         self._catch_ups = 0
         self._starting: asyncio.Task[None] | None = None
@@ -106,6 +106,10 @@ class Conversation:
     def history_limit(self) -> HistoryLimit | None:
         """The active agent's limit, for a platform that is given the history at a handoff."""
         return self._handoff.history_limit()
+
+    def mark_takeover(self, items: Sequence[T], describe: Describe[T]) -> None:
+        """Such a platform calls this on `HandOff`, with its history up to the new agent."""
+        self._handoff.mark_takeover(items, describe)
 
     @property
     def is_closed(self) -> bool:

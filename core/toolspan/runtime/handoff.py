@@ -7,6 +7,7 @@ again, and any other agent replaces all of it.
 import asyncio
 import inspect
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +16,9 @@ from toolspan.agents.continuation import check_continuation
 from toolspan.agents.instances import AgentInstances, BoundAgent
 from toolspan.agents.task import Task
 from toolspan.calls.dispatch import log_event
+from toolspan.model.messages import ChatMessage
 from toolspan.objects.contents import attributes_of, same
-from toolspan.runtime.history_limit import HistoryLimit
+from toolspan.runtime.history_limit import Describe, HistoryLimit, T, describe_message, end_of_batch
 from toolspan.runtime.lifecycle import Work
 from toolspan.state.envelope import Progress
 from toolspan.tools.results import failure_of
@@ -42,12 +44,15 @@ class Handoff:
         self.in_farewell = False
         self._agents, self._session = agents, agents.session
         self._progress, self._work = progress, work
-        self._call_id = ""
+        self.messages: Sequence[ChatMessage] = ()
+        """The history, unless the platform keeps that itself."""
+        self._call_id, self._turn = "", 0
+        self._is_new = False
         self._leaving: dict[BoundAgent, asyncio.Task[None]] = {}
         self._switching: asyncio.Task[None] | None = None
 
-    def claim(self, outcome: Outcome, source: BoundAgent, call: FunctionCall) -> Outcome:
-        """What the model is told of a call that returned an agent, or that finished a task."""
+    def claim(self, outcome: Outcome, source: BoundAgent, call: FunctionCall, turn: int) -> Outcome:
+        """What the model is told of a call of that turn that gave an agent, or finished a task."""
         is_first = not self.target and source is self._agents.active
         if outcome.handoff is not None:
             outcome = self._claim_target(outcome, source, is_first)
@@ -57,7 +62,7 @@ class Handoff:
             text = outcome.text or "The task is finished."
             outcome = replace(outcome, text=text, reply=True, handoff=self.target.agent)
         if is_first:
-            self._call_id = call.id
+            self._call_id, self._turn = call.id, turn
         return outcome
 
     def _claim_target(self, outcome: Outcome, source: BoundAgent, is_first: bool) -> Outcome:
@@ -139,6 +144,17 @@ class Handoff:
         took_over = earlier is not None and self._session.notes.get(_TOOK_OVER, {}).get(str(depth))
         return HistoryLimit(earlier or 0, *took_over) if took_over else None
 
+    def mark_takeover(self, items: Sequence[T], describe: Describe[T]) -> None:
+        """If a new agent is just taking over, these items are all from before its time."""
+        if self._is_new and (limit := self.history_limit()):
+            end = end_of_batch(limit.call_id, items, describe)
+            if end is not None:
+                self._keep(limit._replace(items_after=len(items) - end))
+
+    def _keep(self, limit: HistoryLimit) -> None:
+        depth = str(len(self._agents.stack))
+        self._session.notes.setdefault(_TOOK_OVER, {})[depth] = list(limit[1:])
+
     def _has_entered(self, bound: BoundAgent) -> bool:
         return not (bound is self._agents.stack[0] and self._session.notes.get(_NOT_ENTERED))
 
@@ -178,7 +194,8 @@ class Handoff:
             agents.set_stack(staying if target in staying else [*staying, target])
             if len(agents.stack) == 1:
                 session.notes.pop(_NOT_ENTERED, None)
-            if not resumes:
+            self._is_new = not resumes
+            if self._is_new:
                 self._note_takeover(target)
             self.target, self._leaving = None, {}
             self.farewell_due = self.in_farewell = False
@@ -192,13 +209,15 @@ class Handoff:
             else:
                 await self._enter()
         finally:
-            self._switching = None
+            self._switching, self._is_new = None, False
 
     def _note_takeover(self, target: BoundAgent) -> None:
         notes, depth = self._session.notes, str(len(self._agents.stack))
         notes.get(_TOOK_OVER, {}).pop(depth, None)
         if target.agent.history_limit is not None and self._call_id:
-            notes.setdefault(_TOOK_OVER, {})[depth] = [self._call_id, self.in_farewell]
+            turns = self._session.turn - self._turn
+            self._keep(HistoryLimit(0, self._call_id, int(self.in_farewell), turns))
+            self.mark_takeover(self.messages, describe_message)
 
 
 def _is_same(wanted: BoundAgent, other: BoundAgent) -> bool:

@@ -1,0 +1,63 @@
+"""The last agent may go on after the call that hands off. None of that is the next one's to see."""
+
+import asyncio
+
+import pytest
+
+from toolspan import Agent, App, RunContext, function_tool
+from toolspan.runtime import conversation
+from toolspan.testing import call
+
+pytestmark = pytest.mark.toolspan_needs("history_limit", "interruption")
+
+
+class Private(Agent):
+    history_limit = 0
+
+    def on_enter(self):
+        self.session.say("Welcome.")
+
+
+async def test_what_on_exit_says_is_hidden(scripted_model, toolspan_backend):
+    class Desk(Agent):
+        @function_tool
+        def onward(self) -> tuple[Private, str]:
+            return Private(), "Say goodbye."
+
+        def on_exit(self):
+            self.session.say("Your PIN is 1234.")
+
+    scripted_model.add(call("onward"), "Goodbye.", "Hello.", "Yes.")
+    async with App(Desk).chat(toolspan_backend, model=scripted_model.model) as chat:
+        await chat.send("Next.")
+        await chat.send("Are you there?")
+    seen = " ".join(scripted_model.last.texts("user", "assistant", "tool")).split()
+    assert seen == ["Welcome.", "Hello.", "Are", "you", "there?"]
+
+
+async def test_turns_during_a_slow_handoff_are_hidden(
+    scripted_model, toolspan_backend, monkeypatch
+):
+    monkeypatch.setattr(conversation, "CATCH_UP_SECONDS", 0.01)
+    began, may_end, ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def onward(ctx: RunContext) -> Private:
+        began.set()
+        await may_end.wait()
+        ended.set()
+        return Private()
+
+    scripted_model.add(call("onward"), "I have 1234.", "Hello.")
+    app = App(Agent(tools=[onward]), model=scripted_model.model)
+    async with app.chat(toolspan_backend) as chat:
+        turn = asyncio.create_task(chat.send("Next."))
+        await began.wait()
+        await chat.interrupt()
+        await turn
+        await chat.send("My PIN is 1234.")
+        may_end.set()
+        await ended.wait()
+        await chat.send("Are you there?")
+        assert chat.agent == "private"
+    assert "1234" not in str(scripted_model.last.messages)
+    assert "Are you there?" in scripted_model.last.texts("user")
