@@ -13,6 +13,9 @@ from toolspan.serving.settings import ServerSettings
 from toolspan.serving.shutdown import GracefulShutdown, seconds_for_calls
 from toolspan.types.errors import ConfigError
 
+# Uvicorn kills a worker that is silent for 5 s, which importing an SDK can take on a busy machine.
+_WORKER_PATIENCE_SECONDS = 60
+
 
 def serve_asgi(app: AsgiApp, settings: ServerSettings, factory: Callable[[], AsgiApp]) -> None:
     """Run `app` under uvicorn, inside `LoopbackGuard` and `GracefulShutdown`.
@@ -34,6 +37,7 @@ def serve_asgi(app: AsgiApp, settings: ServerSettings, factory: Callable[[], Asg
         port=settings.port,
         workers=settings.workers,
         timeout_graceful_shutdown=math.ceil(seconds_for_calls(settings.drain_timeout)),
+        timeout_worker_healthcheck=_WORKER_PATIENCE_SECONDS,
         access_log=False,  # URLs carry tokens.
         log_config=None,
     )
