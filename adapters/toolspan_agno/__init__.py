@@ -22,6 +22,8 @@ CAPABILITIES = Capabilities(
     pause="emulated",
     media="native",
     turns="emulated",
+    events="native",
+    history_limit="emulated",
 )
 
 

@@ -88,9 +88,9 @@ class AgnoAdapter(Adapter[AgnoSettings]):
 
 def _check_options(plan: Plan) -> None:
     for name, declared in plan.agents.items():
-        for key, value in declared.sample.options.get("agno", {}).items():
+        for key, value in plan.options_of(name, declared.sample).items():
             if key != "model" or not isinstance(value, AgnoModel):
                 raise DefinitionError(
                     f"Agent {name!r} has the agno option {key!r}. The only one is 'model', which "
-                    "takes one of Agno's model objects."
+                    "takes one of Agno's model objects, and so is set in code."
                 )

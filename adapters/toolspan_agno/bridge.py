@@ -10,7 +10,7 @@ from agno.memory import MemoryManager
 from agno.models.base import Model
 from agno.models.message import Message as AgnoMessage
 from agno.models.response import ModelResponse, ModelResponseEvent
-from agno.run.agent import RunOutput
+from agno.run.agent import CustomEvent, RunOutput
 from agno.run.requirement import RunRequirement
 
 from toolspan_agno.host import PAUSED, AgnoLoop
@@ -58,8 +58,8 @@ class LoopModel(ModelWithoutProvider):
         await self._play(request | {"stream_model_response": False})
         return whole
 
-    async def aresponse_stream(self, **request: Any) -> AsyncIterator[ModelResponse]:  # type: ignore[override]
-        events: asyncio.Queue[ModelResponse | None] = asyncio.Queue()
+    async def aresponse_stream(self, **request: Any) -> AsyncIterator[Any]:  # type: ignore[override]
+        events: asyncio.Queue[ModelResponse | CustomEvent | None] = asyncio.Queue()
         self.loop.report = events.put_nowait
         # A task, so that what a tool says is streamed while the tool runs.
         self.playing = asyncio.create_task(self._play(request))
@@ -69,8 +69,13 @@ class LoopModel(ModelWithoutProvider):
         await self.playing
 
 
-def _add(event: ModelResponse, whole: ModelResponse, run: RunOutput) -> None:
+def _add(event: ModelResponse | CustomEvent, whole: ModelResponse, run: RunOutput) -> None:
     """Fold one event into the response of a run that does not stream."""
+    if isinstance(event, CustomEvent):
+        for name in ("agent_id", "agent_name", "session_id", "run_id"):  # As in a stream.
+            setattr(event, name, getattr(run, name))
+        run.events = [*(run.events or ()), event]
+        return
     for execution in event.tool_executions or ():  # At once, so that a failure does not lose it.
         known = {each.tool_call_id: each for each in (*(run.tools or ()), execution)}
         run.tools = list(known.values())

@@ -7,8 +7,9 @@ from agno.run.agent import RunContentEvent, RunErrorEvent, RunPausedEvent
 from agno.run.requirement import RunRequirement
 
 from toolspan import Media, ToolCall, ToolspanError, UnsupportedError
-from toolspan.adapter import Caller, Conversation, Emit, Failed, Paused, Spoke
+from toolspan.adapter import Caller, Conversation, Emit, Failed, PageEvent, Paused, Spoke
 from toolspan_agno.agent import AppAgent
+from toolspan_agno.events import SentEvent
 from toolspan_agno.messages import for_message, to_agno
 
 _REPORTED = ("ModelError", "StateError", "StoreError", "UnsupportedError")  # By the run itself.
@@ -55,6 +56,9 @@ class AgnoDriver:
     async def _follow(self, events: Any) -> None:
         self._pause, is_speaking = None, False
         async for event in events:
+            if isinstance(event, SentEvent):
+                self._emit(PageEvent(event.name, event.data))
+                continue
             if isinstance(event, RunContentEvent) and event.content != "":
                 if text := event.content:
                     self._emit(Spoke(text if is_speaking else text.removeprefix(" "), final=False))

@@ -1,22 +1,28 @@
 """toolspan's tools as Agno's functions, in a toolkit that serves `run` and `arun`."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from agno.exceptions import AgentRunException
 from agno.models.message import Message as AgnoMessage
+from agno.run.agent import CustomEvent
 from agno.tools import Toolkit
 from agno.tools.function import FunctionCall as AgnoCall
 from agno.tools.function import ToolResult
 
-from toolspan import Tool
+from toolspan import Outcome, Tool
 from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, Message, call_exported
+from toolspan.adapter.actions import Action, Native, SendEvent
 from toolspan.adapter.helpers import new_id, run_sync
 from toolspan.adapter.schema import Dialect
 from toolspan.backends import Capabilities
+from toolspan_agno.events import NATIVE_ACTIONS, as_event
 from toolspan_agno.internals import CheaplyCopied
 from toolspan_agno.messages import arguments_of, as_history, attached, calls_in, to_agno
 from toolspan_agno.pausing import input_fields
+
+log = logging.getLogger("toolspan")
 
 _REWRITTEN = {"none": None, "null": None, "true": True, "false": False}
 
@@ -78,23 +84,30 @@ def _function(tool: Tool, dialect: Dialect, entrypoint: Any) -> ExportedFunction
 
 
 class ExportHost(Host):
-    """An agent of the user's own. It carries media, and offers no way to speak."""
+    """An agent of the user's own. It carries media and events, and offers no way to speak."""
 
-    capabilities = Capabilities(media="native")
+    capabilities = Capabilities(media="native", events="native")
+    backend = "agno"
+    native_actions = NATIVE_ACTIONS
 
     def __init__(self, agent: Any, messages: Sequence[AgnoMessage]) -> None:
         self.agent = agent
+        self.events: list[CustomEvent] = []
         self._messages = messages
+
+    def perform(self, action: Action) -> None:
+        if isinstance(action, SendEvent | Native):
+            self.events.append(as_event(action))
 
     def history(self) -> Sequence[Message]:
         return as_history(self._messages)
 
 
-def _call_sync(fc: AgnoCall, **parsed: Any) -> str | ToolResult:
+def _call_sync(fc: AgnoCall, **parsed: Any) -> str | ToolResult | Iterator[Any]:
     return run_sync(_call(fc))
 
 
-async def _call(fc: AgnoCall, **parsed: Any) -> str | ToolResult:
+async def _call(fc: AgnoCall, **parsed: Any) -> str | ToolResult | Iterator[Any]:
     function = fc.function
     assert isinstance(function, ExportedFunction)
     tool, (context, agent) = function.tool, function.surroundings()
@@ -103,7 +116,7 @@ async def _call(fc: AgnoCall, **parsed: Any) -> str | ToolResult:
     # Agno calls a tool that needs approval only once it has that, with the user's fields added.
     supplied = {n: v for n in tool.requires_user_input if (v := arguments.pop(n, None)) is not None}
     _restore(arguments, _as_written(messages, fc.call_id), tool)
-    session = _session(context, ExportHost(agent, messages))
+    session = _session(context, host := ExportHost(agent, messages))
     outcome = await call_exported(
         tool,
         FunctionCall(fc.call_id or "", tool.name, arguments),
@@ -120,10 +133,22 @@ async def _call(fc: AgnoCall, **parsed: Any) -> str | ToolResult:
     ):
         context.session_state.clear()  # The tool replaced it, but Agno holds on to this one.
         context.session_state.update(session.userdata)
+    if host.events and not outcome.media:
+        return _with_events(host.events, outcome)
+    if host.events:
+        log.error("Tool %s: Agno cannot send events beside media, so they were not sent", tool.name)
     if outcome.is_error:
         raise AgentRunException(outcome.text)
     media: dict[str, Any] = to_agno(outcome.media)
     return ToolResult(content=outcome.text, **media) if media else outcome.text
+
+
+def _with_events(events: list[CustomEvent], outcome: Outcome) -> Iterator[CustomEvent | str]:
+    """Agno takes events only from a tool whose result is a generator."""
+    yield from events
+    if outcome.is_error:
+        raise AgentRunException(outcome.text)
+    yield outcome.text
 
 
 def _session(context: Any, host: Host) -> LiveSession:

@@ -14,7 +14,7 @@ from agno.exceptions import RunCancelledException
 from agno.metrics import ToolCallMetrics
 from agno.models.response import ModelResponse, ModelResponseEvent, ToolExecution
 from agno.run import RunContext
-from agno.run.agent import RunOutput
+from agno.run.agent import CustomEvent, RunOutput
 from agno.run.cancel import araise_if_cancelled
 
 from toolspan import Media, ModelError, Outcome, ToolCall, ToolError
@@ -29,11 +29,19 @@ from toolspan.adapter import (
     model_error,
     openai_tool,
 )
-from toolspan.adapter.actions import Action, AddResult, Save
-from toolspan.adapter.model import ChatMessage
+from toolspan.adapter.actions import Action, AddResult, GenerateReply, Native, Save, Say, SendEvent
+from toolspan.adapter.model import ChatMessage, assistant_message
 from toolspan_agno import CAPABILITIES
+from toolspan_agno.events import NATIVE_ACTIONS, as_event, hold, take_held
 from toolspan_agno.journal import Journal
-from toolspan_agno.messages import arguments_of, attached, calls_in, result_message, to_agno
+from toolspan_agno.messages import (
+    arguments_of,
+    attached,
+    calls_in,
+    describe,
+    result_message,
+    to_agno,
+)
 from toolspan_agno.models import asking, model_for
 from toolspan_agno.native_tools import as_tool, is_traced, through_hooks
 from toolspan_agno.pausing import as_pause
@@ -54,6 +62,7 @@ class AgnoLoop(ToolLoop):
     """Agno fixes a run's prompt, tools and model before it starts. A handoff changes all three."""
 
     capabilities = CAPABILITIES
+    native_actions = NATIVE_ACTIONS
     repairs_requests = True
     settings: AgnoSettings
     transcript: Transcript
@@ -65,12 +74,12 @@ class AgnoLoop(ToolLoop):
         super().__init__(plan, settings)
         self.agent = agent
         self.middleware = [self._through_agno] if agent.tool_hooks or is_traced() else []
-        self.report: Callable[[ModelResponse], None] = lambda event: None
+        self.report: Callable[[ModelResponse | CustomEvent], None] = lambda event: None
         self.answers: Mapping[str, Any] = {}
         """Set when the run continues after a pause."""
         self.abandoned = False
         self.unsaved: Exception | None = None
-        self._has_spoken = False
+        self._is_playing = self._has_spoken = False
         self._call_count = 0
         self._request: Mapping[str, Any] = {}
 
@@ -84,7 +93,9 @@ class AgnoLoop(ToolLoop):
         self.tools = list(map(as_tool, request["tools"] or ()))
         self._earlier = self.transcript.earlier() if prompt.has_history else []
         media = attached(prompt.own, self.run.input)
+        self._is_playing = True
         try:
+            self._send_held()
             if self.answers:
                 self.waiting = self.transcript.restore_pause(prompt.own)
                 self._call_count = len(self.waiting)
@@ -102,7 +113,14 @@ class AgnoLoop(ToolLoop):
         finally:
             self.conversation.history.close_batch()
             await self.until_ended()
+            self._is_playing = False
             request["messages"][:] = self.transcript.own()
+
+    def _send_held(self) -> None:
+        for action in take_held(self.conversation.session):
+            if isinstance(action, Say):  # `on_message` has had the line already.
+                self.conversation.history.extend([assistant_message(action.text)])
+            self.perform(action)
 
     async def stream(
         self, view: View, messages: list[ChatMessage]
@@ -116,7 +134,10 @@ class AgnoLoop(ToolLoop):
             options["response_format"] = request["response_format"]
             options["tool_choice"] = request["tool_choice"] if tools else None
         own = self.transcript.own()
-        sent = [*self._prompt.opening(view.instructions), *self._earlier, *own]
+        shown = [*self._earlier, *own]
+        if view.history_limit:
+            shown = view.history_limit.apply(shown, describe)
+        sent = [*self._prompt.opening(view.instructions), *shown]
         model = model_for(view, self.plan.model, self.agent.model, self.settings.model_timeout)
         events: Any = model.aresponse_stream(
             sent, tools=tools or None, run_response=self.run, **options
@@ -210,12 +231,21 @@ class AgnoLoop(ToolLoop):
         self.report(event)
 
     def perform(self, action: Action) -> Awaitable[object] | None:
-        if isinstance(action, Save):
-            return self.journal.save()
-        if isinstance(action, AddResult) and "journal" in vars(self):  # A hang-up has no run.
-            self.transcript.add_background_result(*action)
-            self.journal.keys.finish_in_background(*action)
-        return super().perform(action)
+        match action:
+            case Save():
+                return self.journal.save_before_follow_up()
+            case Say(is_filler=True) | GenerateReply() | AddResult() if not self._is_playing:
+                pass  # Nobody is waiting on the line, or the conversation is ending.
+            case Say() | SendEvent() | Native() if not self._is_playing:
+                hold(self.conversation.session, action)
+            case SendEvent() | Native():
+                self.report(as_event(action))
+            case AddResult(call, outcome):
+                self.transcript.add_background_result(call, outcome)
+                self.journal.keys.finish_in_background(call, outcome)
+            case _:
+                return super().perform(action)
+        return None
 
     async def hang_up(self, how: Ended) -> None:
         self._emit(how)

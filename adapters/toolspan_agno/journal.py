@@ -20,6 +20,7 @@ from agno.run.base import RunStatus
 
 from toolspan import Outcome, StateError
 from toolspan.adapter import Conversation, FunctionCall
+from toolspan.adapter.model import CUT_SHORT
 from toolspan_agno.keys import Keys
 from toolspan_agno.messages import without_media
 from toolspan_agno.record import Record
@@ -38,6 +39,7 @@ _RUN_FIELDS = (
     "created_at",
 )
 _CUT_SHORT = "The run was cut short, and its tools may have run. Send a new message."
+_READ_AGAIN = "The tool was cut short. It changes nothing, so it may run again."
 
 
 class Loop(Protocol):
@@ -57,7 +59,8 @@ class Journal:
     def __init__(self, loop: Loop, record: Record) -> None:
         self._loop, self._record = loop, record
         self.keys = Keys(record.notes.get(_KEYS, ()))
-        self._running: set[str] = set()
+        self._running: dict[str, str] = {}
+        """By id, what the model is to read of each running call if the process dies."""
         self._saving: asyncio.Task[None] | None = None
         self._is_due = False
         self._one_write = asyncio.Lock()
@@ -66,19 +69,25 @@ class Journal:
         """Why a batch could not be recorded, and so did not start."""
 
     async def begin(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
-        """Record calls, and give their keys. If this raises `StateError`, none may start."""
+        """Record calls, and give their keys. If this raises `StateError`, none may start.
+
+        A batch that only reads needs no record, since it can simply be made again.
+        """
+        conversation = self._loop.conversation
+        writes = [call for call in calls if not _is_read_only(call, conversation)]
+        self._running = {call.id: CUT_SHORT if call in writes else _READ_AGAIN for call in calls}
+        if not writes:
+            return {}
         await self._stop_saving()
         before = self.keys.to_store()
-        paused_key = self._loop.conversation.paused_key
-        keys = {call.id: self.keys.take(call, paused_key(call)) for call in calls}
-        self._running = set(keys)
+        keys = {call.id: self.keys.take(call, conversation.paused_key(call)) for call in writes}
         try:
             if self._record.is_durable:
                 await self.save()
             elif self.has_started_tools:
                 self._loop.dump()  # What is kept if this batch makes the state too large.
         except StateError as error:
-            self.failure, self.keys, self._running = error, Keys(before), set()
+            self.failure, self.keys, self._running = error, Keys(before), {}
             raise
         self.has_started_tools = True
         return keys
@@ -86,7 +95,7 @@ class Journal:
     def finish(self, call: FunctionCall, outcome: Outcome) -> None:
         """A batch's last result waits for `save_soon`, so that its handoff is saved with it."""
         self.keys.finish(call, outcome)
-        self._running.discard(call.id)
+        self._running.pop(call.id, None)
         if self._running or self._loop.conversation.session.ending:
             self.save_soon()
 
@@ -108,6 +117,12 @@ class Journal:
         self._is_due = False
         if self._saving and not self._saving.done():
             await asyncio.wait([self._saving])
+
+    async def save_before_follow_up(self) -> None:
+        """A task's `then` may have side effects, even if the call that led to it had none."""
+        self._running = dict.fromkeys(self._running, CUT_SHORT)
+        await self.save()
+        self.has_started_tools = True
 
     async def save(self) -> None:
         """Store the state and the run so far, or raise `StateError`."""
@@ -133,6 +148,14 @@ class Journal:
         await self._stop_saving()
         notes = {_RUN: None, _KEYS: self.keys.to_store(has_answered=has_answered)}
         await self._record.write(state, run, notes)
+
+
+def _is_read_only(call: FunctionCall, conversation: Conversation) -> bool:
+    try:
+        tool = conversation.offered(call.name)
+    except Exception:  # A toolset's `tools` is users' code. The call itself reports that.
+        return False
+    return bool(tool and tool.read_only)
 
 
 async def recover(record: Record) -> bool:

@@ -55,7 +55,8 @@ class Keys:
         return key
 
     def finish(self, call: FunctionCall, outcome: Outcome) -> None:
-        key = self._running.pop(call.id)
+        if not (key := self._running.pop(call.id, None)):  # A read-only call is given none.
+            return
         is_unknown = _UNKNOWN in outcome.text or outcome.text == STARTED
         # A repeat that fails says nothing about the first attempt.
         if is_unknown or (key.is_unknown and outcome.is_error):

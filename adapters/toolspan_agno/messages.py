@@ -42,6 +42,11 @@ def as_json(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return dict(to_jsonable_python(arguments, serialize_unknown=True, bytes_mode="base64"))
 
 
+def describe(message: AgnoMessage) -> tuple[str, str | None]:
+    """A message in the terms of `HistoryLimit.apply`."""
+    return "call" if message.tool_calls else message.role, message.tool_call_id
+
+
 def result_message(call: FunctionCall, text: str, is_error: bool = False) -> AgnoMessage:
     return AgnoMessage(
         role="tool",

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -173,6 +174,8 @@ class RunRequest:
         elif loop.unsaved:
             run.status = RunStatus.error
         has_answered = has_client and run.status == RunStatus.completed
+        if run.events and not self._agent.store_events:  # They are only for this client.
+            run = replace(run, events=None)
         try:
             await journal.end(state, run, has_answered=has_answered)
         except StateError as error:

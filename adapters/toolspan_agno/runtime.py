@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
+from agno.run import RunContext
 from agno.tools import Toolkit
 
 from toolspan import StateError
@@ -60,6 +61,8 @@ class Runtime:
         metadata = {**(first or {}), **(options.get("metadata") or {})}
         id, number = options["session_id"] + record.suffix, metadata.pop("caller", None)
         caller = Caller(id, options.get("user_id"), number, metadata)
+        # For hooks that run outside a run. Agno makes each run's own.
+        loop.context = RunContext("", options["session_id"], caller.user_id, metadata=metadata)
         await loop.open(caller, state := record.state)
         earlier = (run for run in record.runs if run.run_id != options.get("run_id"))
         loop.transcript = Transcript(loop.conversation.history, earlier, loop.agent)

@@ -3,7 +3,7 @@
 Agno's own message rides along in each entry, so its provider data, media and metrics are kept.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from agno.agent import Agent
@@ -92,15 +92,18 @@ class Transcript:
                 (asking if message.tool_calls else messages).append(message)
         return messages + (line or [])  # A caller who is turned away has no line in the history.
 
-    def so_far(self, running: Collection[str]) -> list[AgnoMessage]:
-        """This run's messages, as the model should read them if the process dies now."""
+    def so_far(self, running: Mapping[str, str]) -> list[AgnoMessage]:
+        """This run's messages, as the model should read them if the process dies now.
+
+        `running` has the text for each call that has started, by its id.
+        """
         messages = self.own()
         natives = (each.get(_NATIVE) for each in reversed(self._history.messages[self._start :]))
         asking = next((each for each in natives if each and each.tool_calls), None)
         if asking and not any(each is asking for each in messages):  # Its batch is still open.
             messages.append(asking)
             for call in calls_in(asking):
-                text = CUT_SHORT if call.id in running else WAITING
+                text = running.get(call.id, WAITING)
                 messages.append(self._results.get(call.id) or result_message(call, text))
         return messages
 
