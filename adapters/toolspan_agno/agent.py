@@ -67,21 +67,22 @@ class AppAgent(Agent):
         """A session's conversation as it is stored, to read its `agent` and `session.userdata`."""
         assert self.db is not None
         record = await Record.read(self.db, session_id)
-        return (await self._opened(record, options | {"session_id": session_id})).conversation
+        loop = await self._opened(record, options | {"session_id": session_id}, is_locked=False)
+        return loop.conversation
 
     async def aend_conversation(self, session_id: str) -> None:
         """Hang up, which runs `on_exit` and `on_end`. Agno itself never ends a session."""
         await self.runtime.wait_for_late_work(session_id, OVERRUN_WAIT_SECONDS)
         async with self.runtime.locked(self.db, session_id) as record:
-            loop = await self._opened(record, {"session_id": session_id})
+            loop = await self._opened(record, {"session_id": session_id}, is_locked=True)
             if record.session and not loop.conversation.is_closed:
                 await loop.conversation.close()
                 await record.write(loop.dump())
 
-    async def _opened(self, record: Record, options: dict[str, Any]) -> AgnoLoop:
+    async def _opened(self, record: Record, options: dict[str, Any], is_locked: bool) -> AgnoLoop:
         loop = AgnoLoop(self.runtime.plan, self.runtime.settings, self)
         owner = {"user_id": record.session.user_id} if record.session else {}
-        await self.runtime.open(loop, record, options | owner)
+        await self.runtime.open(loop, record, options | owner, is_locked=is_locked)
         return loop
 
     def _start(self, options: dict[str, Any], given: list[RunRequirement] | None) -> Any:

@@ -1,7 +1,8 @@
 """Work that outlives its run, such as a tool in the background or past its timeout.
 
-The run's lock is not kept for it, so the conversation goes on, on any replica. When a piece of
-work ends, what it has changed is merged into the state that is stored by then.
+The run's lock is not kept for it, so the conversation goes on, on any replica. Runs in this
+process go on with the very objects that the work uses. Once another replica has written, the two
+have parted, and what the work changes is merged into the state that is stored by then.
 """
 
 import asyncio
@@ -12,52 +13,71 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from toolspan import ToolspanError
-from toolspan.adapter.helpers import new_id
 from toolspan_agno.host import AgnoLoop
 from toolspan_agno.merging import merged
-from toolspan_agno.record import Record
+from toolspan_agno.record import Dumps, Record
+from toolspan_agno.storage.change import OvertakenError
 
 log = logging.getLogger("toolspan")
 
 RETRY_SECONDS = 1.0
 
-_MERGED = "merged"
-_MAX_REMEMBERED = 20
+_LOST = "Conversation %r: a tool's late changes are lost. %s"
 
 OpenRecord = Callable[[], AbstractAsyncContextManager[Record]]
 
 
-def outliving(loop: AgnoLoop) -> set[asyncio.Future[Any]]:
-    """The conversation's work that goes on when a run ends."""
-    return set(loop.conversation.session.overrunning)
+class LiveCopy:
+    """A conversation's objects in this process, for as long as a run or late work uses them.
 
+    Attributes:
+        loop: That of the latest run to use them.
+        watched: The late work that has a task to save after it.
+    """
 
-async def keep_late_writes(
-    loop: AgnoLoop, work: set[asyncio.Future[Any]], state: str, locked: OpenRecord
-) -> None:
-    """Wait for the work that was running when `state` was dumped, and store what it changes."""
-    while work:
-        _, work = await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
-        await loop.until_ended()
-        work |= outliving(loop)
-        before, state = state, loop.dump()
-        await _store(loop, before, state, locked)
+    def __init__(self, loop: AgnoLoop, state: str | None) -> None:
+        self.loop = loop
+        self.dumps = Dumps(state)
+        self.watched: set[asyncio.Future[Any]] = set()
 
+    def can_continue(self, record: Record) -> bool:
+        """Whether a run may use these objects, because they hold all that is stored."""
+        is_here = self.loop.conversation.session.loop is asyncio.get_running_loop()
+        return is_here and self.dumps.last_in(record) == record.state
 
-async def _store(loop: AgnoLoop, before: str, after: str, locked: OpenRecord) -> None:
-    """No client is there to be told of a failure, so it is tried again for a while."""
-    deadline, id = time.monotonic() + loop.settings.busy_timeout, new_id()
-    while True:
-        try:
-            async with locked() as record:
-                done = record.notes.get(_MERGED, [])
-                if record.state and id not in done:  # An attempt that failed may have been made.
-                    notes = {_MERGED: [*done, id][-_MAX_REMEMBERED:]}
-                    await record.write(merged(before, after, record.state), notes=notes)
+    def new_work(self) -> set[asyncio.Future[Any]]:
+        """The late work that has not been given out before. Ask just before each dump."""
+        work = self.loop.conversation.session.overrunning - self.watched
+        self.watched |= work
+        return work
+
+    async def save(self, locked: OpenRecord, before_dump: Callable[[], None]) -> None:
+        """No client is there to be told of a failure, so it is tried again for a while."""
+        await self.loop.until_ended()
+        if self.loop.conversation.is_closed:  # Wait for `on_end`, whichever run began it.
+            await self.loop.conversation.close()
+        deadline = time.monotonic() + self.loop.settings.busy_timeout
+        while True:
+            try:
+                async with locked() as record:
+                    before_dump()
+                    return await self._write(record)
+            except ToolspanError as error:
+                if time.monotonic() > deadline:
+                    log.error(_LOST, self._id, error)
+                    return None
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _write(self, record: Record) -> None:
+        if record.state is None:  # The session has been deleted.
             return
-        except ToolspanError as error:
-            if time.monotonic() > deadline:
-                session = loop.conversation.session.id
-                log.error("Conversation %r: a tool's late changes are lost. %s", session, error)
-                return
-        await asyncio.sleep(RETRY_SECONDS)
+        before, after = self.dumps.last_in(record), self.loop.dump()
+        if before is None:  # Its first run was never stored, and another has taken its place.
+            log.error(_LOST, self._id, OvertakenError())
+            return
+        record.dumps = self.dumps
+        await record.write(merged(before, after, record.state, self._id), dump=after)
+
+    @property
+    def _id(self) -> str:
+        return self.loop.conversation.session.id

@@ -20,10 +20,31 @@ from toolspan_agno.off_loop import Database, is_in_memory, unwrapped
 from toolspan_agno.storage.change import REVISION_KEY, Change, OvertakenError, revision_in
 
 _NOTES_KEY = "toolspan_notes"
+_RECENT = "recent_revisions"
+_MAX_RECENT = 20
 
 
 def _not_saved(error: Exception) -> StateError:
     return StateError(f"The session was not saved ({type(error).__name__}).")
+
+
+def _escaped(state: str) -> str:
+    for char in "\ufffe\uffff":  # Agno drops these on their way to PostgreSQL.
+        state = state.replace(char, json.dumps(char)[1:-1])
+    return state
+
+
+class Dumps:
+    """Which dump of one copy of a conversation was the last to reach the database."""
+
+    def __init__(self, state: str | None) -> None:
+        self.confirmed = state
+        self.unconfirmed: dict[str, str] = {}
+        """By revision, those whose write seemed to fail, but may have been made."""
+
+    def last_in(self, record: "Record") -> str | None:
+        made = (each for each in record.notes.get(_RECENT, ()) if each in self.unconfirmed)
+        return [self.confirmed, *(self.unconfirmed[each] for each in made)][-1]
 
 
 class Record:
@@ -50,6 +71,8 @@ class Record:
         """What the conversation was last dumped as."""
         self.notes: dict[str, Any] = data.get(_NOTES_KEY, {})
         """JSON data that is stored beside the state, such as the run in progress."""
+        self.dumps = Dumps(self.state)
+        """Those of the copy that writes through this record."""
         self.finished: RunOutput | None = None
         """The run that Agno has asked to store."""
         self.is_durable = not is_in_memory(db)
@@ -95,13 +118,22 @@ class Record:
             self.session = AgentSession(**own, created_at=int(time.time()))
 
     async def write(
-        self, state: str, run: RunOutput | None = None, notes: Mapping[str, Any] | None = None
+        self,
+        state: str,
+        run: RunOutput | None = None,
+        notes: Mapping[str, Any] | None = None,
+        *,
+        dump: str | None = None,
     ) -> None:
-        """Store the session with this state, the run and these notes, or raise `StateError`."""
+        """Store the session with this state, the run and these notes, or raise `StateError`.
+
+        If the state comes from a merge, `dump` is this copy's side of it.
+        """
         session, revision, notes = self.session, new_id(), self.notes | dict(notes or {})
         assert session is not None
-        for char in "\ufffe\uffff":  # Agno drops these on their way to PostgreSQL.
-            state = state.replace(char, json.dumps(char)[1:-1])
+        state = _escaped(state)
+        self.dumps.unconfirmed[revision] = dump = _escaped(dump) if dump else state
+        notes[_RECENT] = [*notes.get(_RECENT, ()), revision][-_MAX_RECENT:]
         data = {STATE_KEY: state, REVISION_KEY: revision, _NOTES_KEY: notes}
         id, data = session.session_id + self.suffix, (session.session_data or {}) | data
         row = replace(session, session_id=id, session_data=data, runs=None)
@@ -117,6 +149,7 @@ class Record:
         except Exception as error:
             raise _not_saved(error) from error
         self.state, self.notes, self._revisions, self._is_new = state, notes, [revision], False
+        self.dumps.confirmed, self.dumps.unconfirmed = dump, {}
         if run and run.run_id not in self._run_ids:
             self._run_ids.append(run.run_id)
 

@@ -24,7 +24,7 @@ from toolspan.adapter import Failed
 from toolspan_agno.bridge import LoopAgent
 from toolspan_agno.host import AgnoLoop
 from toolspan_agno.journal import Journal
-from toolspan_agno.late import keep_late_writes, outliving
+from toolspan_agno.late import LiveCopy
 from toolspan_agno.pausing import answers_to
 from toolspan_agno.record import Record
 from toolspan_agno.runtime import Runtime
@@ -39,6 +39,7 @@ class RunRequest:
     """Starts a run, or with `given` answers continues one. `options` are Agno's own."""
 
     _record: Record
+    _live: LiveCopy
 
     def __init__(
         self,
@@ -91,7 +92,9 @@ class RunRequest:
             session.user_id = options["user_id"]
 
     async def _open(self) -> LoopAgent:
-        await self._runtime.open(self.loop, self._record, self._options)
+        self._live = await self._runtime.open(
+            self.loop, self._record, self._options, is_locked=True
+        )
         if self.loop.conversation.is_closed:
             raise UnsupportedError("The conversation has ended. Start another session.")
         self.loop.journal = self._journal = Journal(self.loop, self._record)
@@ -155,15 +158,15 @@ class RunRequest:
         if playing := stand_in.model.playing:  # A cancelled stream's tools are still running.
             loop.abandoned = True
             await asyncio.gather(playing, return_exceptions=True)
+        self._runtime.watch_late_work(self._live, self._locked)
         if journal.failure and not journal.has_started_tools:
+            if self._live.watched and not loop.answers:
+                # Late work will store these objects, which may have given up a background result.
+                self._runtime.unsaved[self._id] = journal.as_it_stands(loop.dump())
             raise journal.failure  # Nothing has happened, so a pause can still be answered.
         if run is None:
             return
-        work, state = outliving(loop), loop.dump()
-        if work:
-            late = self._runtime.spawn(keep_late_writes(loop, work, state, self._locked))
-            self._runtime.late[late] = self._id
-            late.add_done_callback(self._runtime.late.pop)
+        state = loop.dump()
         if own := [each for each in loop.transcript.own() if each.add_to_agent_memory]:
             run.messages = own
             stand_in.scrub_run_output_for_storage(run)

@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 from agno.run import RunContext
@@ -14,9 +15,11 @@ from toolspan.adapter import Caller, Plan
 from toolspan_agno.host import SESSION_STATE, AgnoLoop
 from toolspan_agno.importing import takes_context
 from toolspan_agno.journal import recover
+from toolspan_agno.late import LiveCopy, OpenRecord
 from toolspan_agno.locks import Lock
 from toolspan_agno.record import Record
 from toolspan_agno.settings import AgnoSettings
+from toolspan_agno.storage.change import OvertakenError
 from toolspan_agno.transcript import Transcript
 
 
@@ -25,8 +28,8 @@ class Runtime:
         self.plan = plan
         self.toolkit = toolkit
         self.settings = settings
-        self.late: dict[asyncio.Task[None], str] = {}
-        """The tasks that wait for work which has outlived its run, each with its session."""
+        self._late: dict[str, dict[asyncio.Task[None], LiveCopy]] = {}
+        """By session, the tasks that wait for work which has outlived its run."""
         self.unsaved: dict[str, Callable[[], Awaitable[None]]] = {}
         """By session, a write that failed. It knows more than the journal that was stored."""
         self._running: set[asyncio.Task[None]] = set()
@@ -48,22 +51,34 @@ class Runtime:
         async with self.lock(session_id + suffix):
             record = await Record.read(db, session_id, suffix)
             if write := self.unsaved.pop(session_id + suffix, None):
-                with suppress(StateError):
+                try:
                     await write()
+                except StateError as error:
+                    if not isinstance(error, OvertakenError):
+                        self.unsaved[session_id + suffix] = write
                 record = await Record.read(db, session_id, suffix)
             if await recover(record):
                 record = await Record.read(db, session_id, suffix)
             yield record
 
-    async def open(self, loop: AgnoLoop, record: Record, options: Mapping[str, Any]) -> None:
-        """Give the loop its conversation, as the record has it."""
+    async def open(
+        self, loop: AgnoLoop, record: Record, options: Mapping[str, Any], *, is_locked: bool
+    ) -> LiveCopy:
+        """Give the loop its conversation: the one that late work is using, or else the record's."""
         first = record.runs[0].metadata if record.runs else None
         metadata = {**(first or {}), **(options.get("metadata") or {})}
         id, number = options["session_id"] + record.suffix, metadata.pop("caller", None)
         caller = Caller(id, options.get("user_id"), number, metadata)
         # For hooks that run outside a run. Agno makes each run's own.
         loop.context = RunContext("", options["session_id"], caller.user_id, metadata=metadata)
-        await loop.open(caller, state := record.state)
+        state, copies = record.state, list(self._late.get(id, {}).values()) if is_locked else []
+        if live := next((each for each in copies if each.can_continue(record)), None):
+            loop.conversation, live.loop = live.loop.conversation, loop
+            loop.conversation.reattach(caller, loop)
+        else:
+            await loop.open(caller, state)
+            live = LiveCopy(loop, state)
+        record.dumps = live.dumps
         earlier = (run for run in record.runs if run.run_id != options.get("run_id"))
         loop.transcript = Transcript(loop.conversation.history, earlier, loop.agent)
         private = loop.conversation.session.adapter_data
@@ -72,13 +87,36 @@ class Runtime:
             if state and record.session and any(map(takes_context, self.plan.tools)):
                 # Format 1 left it where Agno keeps it, which is where clients can read it.
                 private[SESSION_STATE] |= (record.session.session_data or {}).pop(SESSION_STATE, {})
+        return live
+
+    def watch_late_work(self, live: LiveCopy, locked: OpenRecord) -> None:
+        """Have the state saved again after each piece of work that is running now."""
+        id = live.loop.conversation.session.id
+
+        async def save_after(work: asyncio.Future[Any]) -> None:
+            await asyncio.wait([work])
+            await live.save(locked, partial(self.watch_late_work, live, locked))
+            live.watched.discard(work)
+
+        def forget(task: asyncio.Task[None]) -> None:
+            del self._late[id][task]
+            if not self._late[id]:
+                del self._late[id]
+
+        for work in live.new_work():
+            task = self.spawn(save_after(work))
+            self._late.setdefault(id, {})[task] = live
+            task.add_done_callback(forget)
 
     async def wait_for_late_work(self, session_id: str, seconds: float | None = None) -> None:
         """Wait until what this loop still runs for the session has ended and is saved."""
         here = asyncio.get_running_loop()
-        late = [task for task, id in self.late.copy().items() if id == session_id]
-        if late := [task for task in late if task.get_loop() is here]:
-            await asyncio.wait(late, timeout=seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while late := [
+                    t for t in [*self._late.get(session_id, ())] if t.get_loop() is here
+                ]:
+                    await asyncio.wait(late)
 
     async def drain(self) -> None:
         """Let this loop's runs finish and be saved, even those whose client has gone."""

@@ -187,6 +187,28 @@ async def test_the_record_of_a_call_holds_none_of_the_history(replica, shop):
     await running
 
 
+async def test_a_read_only_call_needs_no_record(replica, shop, scripted_model):
+    app = [shop.charge, function_tool(shop.tools[1], read_only=True)]
+    one, other = replica(app), replica(app)
+    await one.arun("Hi.")
+    before = sql("SELECT session_data FROM agno_sessions")
+    first = await shop.stalling(one.arun("stall"))
+    await asyncio.sleep(0.2)  # It starts before the model's reply has ended.
+    assert sql("SELECT session_data FROM agno_sessions") == before
+    shop.go.set()
+    assert (await first).content == "Back."
+
+    shop.go.clear()
+    second = asyncio.create_task(one.arun("charge stall"))
+    while not await userdata_of(other):
+        await asyncio.sleep(0.01)
+    await other.arun("Well?")
+    assert scripted_model.last.results[-2] == "Charge 1."
+    assert "may run again" in scripted_model.last.results[-1]
+    shop.go.set()
+    await second
+
+
 async def test_an_approved_call_that_was_cut_short(replica, shop, scripted_model):
     shown = []
 

@@ -6,6 +6,7 @@ import threading
 from collections import Counter, defaultdict, deque
 from contextlib import closing
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 import pytest
 
@@ -15,6 +16,8 @@ from pydantic import BaseModel
 
 from toolspan import Agent, App, Media, RunContext, ToolResult, function_tool
 from toolspan.testing import call
+from toolspan_agno import storage
+from toolspan_agno.merging import CONFLICT
 
 
 @dataclass
@@ -59,13 +62,12 @@ CASES = [
     ("d.chosen = d.orders[1]", "d.orders[0].paid = True; d.orders[1].note = 'gift'"),
     ("second.paid = True", "d.orders[1] = Order(3)"),
     ("d.chosen = Order(3); d.orders.append(d.chosen)", "d.orders.append(Order(4))"),
-    ("d.chosen = Order(3, note='late')", "d.chosen = Order(4, paid=True)"),
     ("d.many[5].paid = True", "d.many[5].note = 'gift'; d.many.append(Order(100))"),
     ("d.models[1].count = 2", "d.models[0].count = 1; del d.models[2:]"),
     ("d.by_id.pop(1)", "d.by_id[2] = 'open'; d.by_id['$'] = 1"),
     ("d.tags.add('b'); d.tags.remove('a')", "d.tags.add('c')"),
     ("d.counts['a'] += 1; d.groups[1].append('x')", "d.counts['b'] += 1; d.groups[1].append('y')"),
-    ("d.queue.append(1); d.pair = (1, 3)", "d.queue.append(2); d.pair = (4, 2)"),
+    ("d.queue.append(1); d.pair = (1, 3)", "d.queue.append(2)"),
     ("d.extra['5'].append(0); del d.extra['6']", "d.extra['5'].append(1); d.extra['new'] = {}"),
     ("d.extra.setdefault('log', []).append(1)", "d.extra.setdefault('log', []).append(2)"),
 ]
@@ -115,6 +117,109 @@ async def test_the_result_is_that_of_one_live_object(play_late, go, late_code, c
     assert [each is data.chosen for each in data.orders] == [
         each is expected.chosen for each in expected.orders
     ]
+
+
+@pytest.fixture
+def till(go, scripted_model):
+    """An app whose `tip` adds to a total in the background, and a way to have a tool called."""
+
+    @function_tool(background=True)
+    async def tip(ctx: RunContext) -> str:
+        await go.wait()
+        add(ctx, "tip")
+        return "Tipped."
+
+    def buy(ctx: RunContext) -> str:
+        add(ctx, "buy")
+        return "Bought."
+
+    def add(ctx, name):
+        ctx.userdata["total"] += ctx.dependencies[name]
+        ctx.userdata["log"].append((name, ctx.session.metadata["n"]))
+
+    async def run(agent, name):
+        scripted_model.add(*[call(name)] * bool(name), "Done.")
+        n = len(scripted_model.requests)
+        return await agent.arun("Go.", session_id="s", metadata={"n": n})
+
+    def app(**amounts):
+        def userdata():
+            return {"total": amounts["tip"] * 0, "log": []}
+
+        return App(Agent(tools=[tip, buy]), userdata=userdata, dependencies=amounts)
+
+    return app, run
+
+
+async def stored(agent):
+    return (await agent.aget_conversation("s")).session.userdata
+
+
+async def test_runs_of_one_process_share_the_objects_of_late_work(build, till, go, scripted_model):
+    app, run = till
+    agent = build(app(tip=1, buy=10))
+    for name in ("tip", "buy", "tip", "buy"):
+        await run(agent.deep_copy(), name)  # As AgentOS does for each request.
+    assert (await stored(agent))["total"] == 20
+    go.set()
+    await agent.runtime.drain()
+    log = [("buy", 2), ("buy", 6), ("tip", 6), ("tip", 6)]
+    assert await stored(agent) == {"total": 22, "log": log}
+    await run(agent, None)
+    assert "".join(scripted_model.last.results).count("Tipped.") == 2
+    assert scripted_model.last.texts("user") == ["Go."] * 5
+    assert not agent.runtime._late
+
+
+async def test_late_work_that_ends_during_a_run(build, till, go, scripted_model):
+    app, run = till
+    agent = build(app(tip=1, buy=10))
+    await run(agent, "tip")
+    agent.pre_hooks = [go.set]
+    await run(agent, "buy")
+    await agent.runtime.drain()
+    await run(agent, None)
+    assert (await stored(agent))["total"] == 11
+    assert "".join(scripted_model.last.results).count("Tipped.") == 1
+
+
+@pytest.mark.parametrize(("tip", "buy"), [(1, 10), (5, 5), (Decimal(5), Decimal(5))])
+async def test_a_conflict_between_replicas_is_reported(
+    build, till, go, scripted_model, caplog, tip, buy
+):
+    app, run = till
+    one, other = build(app(tip=tip, buy=buy)), build(app(tip=tip, buy=buy))
+    for agent, name in [(one, "tip"), (other, "buy"), (one, "buy")]:
+        await run(agent, name)
+    go.set()
+    await one.runtime.drain()
+    userdata = await stored(other)
+    assert (userdata["total"], len(userdata["log"])) == (2 * buy, 3)
+    assert "Conversation 's': a late tool's change to 'total' is lost" in caplog.text
+    for is_told in (True, False):
+        await run(other, None)
+        assert (
+            CONFLICT in "".join(str(m["content"]) for m in scripted_model.last.messages)
+        ) == is_told
+
+
+async def test_a_write_that_only_seemed_to_fail_is_not_merged_again(build, till, go, monkeypatch):
+    async def write_and_fail(db, change):
+        await write(db, change)
+        if change.run:
+            raise ConnectionError
+
+    app, run = till
+    one, other, write = build(app(tip=1, buy=0)), build(app(tip=1, buy=0)), storage.write
+    await run(one, "tip")
+    with monkeypatch.context() as patched:
+        patched.setattr(storage, "write", write_and_fail)
+        patched.setattr("toolspan_agno.journal.Journal.save_soon", lambda self: None)
+        assert (await run(one, "buy")).status == "ERROR"
+    await run(other, "buy")
+    go.set()
+    await one.runtime.drain()
+    assert [name for name, _ in (await stored(one))["log"]] == ["buy", "buy", "tip"]
 
 
 class Till(Agent):

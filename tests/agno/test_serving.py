@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+import types
 
 import httpx
 import pytest
@@ -18,14 +19,15 @@ from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from toolspan import Agent, App, ConfigError, RunContext
+from toolspan.adapter.model import CUT_SHORT
 from toolspan.testing import call
 from toolspan_agno.serving import agent_os
 
 PREFLIGHT = {"Access-Control-Request-Method": "GET"}
 
 PROJECT = """
-import asyncio, contextlib, pathlib
-from toolspan import Agent, App, RunContext, function_tool
+import asyncio, contextlib, functools, pathlib
+from toolspan import Agent, App, RunContext, Task, function_tool
 
 def note(line):
     with open("log", "a") as log:
@@ -49,12 +51,27 @@ async def wait(item: str) -> str:
     note("waited")
     return "Waited."
 
+class GetCard(Task[str]):
+    instructions = "Get the card."
+
+    @function_tool(requires_confirmation=True)
+    def use(self, item: str) -> object:
+        return self.complete(item)
+
+def ask(item: str) -> GetCard:
+    return GetCard(then=functools.partial(charge, item=item))
+
+async def charge(answer: str | None, item: str) -> str:
+    note(f"charging {answer} for {item}")
+    return await wait(item)
+
 @contextlib.asynccontextmanager
 async def pool():
     yield None
     note("closed")
 
 app = App(Agent("Help.", name="shop", tools=[add, pay, wait]), dependencies=pool)
+with_a_task = App(Agent("Help.", name="shop", tools=[ask]))
 """
 
 
@@ -120,6 +137,34 @@ async def test_two_servers_on_postgresql(serve, postgres_url, scripted_model, tm
     assert "exists" in (await post(other, message="wait", run_id="sent-twice"))["content"]
     assert len(json.loads((await post(other, message="add y"))["content"])) == 8
     assert "cut short" in scripted_model.last.results[-2]
+
+
+async def test_a_task_outlasts_a_restart_a_pause_and_a_kill(
+    serve, build, postgres_url, scripted_model, tmp_path, monkeypatch
+):
+    config = tmp_path / "toolspan.toml"
+    config.write_text(config.read_text().replace("shop:app", "shop:with_a_task"))
+    monkeypatch.setitem(sys.modules, "shop", shop := types.ModuleType("shop"))
+    exec(PROJECT, vars(shop))
+    here = build(shop.with_a_task, db=postgres_url)
+    scripted_model.add(call("ask", item="tea"), "Which card?")
+    assert (await here.arun("Tea.", session_id="task")).content == "Which card?"
+    paused = await here.arun("use visa", session_id="task")
+    paused.requirements[0].confirm()
+
+    server, url = serve(db=postgres_url)
+    form = {"tools": json.dumps([paused.tools[0].to_dict()]), "session_id": "task"}
+    approving = asyncio.create_task(post(url, f"/{paused.run_id}/continue", **form))
+    await until_logged(tmp_path, "waiting")
+    server.kill()
+    await asyncio.gather(approving, return_exceptions=True)
+
+    (tmp_path / "go").touch()
+    await here.acontinue_run(paused)
+    await here.arun("use visa", session_id="task")
+    assert list(scripted_model.last.tools) == ["ask"]
+    assert CUT_SHORT in scripted_model.last.results
+    assert (tmp_path / "log").read_text() == "charging visa for tea\nwaiting\n"
 
 
 async def test_a_lost_lock_does_not_undo_another_servers_run(serve, postgres_url, tmp_path):

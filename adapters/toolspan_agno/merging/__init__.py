@@ -13,16 +13,24 @@ log = logging.getLogger("toolspan")
 
 _ABSENT: Any = object()
 
+CONFLICT = (
+    "A tool that finished late did its work, but one of its changes to this conversation's data "
+    "was not kept, because the same value was changed meanwhile. Check any total or status that "
+    "it affects before you rely on it."
+)
 
-def merged(before: str, after: str, stored: str) -> str:
+
+def merged(before: str, after: str, stored: str, session_id: str) -> str:
     """`stored`, with the changes from `before` to `after`. All three are dumps of one conversation.
 
-    Where both have set one value, `after` has the later word.
+    Where both have changed one value, nothing shows whether they set it or added to it. The stored
+    one stands, as a client has been told of it, and both the log and the model are told.
     """
     if stored == before:
         return after
     base, late, now = states = _parsed([before, after, stored])
     if any(each["contents"] is None or each["version"] != now["version"] for each in states):
+        log.error("Conversation %r: a tool's late changes cannot be merged.", session_id)
         return stored  # A state could not be stored, and no more tools will run on it.
     graphs = [Graph(each["contents"]) for each in states]
     merge = _Merge(*graphs)
@@ -33,7 +41,11 @@ def merged(before: str, after: str, stored: str) -> str:
     now["progress"]["revision"] = revision + 1
     now["stale"] = now["stale"] or late["stale"]
     if merge.conflicts:
-        log.warning("A late tool and a later run both set %s", ", ".join(sorted(merge.conflicts)))
+        names = ", ".join(sorted(merge.conflicts))
+        message = "Conversation %r: a late tool's change to %s is lost, as a later run changed it."
+        log.error(message, session_id, names)
+        if CONFLICT not in (instructions := now["progress"]["reply_instructions"]):
+            instructions.append(CONFLICT)
     return json.dumps(now, separators=(",", ":"))
 
 
@@ -100,15 +112,18 @@ class _Merge:
         was, wanted = self._identity(old, self._base), self._identity(new, self._late)
         if wanted == was:
             return
-        if self._identity(current, self._now) not in (was, wanted):
+        found = self._identity(current, self._now)
+        # Two additions of one amount look like agreement.
+        if found != was and (found != wanted or _may_be_a_sum(new)):
             was_empty = old is _ABSENT or not old
             are_new = was_empty and not {id(new), id(current)} & self._origins.keys()
             if are_new and is_collection(new) and kind_of(new) == kind_of(current):
                 # Both made it, as `setdefault` does, so it gets the contents of both.
                 self._adopted[id(new)] = current
                 self._apply(type(new)(), new, current)
-                return
-            self.conflicts.add(repr(key))
+            else:
+                self.conflicts.add(repr(key))
+            return
         if new is _ABSENT:
             now.pop(key, None)
         else:
@@ -149,6 +164,11 @@ class _Merge:
         if id(node) in self._shared:
             self._shared.add(id(self._adopted[id(node)]))
         return self._adopted[id(node)]
+
+
+def _may_be_a_sum(node: Any) -> bool:
+    """Whether it is a number, or a value with a type of its own, such as a `Decimal`."""
+    return type(node) in (int, float) or (type(node) is dict and not kind_of(node))
 
 
 def _without(items: list[Any], identities: list[Any], counts: Counter[Any]) -> list[Any]:

@@ -55,7 +55,7 @@ class Conversation:
     def __init__(
         self, app: BoundApp, caller: Caller, host: Host, dependencies: Any, state: str | None
     ) -> None:
-        self._app, self._spec, self._host = app, app.app_spec, host
+        self._app, self._spec = app, app.app_spec
         self.history = History()
         self.session = session = LiveSession(caller, host, None, dependencies)
         session.emit, session.steers_replies = app.emit, host.capabilities.turns != "absent"
@@ -121,6 +121,16 @@ class Conversation:
         """How many times the state has been dumped."""
         return self._progress.revision
 
+    def reattach(self, caller: Caller, host: Host) -> None:
+        """Serve a new request with these live objects, in place of opening their stored state.
+
+        A tool that is still running then shares them with it. The history starts empty again.
+        """
+        session = self.session
+        session.id, session.user_id, session.caller, session.metadata = caller
+        session.host = host
+        self.history.messages.clear()
+
     async def start(self) -> Settled:
         """Run `on_start` and the first `on_enter`, once. Says whether to greet."""
         if is_first := not self._progress.started:
@@ -162,7 +172,7 @@ class Conversation:
         """A result beats a note that it is coming, so running tools get a moment."""
         batch = self._batch
         try:
-            if batch.tasks and self._host.capabilities.has("interruption"):
+            if batch.tasks and self.session.host.capabilities.has("interruption"):
                 await asyncio.wait(batch.tasks, timeout=CATCH_UP_SECONDS)
         finally:
             self._catch_ups += 1
@@ -296,12 +306,12 @@ class Conversation:
             self.session.reply_instructions.clear()
             self._progress.steps += bool(finished) and not handoff.in_farewell
         if handoff.target is None:
-            if finished and self._offer.is_over_limit() and self._host.apology:
-                self.session.say(self._host.apology, is_dictated=False)
+            if finished and self._offer.is_over_limit() and self.session.host.apology:
+                self.session.say(self.session.host.apology, is_dictated=False)
             wants_reply = any(each.reply for each in finished) and not self._offer.is_over_limit()
             return Settled.ASK_AGAIN if wants_reply else self._turn_over()
         has_farewell, handoff.farewell_due = handoff.farewell_due, False
-        if has_farewell and self._host.capabilities.has("batches"):
+        if has_farewell and self.session.host.capabilities.has("batches"):
             handoff.in_farewell = True
         else:
             await self.commit_handoff()

@@ -36,7 +36,7 @@ class Offer:
     ) -> None:
         self._app, self._agents, self._progress = app, agents, progress
         self._handoff, self._history = handoff, history
-        self._session, self._host = agents.session, agents.session.host
+        self._session = agents.session
         self.is_loop_remote = False
         """Whether the platform asks the model, where toolspan cannot see each step."""
 
@@ -58,7 +58,7 @@ class Offer:
     def view(self) -> View:
         bound, ctx = self._agents.active, self.context()
         with contained:  # Toolsets and instructions are users' code.
-            tools = enabled = bound.enabled_tools(ctx, self._host.tools)
+            tools = enabled = bound.enabled_tools(ctx, self._session.host.tools)
             parts = [
                 _text(self._app.app_spec.instructions, ctx),
                 _text(bound.agent.instructions, ctx),
@@ -74,7 +74,7 @@ class Offer:
             once = []
         prompt = with_one_off("\n\n".join(filter(None, parts)), "\n\n".join(once))
         messages = self._history.messages
-        can_hide = self._host.capabilities.has("history_limit")
+        can_hide = self._session.host.capabilities.has("history_limit")
         if limit := self._handoff.history_limit() if can_hide else None:
             messages = limit.apply(messages, describe_message)
         name = bound.spec.name
@@ -82,7 +82,7 @@ class Offer:
 
     def find(self, name: str) -> Tool | None:
         """The active agent's tool of that name, whether or not it may run now."""
-        return self._agents.active.find(name, self.context(), self._host.tools)
+        return self._agents.active.find(name, self.context(), self._session.host.tools)
 
     def offered(self, name: str) -> Tool | None:
         if self._progress.closed or self._must_answer():
