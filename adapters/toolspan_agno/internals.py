@@ -39,6 +39,11 @@ def bind(function: Function, agent: Any, context: Any) -> None:
     function._agent, function._team, function._run_context = agent, agent._team, context
 
 
+def is_in_agent_os(agent: Any) -> bool:
+    """Whether an AgentOS has taken the agent up. Nothing else sets this attribute."""
+    return agent._run_hooks_in_background is not None
+
+
 def sql_table(db: Any, kind: str) -> Any:
     """One of a SQL database's tables, made if it is not there. An async one gives a coroutine."""
     return db._get_table(kind, create_table_if_not_found=True)

@@ -28,6 +28,8 @@ class Runtime:
         self.plan = plan
         self.toolkit = toolkit
         self.settings = settings
+        self.is_warning_due = True
+        """Until `agent_os` serves the agent, or the log has said that another AgentOS does."""
         self._late: dict[str, dict[asyncio.Task[None], LiveCopy]] = {}
         """By session, the tasks that wait for work which has outlived its run."""
         self.unsaved: dict[str, Callable[[], Awaitable[None]]] = {}

@@ -31,6 +31,7 @@ def agent_os(agent: AppAgent, **options: Any) -> FastAPI:
     It has no telemetry, opens the dependencies at start, and lets runs finish at the end.
     """
     runtime, ours = agent.runtime, agent.runtime.settings
+    runtime.is_warning_due = False
     if isinstance(db := agent.db, BaseDb):
         agent = copy.copy(agent)
         agent.db = cast(AsyncBaseDb, OffLoopDb(db))

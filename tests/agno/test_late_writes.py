@@ -183,6 +183,36 @@ async def test_late_work_that_ends_during_a_run(build, till, go, scripted_model)
     assert "".join(scripted_model.last.results).count("Tipped.") == 1
 
 
+async def test_shared_objects_go_through_a_pause_a_handoff_and_the_end(build, go, scripted_model):
+    @function_tool(background=True)
+    async def late(ctx: RunContext):
+        await go.wait()
+        ctx.userdata["total"] += 1
+        ctx.session.end()
+
+    @function_tool(requires_confirmation=True)
+    def pay(ctx: RunContext) -> Desk:
+        ctx.userdata["total"] += 10
+        return Desk()
+
+    def on_end(ctx):
+        ctx.userdata["lines"] = [m.content for m in ctx.session.history if m.role == "user"]
+
+    app = App(Agent(tools=[late, pay]), agents=[Desk], userdata=lambda: {"total": 0}, on_end=on_end)
+    agent = build(app)
+    scripted_model.add(call("late"), "Started.", call("pay"), "Paid.")
+    await agent.arun("Start.", session_id="s")
+    paused = await agent.arun("Pay.", session_id="s")
+    paused.requirements[0].confirm()
+    for _ in range(2):
+        assert (await agent.acontinue_run(paused)).content == "Paid."
+    go.set()
+    await agent.runtime.drain()
+    conversation = await agent.aget_conversation("s")
+    assert (conversation.agent, conversation.is_closed) == ("desk", True)
+    assert conversation.session.userdata == {"total": 11, "lines": ["Start.", "Pay."]}
+
+
 @pytest.mark.parametrize(("tip", "buy"), [(1, 10), (5, 5), (Decimal(5), Decimal(5))])
 async def test_a_conflict_between_replicas_is_reported(
     build, till, go, scripted_model, caplog, tip, buy

@@ -333,3 +333,9 @@ def test_what_would_be_ignored_is_refused(build):
         agent.run("Hi.")
     with pytest.raises(DefinitionError, match="'voice'"):
         build(App(Agent(options={"agno": {"voice": "ash"}})))
+
+
+def test_an_unknown_option_from_config_is_refused(build, tmp_path):
+    (tmp_path / "toolspan.toml").write_text('[agents.agent.agno]\nvoice = "ash"')
+    with pytest.raises(DefinitionError, match="'voice'"):
+        build([])

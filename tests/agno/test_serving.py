@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+import threading
 import types
 
 import httpx
@@ -15,10 +16,11 @@ pytest.importorskip("agno")
 import psycopg
 from agno.db.in_memory import InMemoryDb
 from agno.os import AgentOS
+from sqlalchemy.event import listen
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
-from toolspan import Agent, App, ConfigError, RunContext
+from toolspan import Agent, App, ConfigError, RunContext, function_tool
 from toolspan.adapter.model import CUT_SHORT
 from toolspan.testing import call
 from toolspan_agno.serving import agent_os
@@ -192,6 +194,24 @@ async def test_a_stuck_database_fails_readiness_and_not_health(build, postgres_u
             assert [(await client.get(p)).status_code for p in ("/ready", "/health")] == [503, 200]
         assert ((await run).json()["content"], (await listing).status_code) == ("Again.", 200)
         assert (await client.get("/ready")).status_code == 200
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+async def test_any_agent_os_runs_with_the_database_off_its_loop(
+    build, scripted_model, caplog, is_ours
+):
+    scripted_model.add(call("pay"), "Done.")
+    agent = build([function_tool(lambda: "Paid.", name="pay", requires_confirmation=True)])
+    app = agent_os(agent) if is_ours else AgentOS(agents=[agent], telemetry=False).get_app()
+    threads, form = set(), {"session_id": "s", "stream": "false"}
+    listen(agent.db.db_engine, "engine_connect", lambda _: threads.add(threading.get_ident()))
+    async with client_of(app) as client:
+        run = (await client.post("/agents/agent/runs", data=form | {"message": "Pay."})).json()
+        form["tools"] = json.dumps([run["tools"][0] | {"confirmed": True}])
+        reply = await client.post(f"/agents/agent/runs/{run['run_id']}/continue", data=form)
+    assert reply.json()["content"] == "Done."
+    assert threads and threading.get_ident() not in threads
+    assert caplog.text.count("any web page can run tools") == (not is_ours)
 
 
 async def test_an_edit_of_a_session_waits_for_its_run_and_a_fork_is_refused(build, scripted_model):
