@@ -6,7 +6,16 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 import pytest
 
-from toolspan import Agent, App, DefinitionError, RunContext, Task, ToolResult, function_tool
+from toolspan import (
+    Agent,
+    App,
+    DefinitionError,
+    RunContext,
+    Task,
+    ToolError,
+    ToolResult,
+    function_tool,
+)
 from toolspan.adapter import Caller, FunctionCall, Host, StoreError
 from toolspan.adapter.actions import Save
 from toolspan.backends import Backend, Capabilities
@@ -253,3 +262,21 @@ async def test_a_task_takes_a_history_limit(scripted_model):
     async with App(Agent(tools=[ask])).chat("local", model=scripted_model.model) as chat:
         await chat.send("A secret.")
     assert scripted_model.last.texts("user", "tool") == []
+
+
+def decline(ctx: RunContext, answer):
+    ctx.dependencies.append(answer)
+    raise ToolError("The card was declined.")
+
+
+async def test_middleware_that_tries_again_gets_the_first_result_of_then(scripted_model):
+    async def retry(ctx, call, next):
+        outcome = await next(ctx, call)
+        return await next(ctx, call) if outcome.is_error else outcome
+
+    tries = []
+    scripted_model.add(call("ask"), call("submit_get_code", answer=7), "Sorry.")
+    app = App(Agent(tools=[asking(decline)]), dependencies=tries, middleware=[retry])
+    async with app.chat("local", model=scripted_model.model) as chat:
+        turn = await chat.send("Go.")
+    assert (turn.calls[1].text, tries) == ("The card was declined.", [7])

@@ -17,7 +17,7 @@ from toolspan.tools.choices import current_values
 from toolspan.tools.choosers import as_sources
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, Toolset, by_name
-from toolspan.types.calls import FunctionCall
+from toolspan.types.calls import FunctionCall, Outcome
 from toolspan.types.errors import DefinitionError, suggest
 
 log = logging.getLogger("toolspan")
@@ -34,6 +34,8 @@ class BoundAgent:
         """What `update_tools` was last given."""
         self.finished_by: FunctionCall | None = None
         """The call that has finished this task, until the conversation goes back."""
+        self.result: Outcome | None = None
+        """What the task's `then` gave to that call."""
         self._shown: dict[Tool, tuple[list[list[Any]], Tool]] = {}
         self._instances = instances
         self.table, self.toolsets = spec.table, list[Toolset]()
@@ -167,7 +169,7 @@ class AgentInstances(Mapping[str, Agent]):
         """Make the last of these agents the active one."""
         for each in self.stack:
             if each not in stack or each is stack[-1]:
-                each.finished_by = None
+                each.finished_by = each.result = None
         self.stack = stack
         self.bound[stack[-1].spec.name] = stack[-1]
 

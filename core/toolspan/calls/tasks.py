@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from toolspan.agents.continuation import already_run, as_tool
@@ -30,6 +31,9 @@ async def finish_tasks(outcome: Outcome, ctx: Context) -> Outcome:
 
 async def _finish(completion: Completion, agents: AgentInstances, ctx: Context) -> Outcome:
     completion.is_used = True
+    for each in agents.stack:  # Middleware may try the call again, but `then` has had its turn.
+        if each.agent is completion.task and each.finished_by is ctx.function_call and each.result:
+            return replace(each.result)
     *waiting, bound = agents.unfinished
     if bound.agent is not completion.task or not waiting:
         return Outcome(_OVER, is_error=True)
@@ -43,7 +47,8 @@ async def _finish(completion: Completion, agents: AgentInstances, ctx: Context) 
         completion.task.then = already_run
     own = ctx.with_key(f"{ctx.idempotency_key}-{len(waiting)}")
     own.agent = waiting[-1].agent
-    return await result_of(then, completion.answer, own)
+    bound.result = await result_of(then, completion.answer, own)
+    return replace(bound.result)
 
 
 async def result_of(then: Callable[..., Any] | None, answer: Any, ctx: Context) -> Outcome:
