@@ -247,7 +247,10 @@ class LiveSession:
         def finished(_: object) -> None:
             group.discard(work)
             if not work.cancelled() and (error := work.exception()):
-                log.error("Background work of a conversation failed", exc_info=error)
+                # Work that waited for other work fails with the same error.
+                if not vars(error).get("_is_logged"):
+                    log.error("Background work of a conversation failed", exc_info=error)
+                vars(error)["_is_logged"] = True
 
         group.add(work)
         work.add_done_callback(finished)

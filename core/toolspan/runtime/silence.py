@@ -78,6 +78,7 @@ class Silence:
         background = self._background
         awaits_result = self._has_reported or background.is_running
         await background.until_finished()
+        await self._session.until_played()  # A report does not talk over what the tool said.
         await self._until_spoken()
         if (due := self._due()) and not (due.is_idle and awaits_result):
             due.act()
