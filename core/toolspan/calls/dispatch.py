@@ -68,8 +68,8 @@ async def dispatch(
         log.warning("Tool %s returned media, which this backend cannot carry", tool.name)
         outcome.text += "\n(The tool also returned media, which cannot be shown here.)"
         outcome.media = ()
-    if ctx.session.transferring:
-        await ctx.session.report_transfer(outcome)
+    if ctx.session.call_end.transferring:
+        await ctx.session.call_end.report_transfer(outcome)
     return outcome
 
 

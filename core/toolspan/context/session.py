@@ -1,8 +1,6 @@
 """`ctx.session`: one conversation's data, and its speech and call control from any thread."""
 
 import asyncio
-import logging
-import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
@@ -10,23 +8,15 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from toolspan.context.ending import CallEnd, destination
 from toolspan.context.host import Host, unsupported
-from toolspan.context.threads import DONE, on_loop, running_loop, wait_on
+from toolspan.context.threads import DONE, on_loop, running_loop, wait_on, watch
 from toolspan.types.actions import Action, End, GenerateReply, Say, SendEvent, Transfer
-from toolspan.types.calls import Outcome
 from toolspan.types.checks import check_type
 from toolspan.types.context import Caller, EndReason, Message
-from toolspan.types.errors import DefinitionError, ToolError
+from toolspan.types.errors import DefinitionError
 from toolspan.types.events import Dictated, Emit, Ended, PageEvent
 from toolspan.types.text import encodable
-
-log = logging.getLogger("toolspan")
-
-# Platforms put the destination in a URI or a script, so nothing else may pass.
-_PHONE_NUMBER = re.compile(r"(?:tel:)?(\+?[0-9 ().-]{3,32})")
-_SIP_ADDRESS = re.compile(r"sips?:[\w.+-]+@[\w.-]+(:[0-9]+)?(;[\w.=-]+)*", re.ASCII)
-_ENDING = "ending"  # In the notes, as a turn may pause before it ends: True, or a number to call.
-_BRIEFING, _IS_IDLE = "briefing", "is_idle"
 
 
 class LiveSession:
@@ -62,9 +52,8 @@ class LiveSession:
         """What `generate_reply` has asked of the model's next answer."""
         self.overrunning: set[asyncio.Future[Any]] = set()
         """Tools that outlive their call: those in the background, and those past a timeout."""
-        self.transferring: asyncio.Future[None] | None = None
-        """A transfer whose outcome the model has not been told."""
         self._playing: set[asyncio.Future[Any]] = set()
+        self.call_end = CallEnd(self, self._playing)
 
     @property
     def history(self) -> Sequence[Message]:
@@ -77,22 +66,7 @@ class LiveSession:
     @property
     def ending(self) -> Ended | None:
         """How the conversation ends after this turn. A transfer wins over `end`, in any order."""
-        asked, briefing = self.notes.get(_ENDING), self.notes.get(_BRIEFING, "")
-        return Ended(None if asked is True else asked, briefing) if asked else None
-
-    def forget_ending(self) -> None:
-        """The platform did not carry the ending out, so a tool may ask for one again."""
-        for note in (_ENDING, _BRIEFING, _IS_IDLE):
-            self.notes.pop(note, None)
-
-    def note_end(self, reason: EndReason | None) -> None:
-        """The conversation is over. Without a reason, it ended as a tool or the caller chose."""
-        ending = self.ending
-        if reason is None and ending and ending.transferred_to:
-            reason = "transferred"
-        elif reason is None and ending:
-            reason = "idle" if self.notes.get(_IS_IDLE) else "ended"
-        self.end_reason = reason or "hung_up"
+        return self.call_end.asked
 
     def can(self, feature: str) -> bool:
         return on_loop(self.loop, lambda: self.host.can(feature))
@@ -167,64 +141,27 @@ class LiveSession:
             return summarizing
         return asyncio.run_coroutine_threadsafe(summarizing, self.loop).result()
 
-    def end_as_idle(self) -> Awaitable[None]:
-        """Hang up on a caller who has stayed silent."""
-        self.notes[_IS_IDLE] = True
-        return self.end()
-
     def end(self) -> Awaitable[None]:
         def start() -> Awaitable[None]:
             self._require("end")
-            if self.ending:
-                return DONE
-            self.notes[_ENDING] = True
-            return self._perform(End())
+            return self._perform(End()) if self.call_end.ask_to_hang_up() else DONE
 
         return on_loop(self.loop, start)
 
     def transfer(self, number: str, *, briefing: str = "") -> Awaitable[None]:
+        check_type("transfer", number, str, "a phone number or a SIP address as text")
         check_type("transfer(briefing=)", briefing, str, "text")
-        if phone := _PHONE_NUMBER.fullmatch(number):
-            number = re.sub(r"[ ().-]", "", phone[1])
-        if not (number.strip("+").isdigit() if phone else _SIP_ADDRESS.fullmatch(number)):
-            raise ToolError("Not transferred: that is neither a phone number nor a SIP address.")
-        transferring = on_loop(self.loop, partial(self._transfer, number, encodable(briefing)))
+        action = Transfer(destination(number), encodable(briefing))
+
+        def start() -> Awaitable[None]:
+            self._require("transfer")
+            if briefing:
+                self._require("warm_transfer")
+            return self.call_end.transfer(action)
+
+        transferring = on_loop(self.loop, start)
         # A sync tool cannot await, yet it must learn that a transfer failed.
         return transferring if running_loop() else wait_on(self.loop, _wait(transferring))
-
-    def _transfer(self, number: str, briefing: str) -> Awaitable[None]:
-        self._require("transfer")
-        if briefing:
-            self._require("warm_transfer")
-        if (ending := self.ending) and ending.transferred_to:
-            if ending.transferred_to != number:
-                raise ToolError("Not transferred: the caller is already being put through.")
-            return self.transferring or DONE
-        self.notes |= {_ENDING: number, _BRIEFING: briefing}
-        if (waiting := self.host.perform(Transfer(number, briefing))) is None:
-            return DONE
-
-        async def put_through() -> None:
-            try:
-                await waiting
-            except Exception:
-                self.forget_ending()  # The caller still needs the agent.
-                if self.end_reason == "transferred":  # They left while it was ringing.
-                    self.end_reason = "hung_up"
-                raise
-
-        self.transferring = self.watch(asyncio.ensure_future(put_through()), self._playing)
-        return self.transferring
-
-    async def report_transfer(self, outcome: Outcome) -> None:
-        """Tell the model that a transfer failed, even if the tool did not wait to learn it."""
-        if transferring := self.transferring:
-            self.transferring = None
-            await asyncio.wait([transferring])
-            if error := not transferring.cancelled() and transferring.exception():
-                told = str(error) if isinstance(error, ToolError) else "The transfer failed."
-                if told not in outcome.text:
-                    outcome.text, outcome.reply = f"{outcome.text}\n{told}".lstrip(), True
 
     async def until_played(self) -> None:
         """Wait for all the speech that was started through this session."""
@@ -238,23 +175,9 @@ class LiveSession:
     def _perform(self, action: Action) -> Awaitable[None]:
         if (waiting := self.host.perform(action)) is None:
             return DONE
-        return self.watch(asyncio.ensure_future(_wait(waiting)), self._playing)
+        return watch(asyncio.ensure_future(_wait(waiting)), self._playing)
 
-    @staticmethod
-    def watch(work: asyncio.Future[Any], group: set[asyncio.Future[Any]]) -> asyncio.Future[Any]:
-        """Hold on to work that nobody may await, and log it if it fails."""
-
-        def finished(_: object) -> None:
-            group.discard(work)
-            if not work.cancelled() and (error := work.exception()):
-                # Work that waited for other work fails with the same error.
-                if not vars(error).get("_is_logged"):
-                    log.error("Background work of a conversation failed", exc_info=error)
-                vars(error)["_is_logged"] = True
-
-        group.add(work)
-        work.add_done_callback(finished)
-        return work
+    watch = staticmethod(watch)
 
 
 async def _wait(waiting: Awaitable[object]) -> None:

@@ -3,12 +3,15 @@
 import asyncio
 import contextvars
 import inspect
+import logging
 import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, TypeVar
+
+log = logging.getLogger("toolspan")
 
 T = TypeVar("T")
 
@@ -155,3 +158,19 @@ def wait_on(
     else:
         asyncio.run_coroutine_threadsafe(waiting, loop).result()
     return DONE
+
+
+def watch(work: asyncio.Future[Any], group: set[asyncio.Future[Any]]) -> asyncio.Future[Any]:
+    """Hold on to work that nobody may await, and log it if it fails."""
+
+    def finished(_: object) -> None:
+        group.discard(work)
+        if not work.cancelled() and (error := work.exception()):
+            # Work that waited for other work fails with the same error.
+            if not vars(error).get("_is_logged"):
+                log.error("Background work of a conversation failed", exc_info=error)
+            vars(error)["_is_logged"] = True
+
+    group.add(work)
+    work.add_done_callback(finished)
+    return work

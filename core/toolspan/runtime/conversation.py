@@ -204,7 +204,7 @@ class Conversation:
         if has_replied:
             self.session.reply_instructions.clear()
         while self.session.turn < turn:
-            self.session.forget_ending()  # The caller is still there, so its reply was lost.
+            self.session.call_end.forget()  # The caller is still there, so its reply was lost.
             await self.begin_turn()
         self._progress.steps = steps
 
@@ -360,7 +360,7 @@ class Conversation:
         Give a reason only if the platform ended it by itself, as `idle` or for an `error`.
         """
         if not self._progress.closed:
-            self.session.note_end(reason)
+            self.session.end_reason = reason or self.session.call_end.reason
             self._progress.closed = True
             self._closing = self._work.spawn(self._close(dict(self._work.running)))
         if self._closing:

@@ -118,7 +118,8 @@ class Silence:
         self._speak_up(instructions)
 
     def _hang_up(self) -> None:
-        self._session.end_as_idle()
+        self._session.call_end.note_idle()
+        self._session.end()
 
     def _speak_up(self, instructions: str) -> None:
         if turn := self._session.host.perform(SpeakUp(instructions)):
