@@ -280,3 +280,14 @@ async def test_middleware_that_tries_again_gets_the_first_result_of_then(scripte
     async with app.chat("local", model=scripted_model.model) as chat:
         turn = await chat.send("Go.")
     assert (turn.calls[1].text, tries) == ("The card was declined.", [7])
+
+
+async def test_callers_do_not_share_a_then(scripted_model):
+    shared = GetCode(then=partial(charge, answers=[]))
+
+    def ask() -> GetCode:
+        return shared
+
+    scripted_model.add(call("ask"), "Sorry.")
+    async with App(Agent(tools=[ask])).chat("local", model=scripted_model.model) as chat:
+        assert "shared between callers" in (await chat.send("Go.")).calls[0].text

@@ -213,8 +213,11 @@ class AgentInstances(Mapping[str, Agent]):
         if agent is spec.sample:
             return self.bind(spec.name)
         own = self._as_own(agent, spec)
-        if isinstance(agent, Task) and own is not agent:
-            own.then = agent.then  # type: ignore[attr-defined]
+        if isinstance(agent, Task) and own is not agent and vars(agent).get("then"):
+            raise DefinitionError(
+                f"task {agent.name!r} was made outside this conversation, so its then= would be "
+                "shared between callers. Make the task in the tool that returns it."
+            )
         self.note_constructed(own, spec.sample if type(own) is Agent else None)
         return BoundAgent(self, spec, own)
 
