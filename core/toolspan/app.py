@@ -199,8 +199,9 @@ class App:
             model = loaded.model.resolve(model)
         rebuild = partial(_rebuild, self, chosen, settings, model, file)
         spec, options = self._app_spec, {}
+        names = [each.name for each in (*plugins.backends.values(), *self.backends, chosen)]
+        spec.registry.check_option_tables(names)
         if loaded.agents:
-            names = [each.name for each in (*plugins.backends.values(), *self.backends, chosen)]
             options = agent_options(loaded, spec.registry.agents, names, chosen.name)
         plan = Plan(
             spec, chosen.name, model, emit, chosen.capabilities, rebuild, text_chat, options

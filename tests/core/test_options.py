@@ -61,6 +61,7 @@ WRONG = [
     (agent, "instructions", ["Be kind."], "takes text"),
     (agent, "model", object(), "options="),
     (agent, "options", {"voice": "ada"}, "for each backend"),
+    (agent, "options", {"LiveKit": {"tts": "ada"}}, "Did you mean 'livekit'"),
     (agent, "history_limit", -1, "at least 0"),
     (agent, "tools", "lookup", "a list or a function"),
     (agent, "tools", later, "sync function"),

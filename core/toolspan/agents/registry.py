@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from toolspan.agents.agent import Agent
@@ -172,6 +173,16 @@ class AgentRegistry:
             raise DefinitionError(f"Two agents are named {declared.name!r}. Give each a name=.")
         self._by_class.setdefault(type(declared.sample), declared)
         return declared
+
+    def check_option_tables(self, backends: Sequence[str]) -> None:
+        """Refuse a misspelt backend. Any other name may be one that is not installed here."""
+        for name, spec in self.agents.items():
+            for key in map(str, spec.sample.options.keys() - set(backends)):
+                if nearest := get_close_matches(key.lower(), backends, n=1, cutoff=0.85):
+                    raise DefinitionError(
+                        f"options of agent {name!r} has no effect under {key!r}. Did you mean "
+                        f"{nearest[0]!r}?"
+                    )
 
     def tools(self) -> Iterator[Tool]:
         """Every declared tool, once."""
