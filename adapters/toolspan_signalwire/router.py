@@ -25,7 +25,6 @@ from toolspan_signalwire.seal import Sealer, StoredCall
 
 log = logging.getLogger("toolspan")
 
-UNAVAILABLE = plain_answer("The tool did not run: the service is not available just now.")
 UNOPENED = plain_answer("The tool did not run: this conversation's state cannot be opened.")
 _LOCK_SECONDS = 0.025  # Between two looks for the answer of the replica that has the lock.
 _ATTEMPTS = 3  # Each one after the first follows the loss of the lock.
@@ -186,7 +185,8 @@ class WebhookRouter:
         log.error(message, delivery.function, delivery.call_id, error, exc_info=not known)
         if self._plan.emit:
             self._plan.emit(Failed(error))
-        refusal = UNOPENED if isinstance(error, StateError) else UNAVAILABLE
+        # No mark is no proof: a paused replica may hold an earlier delivery, and run it on waking.
+        refusal = UNOPENED if isinstance(error, StateError) else UNCHECKED
         try:
             return await self._answers.earlier(next(iter(delivery.identities()))) or refusal
         except StoreError:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from toolspan import Agent, App, RunContext, function_tool
+from toolspan.adapter import StoreError
 from toolspan.testing.conformance.rig import eventually
 
 STATE = "toolspan_state"
@@ -232,3 +233,18 @@ async def test_what_the_first_release_stored_still_counts(build, dial, store):
     assert [await call.use("keep", word=word) for word in "ab"] == ["Kept.", '["a"]']
     await store.set(f"{prefix}call:{call.id}", "ended", 60)
     assert "has ended" in await call.use("keep", word="c")
+
+
+async def test_a_refused_redelivery_warns_that_the_first_may_run(build, dial, client, till, store):
+    def timing_out(key, wait):
+        raise StoreError("timed out")
+
+    paused, other = (build(till.tools, store=store) for _ in range(2))
+    call = await dial(other)
+    request = call.request("charge", amount=5)
+    store.lock = timing_out  # The store is back by the time that it is asked for the mark.
+    told = call.apply(await call.deliver(request))
+    del store.lock
+    await call.deliver(request, client(paused))
+    assert len(till.keys) == 1
+    assert "may have taken effect" in told
