@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from toolspan.agents.agent import Agent
 from toolspan.agents.shared import SharedObjects
+from toolspan.objects.building import set_attributes
 from toolspan.objects.classes import Kind, is_holder, is_toolkit, layout_of
 from toolspan.objects.contents import attributes_of, holds_live, is_only_data, same
 from toolspan.objects.copying import Copier, copy_class_members, rebound
@@ -48,7 +49,7 @@ class Templates:
             cls: Any = type(holder)
             if is_toolkit(holder):
                 own = self.add(holder, object.__new__(cls))
-                vars(own).update(self.copied(attributes_of(holder), holder, own))
+                set_attributes(own, self.copied(attributes_of(holder), holder, own))
             else:
                 own = self.add(holder, cls.__new__(cls))
                 self._construct_like(own, holder)

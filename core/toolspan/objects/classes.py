@@ -134,7 +134,7 @@ def _is_written_in_python(cls: type) -> bool:
 
 def _fields_of(cls: Any) -> frozenset[str] | None:
     if issubclass(cls, BaseModel):
-        return frozenset([*cls.model_fields, *cls.__private_attributes__])
+        return frozenset([*cls.model_fields, *getattr(cls, "__private_attributes__", ())])
     if dataclasses.is_dataclass(cls):
         return frozenset(field.name for field in dataclasses.fields(cls))
     return frozenset(cls._fields) if issubclass(cls, tuple) and hasattr(cls, "_fields") else None
