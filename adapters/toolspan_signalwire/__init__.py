@@ -24,12 +24,19 @@ CAPABILITIES = Capabilities(
     pronounce="native",
 )
 
+_SDK = ["signalwire-sdk", "signalwire-agents"]
+
 
 @hookimpl
 def toolspan_backends() -> list[Backend]:
     adapter = "toolspan_signalwire.adapter:SignalWireAdapter"
-    sdk = ["signalwire-sdk", "signalwire-agents"]
-    return [Backend("signalwire", adapter, CAPABILITIES, sdk=sdk, extra="signalwire")]
+    return [Backend("signalwire", adapter, CAPABILITIES, sdk=_SDK, extra="signalwire")]
+
+
+@hookimpl
+def toolspan_export_targets() -> list[Backend]:
+    exporter = "toolspan_signalwire.livewire:LivewireExporter"
+    return [Backend("livewire", exporter, sdk=_SDK, extra="signalwire")]
 
 
 @hookimpl

@@ -14,17 +14,17 @@ from toolspan.types.errors import DefinitionError
 def export_tools(tools: Iterable[Any] | Toolset, backend: str | Backend, **settings: Any) -> Any:
     """The tools in the form that a platform's own agent takes.
 
-    That is a list for LiveKit's or Agno's `Agent(tools=...)`, a list of keyword arguments for
-    SignalWire's `define_tool`, and a `ToolRegistry` for Smallest. Schema, validation, result text
-    and error masking are toolspan's. The loop and the state are the host's.
+    For most that is the list for `tools=`. It is a list of keyword arguments for SignalWire's
+    `define_tool`, and a `ToolRegistry` for Smallest. Schema, validation, result text and error
+    masking are toolspan's. The loop and the state are the host's.
 
     Args:
         tools: Tools, functions, toolsets or another platform's tools.
-        backend: The platform.
+        backend: A backend, or an export target such as `langchain`, `pydantic-ai` or `livewire`.
         **settings: That backend's settings, such as `tool_schema`. Config is not read.
     """
     plugins = installed_plugins()
-    chosen = plugins.backend(backend)
+    chosen = plugins.export_target(backend)
     sources = [tools] if isinstance(tools, Toolset) else list(tools)
     flattener = Flattener(plugins.import_tools)
     for tool in flattener.possible(sources):

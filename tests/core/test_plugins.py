@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from toolspan import Agent, App
+from toolspan import Agent, App, ConfigError
 from toolspan.backends import Backend
 from toolspan.backends.discovery import Plugins
 from toolspan_local import CAPABILITIES
@@ -12,6 +12,7 @@ from toolspan_local.adapter import LocalAdapter
 
 HEAD = "from toolspan.backends import Backend, Capabilities, hookimpl\n"
 OFFERS = HEAD + "@hookimpl\ndef toolspan_backends():\n    return [Backend({!r}, 'x:y')]"
+TARGETS = OFFERS.replace("toolspan_backends", "toolspan_export_targets")
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,7 @@ OFFERS = HEAD + "@hookimpl\ndef toolspan_backends():\n    return [Backend({!r}, 
         (HEAD + "@hookimpl\ndef toolspan_import_tools(sauce): ...", "sauce"),
         (OFFERS.format("a").replace("'x:y'", "'x:y', sdk='one'"), "sdk=['one']"),
         (OFFERS.format("a").replace("'x:y'", "'x:y', Capabilities('emulate')"), "'emulated'"),
+        (TARGETS.format("livewire"), "'livewire' belongs to toolspan"),
         (OFFERS.format("Local"), "'local' belongs to toolspan"),
     ],
 )
@@ -44,6 +46,16 @@ def test_a_broken_plugin_is_reported_and_spoils_no_other(pytester, source, told)
     assert plugins.import_tools(object()) is None
 
 
+def test_an_export_target_is_no_backend(pytester):
+    pytester.makepyfile(target=TARGETS.format("mine"))
+    pytester.syspathinsert()
+    plugins = Plugins([importlib.metadata.EntryPoint("mine", "target", "toolspan")])
+    assert plugins.export_target("Mine").name == "mine"
+    assert not plugins.backends and not plugins.ready()
+    with pytest.raises(ConfigError, match="export_tools"):
+        plugins.backend("mine")
+
+
 async def test_an_adapter_registered_in_code(scripted_model, monkeypatch):
     monkeypatch.setenv("TOOLSPAN_BACKEND", "mine")
     app = App(Agent(), backends=[Backend("mine", LocalAdapter, CAPABILITIES)])
@@ -54,6 +66,7 @@ async def test_an_adapter_registered_in_code(scripted_model, monkeypatch):
 
 
 PLATFORMS = "livekit signalwire signalwire_agents agno smallestai pipecat agents mcp openai redis"
+PLATFORMS += " langchain langchain_core langgraph pydantic_ai"
 
 
 @pytest.mark.parametrize(

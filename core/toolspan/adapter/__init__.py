@@ -1,7 +1,7 @@
 """What an adapter is written with. Helpers are in the submodules."""
 
 from toolspan.backends.deployment import Deployment
-from toolspan.backends.protocol import Adapter, Driver, Finding
+from toolspan.backends.protocol import Adapter, Driver, Exporter, Finding
 from toolspan.calls.exported import call_exported
 from toolspan.context.host import Host, Speech
 from toolspan.context.session import LiveSession
@@ -45,6 +45,7 @@ __all__ = [
     "Driver",
     "Emit",
     "Ended",
+    "Exporter",
     "Failed",
     "Finding",
     "FunctionCall",

@@ -1,20 +1,26 @@
 """Small things that several adapters need."""
 
 from toolspan.backends.backend import install_command
+from toolspan.calls.digests import digest
 from toolspan.calls.dispatch import log_call, unavailable
 from toolspan.calls.exported import offers_exported, shown_exported, start_to_finish
 from toolspan.calls.repeats import Repeats
 from toolspan.context.context import new_id
 from toolspan.context.threads import background_loop, in_thread, run_sync
+from toolspan.objects.contents import is_mutable
 from toolspan.runtime.pronunciation import Pronouncer
 from toolspan.settings import validated
+from toolspan.tools.arguments import invalid_arguments
 
 __all__ = [
     "Pronouncer",
     "Repeats",
     "background_loop",
+    "digest",
     "in_thread",
     "install_command",
+    "invalid_arguments",
+    "is_mutable",
     "log_call",
     "new_id",
     "offers_exported",

@@ -15,6 +15,7 @@ class Backend(NamedTuple):
     Attributes:
         name: What config calls it, in lower case.
         adapter: Its `Adapter` class, or `"module:Class"` to import that only when it is chosen.
+            For an export target it is an `Exporter`.
         capabilities: What it can do.
         sdk: The distribution that it needs. Any one of several will do.
         extra: The toolspan extra that installs it, if there is one.

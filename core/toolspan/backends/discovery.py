@@ -29,8 +29,9 @@ class Plugins:
 
     def __init__(self, points: Iterable[EntryPoint]) -> None:
         self.backends: dict[str, Backend] = {}
+        self.export_targets: dict[str, Backend] = {}
         self.problems: list[str] = []
-        self._owners: dict[str, str] = {}
+        self._owners: dict[tuple[str, str], str] = {}
         self._manager = pluggy.PluginManager("toolspan")
         self._manager.add_hookspecs(hookspecs)
         # Ours go first, so that nothing can take their names.
@@ -56,25 +57,36 @@ class Plugins:
             raise ConfigError(
                 f"it has no function marked @hookimpl. The hooks: {', '.join(_HOOKS)}."
             )
-        offered = plugin.toolspan_backends() if "toolspan_backends" in hooks else ()
-        backends = {normalised(backend.name): backend for backend in offered}
-        for backend in backends.values():
-            if isinstance(backend.sdk, str):
-                raise ConfigError(f"sdk takes a list of names. Write sdk=[{backend.sdk!r}].")
-            for wrong in set(backend.capabilities).difference(levels := get_args(Support)):
-                raise ConfigError(
-                    f"{wrong!r} is no level of support. {suggest(str(wrong), levels)}"
-                )
-        for taken in backends.keys() & self.backends.keys():
-            raise ConfigError(f"the backend name {taken!r} belongs to {self._owners[taken]}.")
+        backends = _announced(plugin.toolspan_backends() if "toolspan_backends" in hooks else ())
+        targets = _announced(
+            plugin.toolspan_export_targets() if "toolspan_export_targets" in hooks else ()
+        )
+        names = [("backend", each) for each in backends] + [("export target", e) for e in targets]
+        for kind, taken in self._owners.keys() & names:
+            raise ConfigError(f"the {kind} name {taken!r} belongs to {self._owners[kind, taken]}.")
         self.backends |= backends
-        self._owners |= dict.fromkeys(backends, _distribution(point))
+        self.export_targets |= targets
+        self._owners |= dict.fromkeys(names, _distribution(point))
 
     def backend(self, wanted: str | Backend, own: Sequence[Backend] = ()) -> Backend:
         """The backend of that name. An application's `own` backends come first."""
         if isinstance(wanted, Backend):
             return wanted
         known = self.backends | {normalised(backend.name): backend for backend in own}
+        if normalised(wanted) in self.export_targets.keys() - known.keys():
+            raise ConfigError(
+                f"{wanted!r} takes tools, but cannot run an app. Use export_tools(tools, "
+                f"{wanted!r}), or one of the backends: {', '.join(known)}."
+            )
+        return self._named(wanted, known)
+
+    def export_target(self, wanted: str | Backend) -> Backend:
+        """The export target of that name, or else the backend."""
+        if isinstance(wanted, Backend):
+            return wanted
+        return self._named(wanted, self.backends | self.export_targets)
+
+    def _named(self, wanted: str, known: dict[str, Backend]) -> Backend:
         if normalised(wanted) not in known:
             broken = "".join(f" {problem}" for problem in self.problems)
             nearest = suggest(wanted, known)
@@ -102,6 +114,16 @@ class Plugins:
     def open_store(self, url: str) -> Store | None:
         """The store at a URL, if a plugin knows its scheme."""
         return self._manager.hook.toolspan_open_store(url=url)  # type: ignore[no-any-return]
+
+
+def _announced(offered: Iterable[Backend]) -> dict[str, Backend]:
+    backends = {normalised(backend.name): backend for backend in offered}
+    for backend in backends.values():
+        if isinstance(backend.sdk, str):
+            raise ConfigError(f"sdk takes a list of names. Write sdk=[{backend.sdk!r}].")
+        for wrong in set(backend.capabilities).difference(levels := get_args(Support)):
+            raise ConfigError(f"{wrong!r} is no level of support. {suggest(str(wrong), levels)}")
+    return backends
 
 
 def normalised(name: str) -> str:

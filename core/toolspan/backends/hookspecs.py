@@ -21,6 +21,11 @@ def toolspan_backends() -> Iterable[Backend]:  # type: ignore[empty-body]
     """The backends that this plugin offers. Import no platform here."""
 
 
+@hookspec
+def toolspan_export_targets() -> Iterable[Backend]:  # type: ignore[empty-body]
+    """Frameworks that only `export_tools` serves. Each names an `Exporter` as its adapter."""
+
+
 @hookspec(firstresult=True)
 def toolspan_import_tools(source: object) -> Sequence[Tool] | None:
     """The tools in a platform's own tool object, or None if it is not this plugin's kind."""

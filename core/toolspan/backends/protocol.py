@@ -42,13 +42,21 @@ class Finding(NamedTuple):
     is_error: bool = False
 
 
-class Adapter(ABC, Generic[S]):
-    """Translates for one platform. One instance serves one build or export."""
+class Exporter(ABC, Generic[S]):
+    """Gives tools to a framework's own agents. It is all that an export target implements."""
 
     Settings: ClassVar[type[Settings]] = Settings
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
+
+    @abstractmethod
+    def export(self, tools: Sequence[Tool]) -> Any:
+        """The tools in the form that the framework's own agents take."""
+
+
+class Adapter(Exporter[S]):
+    """Translates for one platform. One instance serves one build or export."""
 
     @abstractmethod
     def build(self, plan: Plan) -> Any:

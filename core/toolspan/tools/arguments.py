@@ -162,7 +162,7 @@ class TypedArguments(Arguments):
         try:
             return self._validate_json(to_json(mended), extra=self._nested_extra)  # type: ignore[no-any-return]
         except ValidationError as error:
-            raise _refuse_for(error) from None
+            raise invalid_arguments(error) from None
 
     def check(self, values: dict[str, Any], changed: Iterable[str]) -> dict[str, Any]:
         checked = dict(values)
@@ -175,7 +175,7 @@ class TypedArguments(Arguments):
             try:
                 checked |= self._one_field[name].validate_python(given, by_name=True)
             except ValidationError as error:
-                raise _refuse_for(error) from None
+                raise invalid_arguments(error) from None
         return checked
 
 
@@ -206,7 +206,8 @@ class SchemaArguments(Arguments):
         return values
 
 
-def _refuse_for(error: ValidationError) -> ToolError:
+def invalid_arguments(error: ValidationError) -> ToolError:
+    """The refusal that tells the model what to change. It repeats none of the values."""
     problems = error.errors(include_url=False, include_input=False, include_context=False)
     return _refuse((each["loc"], each["msg"]) for each in problems)
 
