@@ -59,6 +59,9 @@ nav:
       - Pipecat: backends/pipecat.md
       - OpenAI Agents SDK: backends/openai-agents.md
       - MCP: backends/mcp.md
+  - Frameworks:
+      - LangChain and LangGraph: frameworks/langchain.md
+      - Pydantic AI: frameworks/pydantic-ai.md
   - Migrating:
       - From LiveKit: migrating/livekit.md
       - From livewire: migrating/signalwire.md

@@ -9,7 +9,7 @@ import nox
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.sessions = ["lint", "types", "docs", "package"]
 
-EVERYTHING = ".[all,pipecat,openai-agents,mcp,redis,otel,testing,dev]"
+EVERYTHING = ".[all,pipecat,openai-agents,mcp,langchain,pydantic-ai,redis,otel,testing,dev]"
 REPACK = """
 import pathlib, toolspan.cli.deploy.wheel
 name, content = toolspan.cli.deploy.wheel.build_wheel()
@@ -44,7 +44,7 @@ def docs(session):
 @nox.session
 def benchmarks(session):
     """Print the speed ratios. `-- load`, `-- faults` or `-- speed_agno` runs those scripts."""
-    session.install("pydantic-ai-slim", "-e", EVERYTHING)
+    session.install("-e", EVERYTHING)
     for prefix in session.posargs or ["speed"]:
         for script in sorted(Path("benchmarks").glob(f"{prefix}*.py")):
             session.run("python", script)

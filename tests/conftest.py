@@ -22,6 +22,7 @@ settings.load_profile("seeded")
 for name in list(os.environ):
     if name.startswith(("TOOLSPAN_", "OPENAI_", "LIVEKIT_", "SIGNALWIRE_", "SWML_", "AGNO_")):
         del os.environ[name]
+os.environ.update(LANGSMITH_TRACING_V2="false", LOGFIRE_SEND_TO_LOGFIRE="false")
 os.environ.update(DO_NOT_TRACK="1", SMALLESTAI_TELEMETRY="0", NO_PROXY="127.0.0.1,localhost")
 os.environ["PYRIGHT_PYTHON_IGNORE_WARNINGS"] = "1"  # Otherwise it asks the web for a newer release.
 

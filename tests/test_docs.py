@@ -40,6 +40,8 @@ async def test_samples(page, tmp_path, monkeypatch, request, scripted_model):
     plugins = installed_plugins()
     if not all(backend.installed for backend in plugins.backends.values()):
         pytest.skip("the manual uses every SDK")
+    if page.parent.name == "frameworks":
+        pytest.importorskip(page.stem.replace("-", "_"))
     scripted_model.otherwise = "OK."
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
