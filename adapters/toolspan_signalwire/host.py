@@ -41,6 +41,7 @@ class CallHost(Host):
         is_finishing_task: Whether a task has its answer, and the next agent has yet to take over.
         has_uninterruptible: Whether a line has asked not to be cut off.
         waiting: What the next reply is to carry, apart from an ending.
+        ending: The hang-up or transfer that the next reply is to carry.
         news: Text for the next result, each with whether the model should speak of it.
     """
 
@@ -55,8 +56,9 @@ class CallHost(Host):
         self.has_handed_off = self.is_finishing_task = self.has_uninterruptible = False
         self.waiting: list[SwaigAction] = []
         self.news: list[tuple[str, bool]] = []
-        self._ending: SwaigAction | None = None
+        self.ending: SwaigAction | None = None
         self._speaks_first = False
+        self._last_agents = 0  # How many of the waiting actions are from before the handoff.
 
     @property
     def native_context(self) -> Any:
@@ -82,12 +84,13 @@ class CallHost(Host):
                 self.news.append((f"{call.name}({call.arguments}): {outcome.text}", outcome.reply))
             case HandOff():
                 self.has_handed_off, self.is_finishing_task = True, False
+                self._last_agents = len(self.waiting)
             case Save() if self._save:
                 return self._save_finished_task(self._save)
-            case End() if not self._ending:
-                self._ending = {"hangup": True}
+            case End() if not self.ending:
+                self.ending = {"hangup": True}
             case Transfer(number, briefing):
-                self._ending = connect(number, briefing)
+                self.ending = connect(number, briefing)
         return None
 
     async def _save_finished_task(self, save: Callable[[], Awaitable[None]]) -> None:
@@ -129,11 +132,14 @@ class CallHost(Host):
     ) -> Reply:
         """The answer to a webhook. Only the `last` of overlapping calls may end the call."""
         reply = plain_reply(outcome)
-        actions, self.waiting = actions + self.waiting, []
-        ending = self._ending if last else None
+        # The last agent speaks in its own voice, and before the next one's history is wiped.
+        earlier, later = self.waiting[: self._last_agents], self.waiting[self._last_agents :]
+        actions = [*actions[:1], *earlier, *actions[1:], *later]
+        self.waiting, self._last_agents = [], 0
+        ending = self.ending if last else None
         if ending:
             actions.append(ending)
-            self._ending = None
+            self.ending = None
         if actions:
             reply["action"] = actions
         if farewell or self._speaks_first or (ending and outcome.reply):

@@ -19,7 +19,7 @@ from toolspan_signalwire.restarts import process_mark
 from toolspan_signalwire.seal import StoredCall
 
 _TOO_LATE = "The tool did not run: another agent took over after this call was made."
-_UNSENT = ("waiting", "news")  # What the host holds for the next reply.
+_UNSENT = ("waiting", "news", "ending")  # What the host holds for the next reply.
 
 
 class CallRuntime:
@@ -69,7 +69,8 @@ class CallRuntime:
             is_current = carried is not None and carried.revision >= replied
             has_replied = is_current and self._is_idle()
             turn, steps = self._count(delivery.log) if delivery.function != STARTUP else (0, 0)
-            await conversation.follow(turn, steps, has_replied=has_replied)
+            owed = bool(self._host.ending)  # A background tool asked for it between requests.
+            await conversation.follow(turn, steps, has_replied=has_replied, is_ending_owed=owed)
         if self._plan.app_spec.on_message and not conversation.is_closed:
             self._pass_on_lines(delivery)
 

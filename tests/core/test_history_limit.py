@@ -8,7 +8,7 @@ from toolspan import Agent, App, RunContext, function_tool
 from toolspan.runtime import conversation
 from toolspan.testing import call
 
-pytestmark = pytest.mark.toolspan_needs("history_limit", "interruption")
+pytestmark = pytest.mark.toolspan_needs("history_limit")
 
 
 class Private(Agent):
@@ -35,6 +35,7 @@ async def test_what_on_exit_says_is_hidden(scripted_model, toolspan_backend):
     assert seen == ["Welcome.", "Hello.", "Are", "you", "there?"]
 
 
+@pytest.mark.toolspan_needs("interruption")
 async def test_turns_during_a_slow_handoff_are_hidden(
     scripted_model, toolspan_backend, monkeypatch
 ):

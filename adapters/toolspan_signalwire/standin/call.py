@@ -43,7 +43,7 @@ class StandIn:
         self._said: list[str] = []
         self._typed: list[str] = []
         self._context, self._step_text, self._nudge = "default", "", ""
-        self._is_wiped = False
+        self._is_wiped, self._wiped_lines = False, 0
         self._ended: Ended | None = None
         self._functions: dict[str, dict[str, Any]] = {}
         self._meta_data: dict[str, dict[str, Any]] = {}
@@ -221,7 +221,8 @@ class StandIn:
                     self._meta_data.setdefault(self._scope(sender), {}).update(data)
                 case {"change_context": context}:
                     is_isolated = self._prompt["contexts"][context].get("isolated", False)
-                    self._is_wiped |= is_isolated and context != self._context
+                    if is_isolated and context != self._context:
+                        self._is_wiped, self._wiped_lines = True, len(self._said)
                     self._context = context
                     self._enter_step()
                 case {"change_step": _}:
@@ -260,11 +261,11 @@ class StandIn:
         if self._is_wiped:  # Even the results of the batch that asked for it go.
             self._transcript.wipe()
             self._is_wiped = False
-        for text in self._said:
-            self._transcript.messages.append(assistant_message(self._speak(text)))
+        for text in list(map(self._speak, self._said))[self._wiped_lines :]:
+            self._transcript.messages.append(assistant_message(text))
         for text in self._typed:
             self._transcript.add("user", text)
-        self._said, self._typed = [], []
+        self._said, self._typed, self._wiped_lines = [], [], 0
 
     def _speak(self, text: str) -> str:
         text = self._expanded(text)

@@ -195,16 +195,20 @@ class Conversation:
         catch_ups = self._catch_ups
         return self._work.spawn(finish(list(self._batch.tasks)))
 
-    async def follow(self, turn: int, steps: int, *, has_replied: bool) -> None:
+    async def follow(
+        self, turn: int, steps: int, *, has_replied: bool, is_ending_owed: bool = False
+    ) -> None:
         """For a platform whose loop is remote: take the count of turns and steps from its log.
 
         `has_replied` says that the model has had the latest view since it was sent.
+        `is_ending_owed` says that the platform has yet to be told of `session.ending`.
         """
         self._offer.is_loop_remote = True
         if has_replied:
             self.session.reply_instructions.clear()
         while self.session.turn < turn:
-            self.session.call_end.forget()  # The caller is still there, so its reply was lost.
+            if not is_ending_owed:
+                self.session.call_end.forget()  # The caller is still there, so its reply was lost.
             await self.begin_turn()
         self._progress.steps = steps
 
