@@ -15,6 +15,7 @@ class LocalAdapter(Adapter[ModelSettings]):
 
     def build(self, plan: Plan) -> Plan:
         plan.require_model()
+        plan.checked_options(known=[])
         return plan
 
     def connect(

@@ -291,3 +291,19 @@ async def test_callers_do_not_share_a_then(scripted_model):
     scripted_model.add(call("ask"), "Sorry.")
     async with App(Agent(tools=[ask])).chat("local", model=scripted_model.model) as chat:
         assert "shared between callers" in (await chat.send("Go.")).calls[0].text
+
+
+class Private(Agent):
+    @function_tool
+    def ask(self) -> GetCode:
+        return GetCode(then=self.__done)
+
+    def __done(self, answer):
+        return f"Got {answer}."
+
+
+async def test_a_private_method_can_be_then():
+    host = Storing(App(Private))
+    await host.call("ask")
+    host.state = host.conversation.dump()
+    assert await host.call("submit_get_code", '{"answer": 7}') == "Got 7."

@@ -59,7 +59,7 @@ def items_of(value: Any) -> list[Any]:
     if issubclass(base, dict):
         return list(chain.from_iterable(list(base.items(value))))
     if base in METHODS:
-        return [value.__self__, value.__name__]
+        return [value.__self__, _attribute_name(value)]
     if base is partial:
         return [value.func, value.args, value.keywords]
     if base in (str, int, float):
@@ -72,6 +72,14 @@ def is_value(value: Any) -> bool:
     return layout_of(type(value)).kind is Kind.VALUE
 
 
+def _attribute_name(method: Any) -> str:
+    """Python keeps a method such as `__done` under a name that includes its class."""
+    *outer, name = method.__qualname__.split(".")
+    if outer and name.startswith("__") and not name.endswith("__"):
+        return f"_{outer[-1].lstrip('_')}{name}"
+    return str(method.__name__)
+
+
 def is_live(value: Any) -> bool:
     """Whether an object can be neither copied nor stored, such as a lock or a client."""
     kind = layout_of(type(value)).kind
@@ -79,7 +87,9 @@ def is_live(value: Any) -> bool:
         return _is_client(value)
     if type(value) in METHODS:  # It is stored as its object and its name.
         owner = value.__self__
-        return isinstance(owner, ModuleType) or getattr(owner, value.__name__, None) != value
+        return (
+            isinstance(owner, ModuleType) or getattr(owner, _attribute_name(value), None) != value
+        )
     return kind is Kind.LIVE
 
 
