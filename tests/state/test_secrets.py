@@ -85,6 +85,7 @@ async def test_a_password_that_a_client_encodes_is_not_stored(Replica):
 
     await (replica := Replica(App(Agent(tools=[to_bank])))).call("to_bank")
     assert "hunter2" not in replica.state and "agents['bank'].http" in replica.errors[0]
+    assert "made with a secret" in replica.errors[0] and "environment" in replica.errors[0]
 
 
 async def test_a_callers_token_in_userdata_is_data(Replica):
@@ -98,12 +99,12 @@ async def test_a_callers_token_in_userdata_is_data(Replica):
 
 async def test_an_argument_that_is_no_clients_secret_is_data(Replica):
     class Till(Agent):
-        def __init__(self, card_token, customer):
+        def __init__(self, card_token, customer, secret_answer):
             self.card = card_token
             self.http = httpx.Client(headers={"X-Customer": customer}, verify=False)
 
     def to_till() -> Till:
-        return Till("tok_12345678", "cus_12345678")
+        return Till("tok_12345678", "cus_12345678", "Rex")
 
     await (replica := Replica(App(Agent(tools=[to_till])))).call("to_till")
     till = (await replica.open()).session.agents["till"]
@@ -118,8 +119,18 @@ async def test_settings_that_a_tool_makes_do_not_store_their_key(Replica, monkey
     replica = Replica(App(Agent()))
     assert ((await replica.carry(Shopping())).stripe_key, replica.errors) == ("sk-named-1", [])
     assert "sk-" not in replica.state
-    assert await replica.carry(ClientConfig(from_vault(), "us")) == ClientConfig(None, "us")
-    assert "sk-" not in replica.state and "a secret, api_key" in replica.errors[0]
+    assert (await replica.carry(Shopping(stripe_key=from_vault()))).stripe_key is None
+    assert "sk-" not in replica.state and "a secret, stripe_key" in replica.errors[0]
+
+
+async def test_a_record_is_data_whatever_its_class_is_called(Replica):
+    @dataclass
+    class RouterSettings:
+        password: str
+        product_key: str
+
+    replica, router = Replica(App(Agent())), RouterSettings("hunter22", "SKU-12345678")
+    assert (await replica.carry(router), replica.errors) == (router, [])
 
 
 async def test_other_text_is_not_taken_for_a_secret(Replica, monkeypatch):

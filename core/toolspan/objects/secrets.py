@@ -2,8 +2,10 @@
 
 import re
 
-_CREDENTIAL = r"api.?key|secret|passw|credential|dsn$|(access|private)_key"
-_NAME = _CREDENTIAL + r"|authorization|token$|^_*key$"
+_CREDENTIAL = re.compile(
+    r"(api.?key|secret|passw(or)?d|credentials?|dsn|(secret|access|private)_key)$", re.IGNORECASE
+)
+_NAME = r"api.?key|secret|passw|credential|dsn$|(access|private)_key|authorization|token$|^_*key$"
 _SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
 _LIKELY_NAME = re.compile(_NAME + r"|(?<!idempotency)_key$|(^|_)auth$", re.IGNORECASE)
 _URL_WITH_PASSWORD = re.compile(r"[\w+]{1,32}://[^/@:\s]*:[^/@\s]+@")
@@ -26,8 +28,8 @@ def may_name_secret(*names: object) -> bool:
 
 
 def names_credential(name: str, text: str) -> bool:
-    """A stricter test, which leaves out such names as `card_token`."""
-    return bool(re.search(_CREDENTIAL, name, re.IGNORECASE) or _URL_WITH_PASSWORD.match(text))
+    """A stricter test, which leaves out such names as `card_token` and `secret_answer`."""
+    return bool(_CREDENTIAL.search(name) or _URL_WITH_PASSWORD.match(text))
 
 
 def is_named_key(name: str, value: object) -> bool:
@@ -47,8 +49,13 @@ def is_credential(name: str, value: object) -> bool:
 
 
 def is_settings(cls: type) -> bool:
-    """Whether its instances configure a program or a client, so that a key in one is not data."""
+    """Whether an instance in a global or a dependency may hold the program's keys."""
     return any(base.__name__.endswith(_SETTINGS_NAMES) for base in cls.__mro__)
+
+
+def loads_secrets(cls: type) -> bool:
+    """Whether its instances read the program's keys by themselves, as from a `.env` file."""
+    return any(base.__name__ == "BaseSettings" for base in cls.__mro__)
 
 
 def contains(text: str, secret: str) -> bool:

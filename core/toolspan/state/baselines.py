@@ -23,7 +23,7 @@ from toolspan.objects.contents import (
 )
 from toolspan.objects.copying import Copier, mutable_members
 from toolspan.objects.labels import labelled
-from toolspan.objects.secrets import is_secret, is_settings, may_be_key, may_name_secret
+from toolspan.objects.secrets import is_secret, loads_secrets, may_be_key, may_name_secret
 from toolspan.state.classes import Classes
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder
@@ -126,7 +126,7 @@ class Baselines:
         if layout.kind is not Kind.OBJECT or layout.fields is None or layout.base or layout.cached:
             return False
         has_settings = any(each.settings for each in self.by_class.get(cls, ()))
-        return not (has_settings or is_settings(cls) or issubclass(cls, ToolHolder))
+        return not (has_settings or loads_secrets(cls) or issubclass(cls, ToolHolder))
 
     def nearest(self, cls: type, attributes: Mapping[str, Any]) -> Baseline:
         """The sample of that class whose settings these attributes share most."""

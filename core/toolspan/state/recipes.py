@@ -78,6 +78,8 @@ class Recipes:
         """The agents, toolsets and userdata whose live objects are accounted for."""
         self.switched: list[tuple[Any, str]] = []
         """Functions that are not the ones that the conversation had, each with an error's text."""
+        self.with_secrets: dict[int, Any] = {}
+        """The clients that cannot be made again, as their secrets are not stored."""
         self.construct, self.is_shared = construct, is_shared
         self.cached = CachedValues(is_shared)
 

@@ -216,6 +216,7 @@ class StoredInstances(AgentInstances):
             if not (names.has_name_for(secret) or secret in data):
                 names.withheld.add(secret)
                 self.recipes.remove(clients)
+                self.recipes.with_secrets |= {id(each): each for each in clients}
 
     def _import_toolkits(self, holder: Any) -> Any:
         """A toolkit that no sample has is taken for a client until it has been imported."""

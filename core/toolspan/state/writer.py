@@ -15,7 +15,7 @@ from toolspan.objects.contents import (
 )
 from toolspan.objects.labels import kinds, labelled
 from toolspan.objects.scalars import JSON_SCALARS, SCALARS
-from toolspan.objects.secrets import is_credential, is_settings
+from toolspan.objects.secrets import is_credential, loads_secrets
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.cached import has_cached_properties
 from toolspan.state.columns import has_only_values, take_columns
@@ -133,6 +133,8 @@ class Writer:
         if made := self._recipes.supplier(value):
             self._used.setdefault(made.recipe)
             return self.table.refer(value)
+        if id(value) in self._recipes.with_secrets:
+            return self._lose(value, "was made with a secret that the program has no name for")
         return self._lose(value)
 
     def _write_immutable(self, value: Any, depth: int) -> Node:
@@ -241,7 +243,7 @@ class Writer:
     def _without_secrets(self, value: Any, node: Node) -> Node:
         """A secret in settings, or beside a client that is lost, is not the conversation's data."""
         is_beside_client = bool(self.lost) and LOST in node["v"].values()
-        if is_beside_client or is_settings(type(value)):
+        if is_beside_client or loads_secrets(type(value)):
             for name, each in attributes_of(value).items():
                 is_secret = is_credential(name, each) or (
                     is_beside_client and holds_secret(name, each)
