@@ -1,6 +1,7 @@
 """Nothing mutable in a class body reaches another caller."""
 
 import queue
+import sys
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -203,3 +204,67 @@ async def test_a_class_body_on_a_branch_that_only_arguments_take_is_not_shared(R
     for replica in (Replica(app), Replica(app)):
         await replica.call("begin")
         assert [await replica.call("add") for _ in range(2)] == ["1", "2"]
+
+
+TABLES = """
+import httpx, random, re
+
+class Menu:
+    timeout, codes = httpx.Timeout(3), [re.compile("[A-Z]+")]
+    sizes = ["small", "large"]
+    prices = {{"tea": {{"small": 3}}}}
+
+    def all(self):
+        return self.sizes
+
+def grow(these):
+    these.append("huge")
+
+def order() -> str:
+    menu, chosen = Menu(), []
+    {}
+    return str(chosen)
+"""
+
+
+@pytest.fixture
+def app_with(tmp_path, monkeypatch):
+    def app(line):
+        (tmp_path / "menu_tables.py").write_text(TABLES.format(line))
+        monkeypatch.syspath_prepend(tmp_path)
+        return App(Agent(tools=[__import__("menu_tables").order]))
+
+    yield app
+    del sys.modules["menu_tables"]
+
+
+@pytest.mark.parametrize(
+    ("line", "result"),
+    [
+        ("if 'small' in menu.sizes: chosen.append(menu.sizes[0])", "['small']"),
+        ("chosen = list(menu.all()); chosen.pop()", "['small']"),
+        ("chosen = menu.prices['tea']['small']; chosen += 1", "4"),
+    ],
+)
+async def test_a_table_that_is_only_read_is_allowed(Replica, app_with, line, result):
+    assert await Replica(app_with(line)).call("order") == result
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "menu.sizes.append('huge')",
+        "menu.sizes += ['huge']",
+        "del menu.sizes[0]",
+        "menu.timeout.read = 9",
+        "chosen = menu.sizes; chosen.pop()",
+        "menu.all().clear()",
+        "grow(menu.sizes)",
+        "random.shuffle(menu.sizes)",
+        "menu.prices['tea']['small'] += 1",
+        "for name, row in menu.prices.items(): row['small'] = 0",
+    ],
+)
+def test_a_table_that_is_changed_is_refused(app_with, line):
+    with pytest.raises(DefinitionError, match=r"Menu\.(sizes|prices|timeout) is mutable"):
+        app_with(line).prepare("local")

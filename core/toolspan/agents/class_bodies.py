@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -9,6 +10,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from toolspan.objects.classes import Kind, OwnedByApp, is_library, layout_of
+from toolspan.objects.constants import is_constant_table
 from toolspan.objects.contents import reachable
 from toolspan.objects.copying import mutable_members, own_members
 from toolspan.objects.live_data import is_buffer
@@ -35,8 +37,13 @@ def check_what_tools_make(functions: Iterable[Any], constructed: Iterable[type])
     `constructed` are the classes of what the app's constructors make, whose methods tools call.
     """
     methods = [each for cls in constructed for each in _methods(cls, _CONSTRUCTORS)]
-    for cls, user in _classes_used([*functions, *methods]):
-        _check_nothing_mutable(cls, user)
+    code = [*functions, *methods]
+    used = list(_classes_used(code))  # That adds the functions which these ones call.
+    names = {getattr(innermost(each), "__module__", None) or "builtins" for each in code}
+    names.update(base.__module__ for cls, _ in used for base in cls.__mro__)
+    modules = [sys.modules[each] for each in names & sys.modules.keys() if not is_library(each)]
+    for cls, user in used:
+        _check_nothing_mutable(cls, user, modules)
 
 
 def may_make_class_members(holders: Iterable[type]) -> bool:
@@ -70,11 +77,12 @@ def _is_the_apps(cls: type) -> bool:
     return not is_library(cls.__module__) and layout_of(cls).kind is Kind.OBJECT
 
 
-def _check_nothing_mutable(cls: Any, user: FunctionType) -> None:
+def _check_nothing_mutable(cls: Any, user: FunctionType, modules: list[ModuleType]) -> None:
     layout = layout_of(cls)
     for name, member in mutable_members(cls).items():
         is_copied = layout.is_model and type(member).__hash__ is None  # pydantic copies those.
-        if not (is_copied or _is_set_by_constructor(cls, name)):
+        is_own = is_copied or _is_set_by_constructor(cls, name)
+        if not (is_own or (modules and is_constant_table(name, member, modules))):
             raise DefinitionError(
                 f"{cls.__name__}.{name} is mutable and in the class body, so all callers would "
                 f"share it through any {cls.__name__} that {user.__name__}() makes. Set it in "
