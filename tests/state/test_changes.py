@@ -28,9 +28,14 @@ class Ledger:
 
     def close(self): ...
 
+class UserAgent:
+    def __init__(self):
+        self.features = []
+
 class Crm(Ledger):
     def __init__(self):
         super().__init__()
+        self._agent = UserAgent()
         self._http = httpx.Client(verify=False, trust_env=False)
 """
 
@@ -118,13 +123,39 @@ async def test_data_beside_something_live_lasts(desk, installed, make):
     assert ("private" in replica.state, replica.errors) == (False, [])
 
 
+class Booking:
+    def __init__(self):
+        self.reference, self.token, self.card_token = uuid4().hex, uuid4().hex, None
+        self.lock = threading.Lock()
+
+
+async def test_an_id_that_a_constructor_draws_lasts(desk):
+    replica = desk(Booking, lambda booking: [booking.reference, booking.token])
+    assert (len({await replica.call("use") for _ in range(3)}), replica.errors) == (1, [])
+
+
+async def test_a_token_in_an_object_with_no_client_is_data(desk):
+    def pay(booking):
+        earlier, booking.card_token = booking.card_token, "tok_12345678"
+        return [earlier]
+
+    replica = desk(Booking, pay)
+    assert [await replica.call("use") for _ in range(2)] == ["[null]", '["tok_12345678"]']
+
+
+async def test_a_clients_private_helper_is_not_data(desk, installed):
+    replica = desk(installed.Crm, lambda crm: crm._agent.features.append("retries"))
+    await replica.call("use")
+    assert replica.errors == []
+
+
 async def test_data_in_a_librarys_client_is_an_error(desk, installed):
     await (replica := desk(installed.Crm, lambda crm: crm.add())).call("use")
     assert "holds data (_calls, rows)" in replica.errors[0]
 
 
 @pytest.mark.parametrize("make", [http_client, requests_session, "Crm"])
-@pytest.mark.parametrize(("cookie", "errors"), [("login", 1), ("__cf_bm", 0)])
+@pytest.mark.parametrize(("cookie", "errors"), [("login", 1), ("__cf_bm", 0), ("_ga", 0)])
 async def test_a_login_is_an_error_and_is_not_stored(desk, installed, site, make, cookie, errors):
     def use(client):
         return getattr(client, "_http", client).get(f"{site}/{cookie}").status_code

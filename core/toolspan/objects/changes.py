@@ -19,6 +19,7 @@ from toolspan.objects.copying import Copier
 from toolspan.objects.live_data import (
     contents_of,
     data_attributes,
+    is_client,
     is_plumbing,
     memory_of,
     names_in_own_code,
@@ -62,6 +63,9 @@ class Original:
             attributes |= {k: v for k, v in now if k in self._attributes and not is_live(v)}
         changed = self.differences(attributes)
         secrets = {name for name, each in attributes.items() if _is_secret(value, name, each)}
+        parts = (part for _, part, _ in parts_of(value, self._is_shared))
+        if secrets and not any(map(is_client, parts)):  # A booking's token is not a client's.
+            secrets -= changed | self.always_stored
         lost = changed & secrets | self._attributes.keys() - attributes_of(value).keys()
         for path, marks in self._marks_of(value, attributes).items():
             lost.update(self._changed_marks(path, marks))
@@ -118,9 +122,11 @@ def _data_of(value: Any) -> dict[str, Any]:
 
 
 def _is_status(client: Any, name: str, value: Any) -> bool:
-    """A flag, a time or a private word in a client says only how its connection is doing."""
-    is_word = type(value) is str and name.startswith("_") and not _is_secret(client, name, value)
-    return is_word or isinstance(value, bool | enum.Enum | float | None)
+    """A flag, a time, or a private word or helper in a client is only about its connection."""
+    is_word = type(value) is str and not _is_secret(client, name, value)
+    is_helper = layout_of(type(value)).kind is Kind.LIBRARY
+    is_private = name.startswith("_") and (is_word or is_helper)
+    return is_private or isinstance(value, bool | enum.Enum | float | None)
 
 
 def _is_secret(owner: Any, name: str, value: Any) -> bool:

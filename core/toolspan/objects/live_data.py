@@ -26,7 +26,11 @@ from toolspan.objects.contents import FIELDS_SET, attributes_of, is_live, is_onl
 
 _PLUMBING = {*PROCESS_PACKAGES, "_thread", "builtins", "functools", "re", "toolspan", "unittest"}
 _NOT_DATA = re.compile(r"cache|headers$|fileno|(^|_)(fd|pid|handle)$")
-_LOAD_BALANCER_COOKIE = re.compile(r"__?cf|AWSALB|AWSELB|ARRAffinity|BIGipServer|GCLB")
+# Load balancers, bot filters and analytics set these by themselves, so they are no login.
+_TRACKING_COOKIE = re.compile(
+    r"__?cf|AWSALB|AWSELB|ARRAffinity|BIGipServer|GCLB|INGRESSCOOKIE|SERVERID|NSC_|TS01"
+    r"|(visid_)?incap_|nlbi_|ak_bmsc|bm_s|_abck|datadome|_px|_ga|_gid|_fbp|BrowserId|CookieConsent"
+)
 
 
 def is_plumbing(value: Any) -> bool:
@@ -92,7 +96,7 @@ def memory_of(value: Any) -> object:
     bases = {f"{package_of(base.__module__)}.{base.__name__}" for base in type(value).__mro__}
     if bases & {"http.CookieJar", "aiohttp.CookieJar"}:
         cookies = ((getattr(each, "name", None) or each.key, each.value) for each in value)
-        return [each for each in cookies if not _LOAD_BALANCER_COOKIE.match(each[0])]
+        return [each for each in cookies if not _TRACKING_COOKIE.match(each[0])]
     if "sqlite3.Connection" in bases:
         with suppress(value.Error):  # It is closed, or belongs to another thread.
             cursor = value.cursor()

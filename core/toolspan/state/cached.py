@@ -2,10 +2,15 @@
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 from toolspan.objects.changes import IsShared, Original
 from toolspan.objects.classes import Kind, layout_of
 from toolspan.objects.contents import attributes_of, holds_client, is_mutable
+from toolspan.objects.live_data import storable_attributes
+
+_always_alike: WeakSet[Callable[[Any], Any]] = WeakSet()
+"""The properties that have made the same data twice, which need not be tried again."""
 
 
 class _WatchedAttributes(dict[str, Any]):
@@ -67,21 +72,30 @@ class CachedValues:
         return not self._is_shared(value) and holds_client(value, owner)
 
     def _changes(self, owner: Any, name: str, value: Any) -> tuple[dict[str, Any], list[str]]:
+        make, may_differ = getattr(type(owner), name).func, False
         if known := self._originals.get(id(value)):
+            is_own = layout_of(type(value)).kind is Kind.OBJECT
+            may_differ = is_own and not (known[1].always_stored or make in _always_alike)
             changes, lost = known[1].changes(value)
-            if not lost and changes.keys() <= known[1].always_stored:
+            if not (lost or may_differ) and changes.keys() <= known[1].always_stored:
                 return changes, lost
-        # The property runs again, as it may give every conversation the same object.
+        # The property runs again, as it may give every conversation the same object, or a new id.
         try:
-            again = getattr(type(owner), name).func(owner)
+            again = make(owner)
         except Exception:
             again = None
         if again is value:
+            _always_alike.add(make)
             return {}, []
         if not known:  # A tool has only just made the owner, or has set the attribute itself.
             if type(again) is not type(value):
                 return {}, ["value"]
             known = self._originals[id(value)] = value, Original(again, self._is_shared)
+        elif may_differ and type(again) is type(value):
+            differing = known[1].differences(storable_attributes(again))
+            known[1].always_stored |= differing
+            if not differing:
+                _always_alike.add(make)
         changes, lost = known[1].changes(value)
         shared = {id(each) for each in attributes_of(again).values() if is_mutable(each)}
         return {key: each for key, each in changes.items() if id(each) not in shared}, lost
