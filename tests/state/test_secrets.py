@@ -142,3 +142,20 @@ async def test_other_text_is_not_taken_for_a_secret(Replica, monkeypatch):
     await first.carry(said)
     monkeypatch.delenv("SORT_KEY")
     assert (await Replica(App(Agent()), first.state).open()).session.userdata["value"] == said
+
+
+async def test_a_word_from_a_dependency_stays_what_it_was(Replica):
+    game = SimpleNamespace(secret_word="banana")
+    await (replica := Replica(App(Agent(), dependencies=game))).carry(game.secret_word)
+    game.secret_word = "cherry"
+    assert (await replica.open()).session.userdata["value"] == "banana"
+
+
+async def test_a_lost_lock_does_not_cost_the_token_beside_it(Replica):
+    @dataclass
+    class Order:
+        card_token: str
+        lock: object
+
+    order = await Replica(App(Agent())).carry(Order("tok_12345678", threading.Lock()))
+    assert order == Order("tok_12345678", None)

@@ -18,7 +18,13 @@ from toolspan.objects.contents import (
     same,
 )
 from toolspan.objects.paths import services_in, wraps_a_client
-from toolspan.objects.secrets import contains, is_secret, may_name_secret
+from toolspan.objects.secrets import (
+    contains,
+    is_credential,
+    is_secret,
+    may_be_key,
+    may_name_secret,
+)
 from toolspan.state.classes import GoneError
 from toolspan.state.nodes import MISSING
 from toolspan.tools.holder import holder_of
@@ -37,7 +43,8 @@ class Names:
         self.withheld: set[str] = set()
         """Clients' secrets that have no name, and so cannot be stored."""
         for name, value in instances.dependencies.items():
-            if (is_key := is_secret(name, value)) or not is_value(value):
+            is_key = is_secret(name, value) and (may_be_key(value) or is_credential(name, value))
+            if is_key or not is_value(value):
                 self.ids[id(value)] = name
                 self.has_secrets |= is_key
 

@@ -14,6 +14,7 @@ from toolspan.objects.contents import (
     items_of,
 )
 from toolspan.objects.labels import kinds, labelled
+from toolspan.objects.live_data import is_client
 from toolspan.objects.scalars import JSON_SCALARS, SCALARS
 from toolspan.objects.secrets import is_credential, loads_secrets
 from toolspan.state.baselines import Baseline, Baselines
@@ -242,7 +243,10 @@ class Writer:
 
     def _without_secrets(self, value: Any, node: Node) -> Node:
         """A secret in settings, or beside a client that is lost, is not the conversation's data."""
-        is_beside_client = bool(self.lost) and LOST in node["v"].values()
+        lost = [k for k, each in node["v"].items() if each is LOST] if self.lost else []
+        if layout_of(type(value)).fields is not None:  # A lock does not make a record a client.
+            lost = [name for name in lost if is_client(attributes_of(value).get(name))]
+        is_beside_client = bool(lost)
         if is_beside_client or loads_secrets(type(value)):
             for name, each in attributes_of(value).items():
                 is_secret = is_credential(name, each) or (
@@ -250,7 +254,7 @@ class Writer:
                 )
                 is_named = is_secret and type(each) is str and self._names.has_name_for(each)
                 if is_secret and not is_named and node["v"].get(name, KEPT) is not KEPT:
-                    reason = f"has a secret, {name}, in settings or beside a live object"
+                    reason = f"has a secret, {name}, in settings or beside a client"
                     node["v"][name] = self._lose(value, reason)
         return node
 
