@@ -1,7 +1,7 @@
 """LangChain's tools and toolkits as toolspan's tools. It needs only langchain-core."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, get_args, get_type_hints
@@ -11,8 +11,8 @@ from langchain_core.tools import BaseTool, BaseToolkit, InjectedToolArg, Injecte
 from langchain_core.utils.function_calling import convert_to_openai_function
 
 from toolspan import DefinitionError, Tool
-from toolspan.adapter.helpers import is_mutable
 from toolspan_langgraph.running import run
+from toolspan_langgraph.toolkits import owner_of, refuse_loose_data
 
 _USE_CONTEXT = "Write it as a toolspan tool, which takes `ctx: RunContext` and uses ctx.userdata."
 
@@ -23,7 +23,7 @@ def import_tools(source: Any) -> list[Tool] | None:
         return [_imported(source, None)]
     if isinstance(source, BaseToolkit):
         members = source.get_tools()
-        _refuse_loose_data(source, members)
+        refuse_loose_data(source, members)
         return [_imported(each, source) for each in members]
     if inspect.isroutine(source):
         for name, hint in _hints(source).items():
@@ -44,7 +44,7 @@ def _imported(source: BaseTool, toolkit: BaseToolkit | None) -> Tool:
     if exported := getattr(source, "toolspan_tool", None):
         return exported  # type: ignore[no-any-return]
     functions = {name: f for name in ("func", "coroutine") if (f := getattr(source, name, None))}
-    owner, find = _owner(source, toolkit, functions)
+    owner, find = owner_of(source, toolkit, functions)
     tool = Tool.from_schema(
         partial(run, find),
         convert_to_openai_function(source).get("parameters") or {"type": "object"},
@@ -56,57 +56,6 @@ def _imported(source: BaseTool, toolkit: BaseToolkit | None) -> Tool:
     if change := next(_changes_needed(source, functions), None):
         tool.platform = ("langchain", change)
     return tool
-
-
-def _owner(
-    source: BaseTool, toolkit: BaseToolkit | None, functions: dict[str, Any]
-) -> tuple[Any, Callable[[], BaseTool]]:
-    """What holds the tool's data, and a function that gives the tool which works on that.
-
-    Core points the partial at each conversation's copy of the holder.
-    """
-    if functions:
-        bound = (getattr(each, "__self__", None) for each in functions.values())
-        owner = toolkit or next((each for each in bound if isinstance(each, BaseToolkit)), None)
-        return owner, partial(_with_functions, source, **functions)
-    if toolkit and _data_of(source).keys() & {id(toolkit), *_data_of(toolkit)}:
-        return toolkit, partial(_member, toolkit, source.name)
-    return source, partial(_with_functions, source)
-
-
-def _with_functions(source: BaseTool, **functions: Any) -> BaseTool:
-    is_same = all(getattr(source, name) is each for name, each in functions.items())
-    return source if is_same else source.model_copy(update=functions)
-
-
-def _member(toolkit: BaseToolkit, name: str) -> BaseTool:
-    return next(each for each in toolkit.get_tools() if each.name == name)
-
-
-def _data_of(model: Any) -> dict[int, str]:
-    """The name of each attribute that holds changeable data, by the id of that data."""
-    attributes = vars(model) | (model.__pydantic_private__ or {})
-    return {
-        id(value): name
-        for name, value in attributes.items()
-        if name not in BaseTool.model_fields
-        and (isinstance(value, BaseToolkit) or is_mutable(value))
-    }
-
-
-def _refuse_loose_data(toolkit: BaseToolkit, members: list[BaseTool]) -> None:
-    """A toolkit's data is copied whole, so it must not be split between it and its tools."""
-    kept, seen = {id(toolkit), *_data_of(toolkit)}, set[int]()
-    for member in members:
-        data = _data_of(member)
-        loose = data.keys() - kept
-        if split := loose if data.keys() & kept else loose & seen:
-            raise DefinitionError(
-                f"Tool {member.name!r} has data in `{data[min(split)]}` that its toolkit does not "
-                f"hold, so a conversation could not keep it. Make it a field of "
-                f"{type(toolkit).__name__}, and pass it to the tool in get_tools()."
-            )
-        seen |= loose
 
 
 def _changes_needed(source: BaseTool, functions: dict[str, Any]) -> Iterator[str]:

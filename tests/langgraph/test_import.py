@@ -209,6 +209,9 @@ async def test_content_blocks_become_text_and_media(scripted_model):
 class Pad:
     lines: list = field(default_factory=list)
 
+    def size(self) -> int:
+        return len(self.lines)
+
 
 class Write(BaseTool):
     name: str = "write"
@@ -261,6 +264,28 @@ async def test_so_does_a_tools(backend, play):
     for text in "ab":
         calls = [call("write", text=text)] * 2
         assert await play(app, *calls, backend=backend) == [text, f"{text}+{text}"]
+
+
+class Tally(BaseToolkit):
+    pad: Pad = Pad()
+
+    def get_tools(self):
+        def through_self() -> int:
+            self.pad.lines.append("")
+            return len(self.pad.lines)
+
+        return [
+            tool(through_self, description="Add one."),
+            StructuredTool.from_function(self.pad.size, description="Count."),
+        ]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+async def test_functions_follow_the_conversations_toolkit(backend, play):
+    whole, listed = App(Agent(tools=[Tally()])), App(Agent(tools=Tally().get_tools()[:1]))
+    for _ in range(2):
+        assert await play(whole, call("through_self"), call("size"), backend=backend) == ["1", "1"]
+        assert await play(listed, call("through_self"), backend=backend) == ["1"]
 
 
 class Query(BaseModel):

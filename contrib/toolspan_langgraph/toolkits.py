@@ -1,0 +1,80 @@
+"""Which object holds an imported tool's data, so that each conversation can have a copy."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from langchain_core.tools import BaseTool, BaseToolkit
+
+from toolspan import DefinitionError
+from toolspan.adapter.helpers import is_mutable
+
+
+def owner_of(
+    source: BaseTool, toolkit: BaseToolkit | None, functions: dict[str, Any]
+) -> tuple[Any, Callable[[], BaseTool]]:
+    """What holds the tool's data, and a function that gives the tool which works on that.
+
+    Core points the partial at each conversation's copy of the holder.
+    """
+    held = [*_attributes(source).values(), *(e for f in functions.values() for e in _held_by(f))]
+    toolkit = toolkit or next((each for each in held if isinstance(each, BaseToolkit)), None)
+    if toolkit is not None:
+        # Functions can be pointed at a toolkit. For anything else, get_tools() must run again.
+        linked = {*_data_of(toolkit)} if functions else {*_data_of(toolkit), id(toolkit)}
+        if linked & set(map(id, held)):
+            return toolkit, partial(_member, toolkit, source.name)
+    return toolkit if functions else source, partial(_with_functions, source, **functions)
+
+
+def _held_by(function: Any) -> Iterator[Any]:
+    """The objects that a method, a partial or a closure works on."""
+    function = inspect.unwrap(function, stop=inspect.ismethod)
+    if inspect.ismethod(function):
+        yield function.__self__
+    elif isinstance(function, partial):
+        yield from (*_held_by(function.func), *function.args, *function.keywords.values())
+    for cell in getattr(function, "__closure__", None) or ():
+        with suppress(ValueError):  # The cell is empty.
+            yield cell.cell_contents
+
+
+def _attributes(model: Any) -> dict[str, Any]:
+    """Those that a subclass has added."""
+    attributes = vars(model) | (model.__pydantic_private__ or {})
+    return {name: each for name, each in attributes.items() if name not in BaseTool.model_fields}
+
+
+def _with_functions(source: BaseTool, **functions: Any) -> BaseTool:
+    is_same = all(getattr(source, name) is each for name, each in functions.items())
+    return source if is_same else source.model_copy(update=functions)
+
+
+def _member(toolkit: BaseToolkit, name: str) -> BaseTool:
+    return next(each for each in toolkit.get_tools() if each.name == name)
+
+
+def _data_of(model: Any) -> dict[int, str]:
+    """The name of each attribute that holds changeable data, by the id of that data."""
+    return {
+        id(value): name
+        for name, value in _attributes(model).items()
+        if isinstance(value, BaseToolkit) or is_mutable(value)
+    }
+
+
+def refuse_loose_data(toolkit: BaseToolkit, members: list[BaseTool]) -> None:
+    """A toolkit's data is copied whole, so it must not be split between it and its tools."""
+    kept, seen = {id(toolkit), *_data_of(toolkit)}, set[int]()
+    for member in members:
+        data = _data_of(member)
+        loose = data.keys() - kept
+        if split := loose if data.keys() & kept else loose & seen:
+            raise DefinitionError(
+                f"Tool {member.name!r} has data in `{data[min(split)]}` that its toolkit does not "
+                f"hold, so a conversation could not keep it. Make it a field of "
+                f"{type(toolkit).__name__}, and pass it to the tool in get_tools()."
+            )
+        seen |= loose
