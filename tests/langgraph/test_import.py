@@ -331,3 +331,18 @@ def test_data_that_only_a_toolkits_tools_share_is_refused(scripted_model):
 
     with pytest.raises(DefinitionError, match="a field of Loose"):
         App(Agent(tools=[Loose()])).build("local", model=scripted_model.model)
+
+
+COMMON = Pad()
+
+
+async def test_listed_tools_may_share_only_a_global(play):
+    def writers(pad):
+        return [Write(pad=pad), Write(pad=pad, name="again")]
+
+    with pytest.raises(DefinitionError, match="same `pad`"):
+        await play(writers(Pad()))
+    assert await play(writers(COMMON), call("write", text="a"), call("again", text="b")) == [
+        "a",
+        "a+b",
+    ]

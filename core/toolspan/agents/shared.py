@@ -14,6 +14,7 @@ from toolspan.agents.class_bodies import (
     check_what_tools_make,
     may_make_class_members,
 )
+from toolspan.agents.common_data import check_no_common_data
 from toolspan.agents.registry import AgentRegistry
 from toolspan.agents.toolset_names import ToolsetNames
 from toolspan.objects.classes import (
@@ -85,6 +86,7 @@ class SharedObjects:
         self._secrets = {f"global:{k}": text for each in found for k, text in named_keys(*each)}
         found = [(name, value) for name, value in found if not is_value(value)]
         self.global_ids = {id(value) for _, value in found}
+        check_no_common_data(self.toolsets.by_name.values(), self.global_ids)
         for name, value in found:
             self._add(_global_name(name, value), value)
         if has_class_members(self.userdata):
