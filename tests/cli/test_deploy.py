@@ -11,6 +11,7 @@ import pytest
 
 from toolspan import ConfigError
 from toolspan.cli.deploy.command import write_deploy
+from toolspan.cli.deploy.private_files import packed_files
 from toolspan.cli.deploy.requirements import with_wheel
 from toolspan.cli.deploy.wheel import build_wheel
 
@@ -64,6 +65,16 @@ def test_smallests_own_packer_gets_the_wheel_and_nothing_private(shop):
         ".smallestai/config.toml",
     }
     assert not (shop / "server.py").exists()  # So a deploy from there fails before it uploads.
+
+
+def test_a_file_that_git_ignores_stays_out_even_if_it_is_made_later(shop):
+    write(shop, {".gitignore": "secrets.yaml\n/recordings/\n"})
+    write_deploy(shop, "mcp")
+    write(shop, {".gitignore": "!.keys.yaml\n", ".keys.yaml": "text"})
+    write_deploy(shop, "mcp")
+    write(shop, dict.fromkeys(["a/secrets.yaml", "recordings/1.wav", "menu.yaml"], "text"))
+    packed = packed_files(shop, (shop / ".dockerignore").read_text().splitlines())
+    assert [each.name for each in packed if each.suffix in (".yaml", ".wav")] == ["menu.yaml"]
 
 
 def test_a_users_files_stay_and_a_second_run_changes_nothing(shop, capsys):

@@ -16,17 +16,18 @@ def docker_patterns(project: Path, gitignore: Sequence[str]) -> list[str]:
     """The lines for `.dockerignore`. Databases and environments are also found by content."""
     anywhere = [f"**/{each}" for each in (*SECRETS, *DATABASES, *_LOCAL)]
     patterns = [*anywhere, "dist", "venv", "conversations/**/*.yaml"]
-    others = [each.as_posix() for each in packed_files(project, [*patterns, *_NEEDED])]
+    others = [each.as_posix() for each in packed_files(project, patterns)]
     for file in others:
         if file.endswith("/pyvenv.cfg"):
             patterns.append(file.removesuffix("/pyvenv.cfg"))
         elif _is_sqlite(project / file):
             patterns += [file, f"{file}-*"]
-    # What is kept out of git may well be private. Lines that match nothing would only be noise.
+    # What is kept out of git may well be private, even if there is no such file yet. Git's
+    # exceptions count only for files that are here and are not private.
     from_git = [
         each
         for each in map(_from_git, _without_comments(gitignore))
-        if any(map(_regex(each).fullmatch, others))
+        if each not in patterns and (each[0] != "!" or any(map(_regex(each).fullmatch, others)))
     ]
     return [*from_git, *patterns, *(f"!{each}" for each in _NEEDED)]
 
