@@ -61,7 +61,7 @@ class WebhookAgent(AgentBase):
         self.manual_set_proxy_url(str(settings.public_url or ""))
         functions, sealer = Functions(plan, plan.varying_tools()), Sealer(secret)
         new_runtime = partial(CallRuntime, plan, functions, self._first_voice)
-        self.answers, self._fillers = Answers(store, plan.entry.name, settings), functions.fillers
+        self.answers, self._functions = Answers(store, plan.entry.name, settings), functions
         self.router = WebhookRouter(plan, self.answers, sealer, new_runtime)
         self.handlers = {
             name: as_handler(partial(self._handle, name))
@@ -81,6 +81,13 @@ class WebhookAgent(AgentBase):
         language: dict[str, str] = next(iter(self._languages), {})
         voice = ".".join(filter(None, [language.get("engine"), language.get("voice")]))
         return voice and ":".join(filter(None, [voice, language.get("model")]))
+
+    @property
+    def _fillers(self) -> set[str]:
+        """What the platform says only to fill a pause, for a tool or for a language."""
+        kinds = ("fillers", "speech_fillers", "function_fillers")
+        lists = (language.get(kind) or () for language in self._languages for kind in kinds)
+        return self._functions.fillers | {str(line).strip() for lines in lists for line in lines}
 
     def get_app(self) -> FastAPI:
         """The SDK's app, with a shortcut for SignalWire's own requests, and a clean shutdown."""

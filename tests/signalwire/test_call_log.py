@@ -38,6 +38,7 @@ def asking(name, id):
         ([CALLER, RESULT], False),
         ([RESULT, CALLER], False),
         ([RESULT, FILLING, CALLER], False),
+        ([RESULT, entry("assistant-manual", "Hmm."), CALLER], False),
         ([AGENT, CALLER, RESULT], False),
         ([AGENT, RESULT, CALLER], False),
         ([RESULT, CALLER, AGENT], False),
@@ -48,7 +49,9 @@ async def test_consent_needs_the_agent_to_speak_between_the_result_and_the_calle
     build, dial, since, is_consent
 ):
     pay = function_tool(lambda: "Paid.", name="pay", requires_confirmation=True, filler=FILLER)
-    call = await dial(build(App(Agent(tools=[pay]), resolver=spoken_confirmation())))
+    english = {"name": "English", "code": "en-US", "voice": "spore", "speech_fillers": ["Hmm."]}
+    app = App(Agent(tools=[pay]), resolver=spoken_confirmation())
+    call = await dial(build(app, languages=[english]))
     before = [AGENT, CALLER, CALLER]
     assert "has not run yet" in await use(call, "pay", before)
     assert (await use(call, "pay", before + since) == "Paid.") == is_consent
