@@ -15,6 +15,7 @@ log = logging.getLogger("toolspan")
 
 ANSWER_SECONDS = 900.0  # SignalWire's four attempts take at most ten minutes.
 LOCK_SHARE = 0.9  # Of the deadline, so that there is time left to say that nothing ran.
+OUTAGE_ATTEMPTS = 60  # For work that no caller waits for. They are a second apart.
 
 Values = dict[str, tuple[str, float]]
 

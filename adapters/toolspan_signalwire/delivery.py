@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -24,6 +25,7 @@ class Delivery:
         parts: What makes the same delivery again, after the call's id.
         carried: The sealed state that came with it.
         is_overdue: Its deadline has passed, so its reply will not be sent.
+        is_relayed: It may have reached another replica, which would run it.
     """
 
     def __init__(
@@ -40,7 +42,8 @@ class Delivery:
         self.arguments = original_json(self._sent)
         self.carried = table(body, "global_data").get(STATE_KEY)
         self.log = CallLog(body, fillers)
-        self.is_overdue = False
+        self.received_at = time.time()
+        self.is_overdue = self.is_relayed = False
 
     def identities(self) -> dict[str, str]:
         """The calls that this may be: an id for each, by a key that a redelivery would share.

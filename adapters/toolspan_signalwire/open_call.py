@@ -15,6 +15,7 @@ from toolspan.adapter import StoreError
 from toolspan.adapter.helpers import log_call
 from toolspan_signalwire.answers import (
     NO_ANSWER,
+    OUTAGE_ATTEMPTS,
     RESTARTED,
     UNKNOWN,
     Answers,
@@ -40,7 +41,6 @@ _NOT_RUN = (
     "Function %s of conversation %r was not run, as it may have run before a restart. Set `store`, "
     "so that the next process can tell."
 )
-_LATE_SAVE_ATTEMPTS = 60  # They are a second apart.
 
 
 class OpenCall:
@@ -135,7 +135,7 @@ class OpenCall:
         try:
             if delivery.function == HANGUP:
                 async with self._mutex:
-                    await self._record.end(key)
+                    await self._record.end(key, delivery.received_at)
                 return _carrying(reply, self._record.seal_unsaved(stored))
             sealed, values = self._record.seal(stored)
             answer = _carrying(reply, sealed)
@@ -182,7 +182,7 @@ class OpenCall:
         """Store what late work leaves. No reply carries that, so an outage is waited out."""
         await asyncio.wait([work])
         session, problem = self._runtime.conversation.session, ""
-        for _ in range(_LATE_SAVE_ATTEMPTS):
+        for _ in range(OUTAGE_ATTEMPTS):
             try:
                 await self._save_now()
                 return

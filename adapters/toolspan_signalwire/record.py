@@ -1,7 +1,6 @@
 """One call's state in the store. Each write is made only if the last one was ours."""
 
 import logging
-import time
 from collections.abc import Mapping
 
 from toolspan import StateError
@@ -38,6 +37,7 @@ class CallRecord:
         self.name = f"{answers.prefix}call:{call_id}"
         self._state_name = f"{answers.prefix}state:{call_id}"
         self._text: str | None = None  # As it was last read or written.
+        self._unconfirmed: set[str] = set()  # A write that timed out may still have been made.
         self._keys: list[str] = []
         self._since, self._saved_revision = 0.0, 0
         self._has_ended = False
@@ -112,23 +112,25 @@ class CallRecord:
         await self._replace(" ".join([sealed, *self._keys]), values)
         self._saved_revision = revision
 
-    async def end(self, key: str) -> None:
+    async def end(self, key: str, ended_at: float) -> None:
         """Keep only a note of the end, for as long as the call's tokens are good."""
         self._has_ended = True
-        await self._replace(f"{_ENDED} {max(time.time(), self._since + 0.001)}", {})
+        await self._replace(f"{_ENDED} {max(ended_at, self._since + 0.001)}", {})
         keys = [hook_key(self._call_id, STARTUP), *self._keys, key]
         names = [name for each in keys for name in self._answers.names(each)]
         await self._store.delete(self._state_name, *names)
 
     async def _replace(self, text: str, values: Values) -> None:
+        self._unconfirmed.add(text)
         if not await self._write(values | {self.name: (text, self._seconds)}, {}):
             raise LockLostError
-        self._text = text
+        self._text, self._unconfirmed = text, set()
 
     async def _write(self, values: Values, expected: Mapping[str, None]) -> bool:
         if await self._store.set_if({self.name: self._text, **expected}, values):
             return True
-        if self._text is None or await self._store.get(self.name) is not None:
+        found = await self._store.get(self.name)
+        if found == self._text or found not in (None, *self._unconfirmed):
             return False
-        self._text = None  # The store has lost its data, so there is nothing to overwrite.
+        self._text = found  # It is our own write, or else the store has lost its data.
         return await self._write(values, expected)

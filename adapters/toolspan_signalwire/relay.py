@@ -49,6 +49,7 @@ class Inbox:
             if is_due and await self._store.get(self._name) == _EMPTY:
                 request = json.dumps([ticket, *delivery.parts]).encode()
                 posted = {self._name: (self._sealer.encrypt(self._name, request), _INBOX_SECONDS)}
+                delivery.is_relayed = True
                 if await self._store.set_if({self._name: _EMPTY}, posted):
                     sent_at = time.monotonic()
             return None

@@ -9,7 +9,7 @@ from toolspan_signalwire.call_log import full_log, logged_at
 from toolspan_signalwire.seal import StoredCall
 
 STARTED_AT = time.time()
-"""When this process began to take requests. It also tells this process's state from another's."""
+"""When this process began to take requests."""
 
 _CLOCK_SLACK_SECONDS = 2.0
 
@@ -23,18 +23,13 @@ if hasattr(os, "register_at_fork"):  # A server may fork a new worker to replace
     os.register_at_fork(after_in_child=_note_start)
 
 
-def process_mark() -> float:
-    """What this process puts in the state that it seals."""
-    return STARTED_AT
-
-
 def may_have_run_before(body: Mapping[str, Any], carried: StoredCall | None) -> bool:
     """Whether an earlier process may have been sent this request.
 
-    It may if it had the call, unless the log has an entry from after this process started.
+    It may if it had the call, unless the state or a line of the log is newer than this process.
     Exported tools carry no state, so for those only the log can say who had the call.
     """
-    if carried and carried.process == STARTED_AT:
+    if carried and carried.sealed_at >= STARTED_AT:
         return False
     # The platform may add notes of its own between two deliveries, but hardly a line or a result.
     said = (each for each in full_log(body) if each.get("role") in ("user", "assistant", "tool"))

@@ -10,13 +10,14 @@ from toolspan import StateError
 from toolspan.adapter import Failed, Plan, StoreError
 from toolspan_signalwire.answers import (
     LOCK_SHARE,
+    OUTAGE_ATTEMPTS,
     UNCHECKED,
     UNKNOWN,
     Answers,
     moving_on,
     plain_answer,
 )
-from toolspan_signalwire.delivery import STARTUP, Delivery
+from toolspan_signalwire.delivery import HANGUP, STARTUP, Delivery
 from toolspan_signalwire.open_call import OpenCall
 from toolspan_signalwire.record import CallRecord, LockLostError
 from toolspan_signalwire.relay import POLL_SECONDS, Inbox
@@ -95,10 +96,26 @@ class WebhookRouter:
             answer = await self._run(delivery)
         except Exception as error:
             answer = await self._failed(delivery, error)
+            if delivery.function == HANGUP and isinstance(error, StoreError):
+                self._spawn(self._hang_up_later(delivery))
         finally:
             self._tasks.discard(asyncio.current_task())
             _give(reply, answer)
         return answer
+
+    async def _hang_up_later(self, delivery: Delivery) -> None:
+        """Nothing follows a hang-up, so an outage is waited out here, or `on_end` would be lost."""
+        for _ in range(OUTAGE_ATTEMPTS):
+            await asyncio.sleep(1)
+            try:
+                await self._run(delivery)
+                return
+            except StoreError:
+                continue
+            except Exception as error:
+                await self._failed(delivery, error)
+                return
+        log.error("on_end did not run for conversation %r: the store is down.", delivery.call_id)
 
     async def _run(self, delivery: Delivery) -> str:
         began, id = time.perf_counter(), delivery.call_id
@@ -179,7 +196,7 @@ class WebhookRouter:
             self._spawn(inbox.listen(is_needed, self.answer, self._spawn))
 
     async def _failed(self, delivery: Delivery, error: Exception) -> str:
-        """A refusal, unless the store shows that the tool may have run."""
+        """A refusal, unless the tool may have run: earlier, or on another replica."""
         known = isinstance(error, StateError | StoreError)
         message = "Function %s of conversation %r failed. %s"
         log.error(message, delivery.function, delivery.call_id, error, exc_info=not known)
@@ -187,10 +204,13 @@ class WebhookRouter:
             self._plan.emit(Failed(error))
         # No mark is no proof: a paused replica may hold an earlier delivery, and run it on waking.
         refusal = UNOPENED if isinstance(error, StateError) else UNCHECKED
+        unchecked = UNCHECKED if known else UNKNOWN
+        if delivery.is_relayed:
+            refusal = unchecked = UNKNOWN
         try:
             return await self._answers.earlier(next(iter(delivery.identities()))) or refusal
         except StoreError:
-            return UNCHECKED if known else UNKNOWN
+            return unchecked
 
     async def peek(self, call_id: str, global_data: dict[str, Any]) -> CallRuntime:
         """The call as it stands, for a look. Nothing is locked, run or stored."""

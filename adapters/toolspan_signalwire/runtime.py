@@ -1,6 +1,7 @@
 """One call's conversation, open for as long as its webhooks overlap in this process."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -15,7 +16,6 @@ from toolspan_signalwire.functions import Functions
 from toolspan_signalwire.hiding import HiddenHistory
 from toolspan_signalwire.host import CallHost, Reply
 from toolspan_signalwire.idle import end_reason
-from toolspan_signalwire.restarts import process_mark
 from toolspan_signalwire.seal import StoredCall
 
 _TOO_LATE = "The tool did not run: another agent took over after this call was made."
@@ -202,5 +202,7 @@ class CallRuntime:
         state, (agent, offer, prompt) = self.conversation.dump(), self._changes.told
         for name in unsent:
             del self._notes[name]
-        revision, process = self.conversation.revision, process_mark()
-        return StoredCall(state, revision, agent, offer, self._claims, prompt, process=process)
+        revision = self.conversation.revision
+        return StoredCall(
+            state, revision, agent, offer, self._claims, prompt, sealed_at=time.time()
+        )

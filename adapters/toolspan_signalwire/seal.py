@@ -35,8 +35,8 @@ class StoredCall(NamedTuple):
     """A call can end its conversation and come back to the app. This one began after this time."""
     unsaved: int = 0
     """How many of its latest revisions the store did not take."""
-    process: float = 0.0
-    """Marks the process that sealed it."""
+    sealed_at: float = 0.0
+    """A request that carries it was made after this time."""
 
     @property
     def rank(self) -> tuple[float, int, int]:

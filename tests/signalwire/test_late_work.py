@@ -8,6 +8,7 @@ import pytest
 
 from toolspan import Agent, App, RunContext, Task, export_tools, function_tool
 from toolspan.adapter import StoreError
+from toolspan.testing.conformance.rig import eventually
 
 
 def tip(ctx: RunContext, amount: int) -> str:
@@ -60,6 +61,39 @@ async def test_the_talk_goes_on_after_an_outage(in_background, store):
     store.is_down = False
     store.age(3)
     assert await in_background.use("tip", amount=1) == "Tipped."
+
+
+async def test_a_request_that_was_passed_on_is_never_said_not_to_have_run(
+    in_background, till, store
+):
+    request = in_background.request("charge", amount=7)
+    get = store.get
+
+    async def fail_for_the_sender(key):
+        if ":inbox:call-1:" in key:
+            raise StoreError("cut off")
+        return await get(key)
+
+    store.get = fail_for_the_sender
+    assert "outcome is unknown" in (await in_background.deliver(request))["response"]
+    await eventually(lambda: len(till.keys) == 2)
+
+
+async def test_a_save_that_timed_out_but_landed_does_not_cost_the_lock(in_background, till, store):
+    call, set_if = in_background, store.set_if
+
+    async def time_out_once(expected, values):
+        is_written = await set_if(expected, values)
+        if any(":call:" in key for key in values):
+            store.set_if = set_if
+            raise StoreError("timed out")
+        return is_written
+
+    store.set_if = time_out_once
+    assert "could not be saved" in await call.use("tip", amount=1)
+    till.may_finish.set()
+    await call.holder.router.until_finished()
+    assert (await call.use("total")).startswith("101\n")
 
 
 async def test_a_tool_whose_replica_is_gone_is_reported_at_once(in_background, store):
@@ -138,7 +172,7 @@ def said(seconds_ago):
 
 @pytest.fixture
 def restart(monkeypatch):
-    return lambda: monkeypatch.setattr("toolspan_signalwire.restarts.STARTED_AT", time.time() - 30)
+    return lambda: monkeypatch.setattr("toolspan_signalwire.restarts.STARTED_AT", time.time())
 
 
 async def test_after_a_restart_only_what_is_safe_runs(build, dial, client, till, restart):
@@ -146,7 +180,7 @@ async def test_after_a_restart_only_what_is_safe_runs(build, dial, client, till,
     call = await dial(build(tools))
     await call.use("charge", amount=1)
     batch = [call.request("charge", [said(60)], amount=2), call.request("charge", amount=3)]
-    look, fresh = call.request("total"), call.request("charge", [said(60), said(0)], amount=4)
+    look, fresh = call.request("total"), call.request("charge", [said(60), said(-5)], amount=4)
     restart()
     call.http = client(build(tools))
     for request in batch * 2:
@@ -155,12 +189,23 @@ async def test_after_a_restart_only_what_is_safe_runs(build, dial, client, till,
     assert (await call.deliver(fresh))["response"] == "Receipt 2"
 
 
+async def test_state_from_a_replica_that_runs_beside_this_one_is_no_restart(
+    build, dial, client, till, restart, monkeypatch
+):
+    started_at = time.time() - 1
+    restart()
+    call = await dial(build(till.tools))
+    monkeypatch.setattr("toolspan_signalwire.restarts.STARTED_AT", started_at)
+    call.http = client(build(till.tools))
+    assert await call.use("charge", amount=1) == "Receipt 1"
+
+
 @pytest.mark.parametrize("is_redelivery", [True, False])
 async def test_then_runs_once_across_a_restart(build, dial, client, till, restart, is_redelivery):
     app = App(Agent(tools=[ask]), dependencies=till)
     call = await dial(build(app))
     await call.use("ask")
-    request = call.request("submit_get_amount", [said(60 if is_redelivery else 0)], answer=5)
+    request = call.request("submit_get_amount", [said(60 if is_redelivery else -5)], answer=5)
     if is_redelivery:
         await call.deliver(request)
     restart()
@@ -177,7 +222,7 @@ async def test_after_a_restart_an_exported_tool_is_as_careful(sdk, dial, till, r
     call = await dial(mine)
     restart()
     assert "unknown" in await call.use("charge", [said(60)], amount=1)
-    assert await call.use("charge", [said(60), said(0)], amount=1) == "Receipt 1"
+    assert await call.use("charge", [said(60), said(-5)], amount=1) == "Receipt 1"
 
 
 async def test_a_read_only_tool_runs_again_after_a_crash(build, dial, till, store):

@@ -116,6 +116,20 @@ async def test_nothing_runs_after_the_hang_up(build, dial, till, store, comes_ba
     assert (events, len(till.keys)) == ([1, 0] + [1] * (comes_back != "never"), 1)
 
 
+async def test_a_hang_up_in_an_outage_runs_on_end_when_that_is_over(build, dial, till, store):
+    ended = []
+    app = App(Agent(tools=till.tools), on_end=lambda ctx: ended.append(ctx.userdata))
+    call = await dial(agent := build(app, store=store))
+    await call.use("charge", amount=5)
+    store.is_down = True
+    for _ in range(2):
+        await call.use("hangup_hook")
+    again = await dial(agent)
+    store.is_down = False
+    await agent.router.until_finished()
+    assert (ended, await again.use("total")) == ([{"total": 5}], "0")
+
+
 async def test_a_call_that_begins_in_an_outage_keeps_its_identity(build, dial, store):
     def who(ctx: RunContext) -> list:
         return [ctx.session.user_id, ctx.session.caller, dict(ctx.session.metadata)]
