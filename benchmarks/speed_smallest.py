@@ -15,7 +15,7 @@ from loguru import logger
 from smallestai.atoms import crew
 from smallestai.atoms.crew.clients.base import BaseLLMClient
 from smallestai.atoms.crew.clients.types import ChatChunk, ToolCall
-from starlette.websockets import WebSocketDisconnect
+from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from toolspan import Agent, App, export_tools
 from toolspan.testing import ScriptedModel, call
@@ -97,7 +97,7 @@ def by_hand(llm, registry):
     return setup
 
 
-class Call:
+class Call(WebSocket):
     """The platform's end of one session."""
 
     def __init__(self, setup, forget=lambda: None):
@@ -105,7 +105,7 @@ class Call:
         self.numbers = itertools.count()
         context = {"initial_variables": {}, "conversation_type": "chat"}
         self.inbox.put_nowait({"type": "system.init", "version": "1", "session_context": context})
-        self.session = asyncio.create_task(crew.CrewSession(self, "s", setup).initialize())
+        self.running = asyncio.create_task(crew.CrewSession(self, "s", setup).initialize())
 
     async def turn(self):
         messages = [{"role": "user", "content": f"Question {next(self.numbers)}"}]
@@ -146,7 +146,7 @@ async def compare(label, llm, count):
         report(f"Smallest turn, {label}, tools: {count}", times, ours, "hand-written", within=1.1)
     for each in calls.values():
         await each.close()
-        await each.session
+        await each.running
 
 
 async def main(url):

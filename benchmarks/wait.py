@@ -1,0 +1,164 @@
+"""How long the caller waits: each platform's own agent against an app, both with their defaults.
+
+Name some of `turns`, `tail` and `cache`, or some platforms, to run only those.
+"""
+
+import asyncio
+import gc
+import importlib
+import itertools
+import logging
+import statistics
+import sys
+import time
+
+import harness  # noqa: F401  It turns the SDKs' telemetry off.
+import httpx
+from loguru import logger
+from phone.desk import FILLER, TOOL_SECONDS
+from phone.model import ANSWER, CALLS, FIRST_TOKEN, answer_deltas, call_deltas, paced_model
+from phone.model import seconds_for as streaming
+
+from toolspan import Model
+
+PLATFORMS = ("livekit", "smallest", "pipecat", "agno")
+SIDES = ("plain", "toolspan")
+TURNS = {
+    "answer": "No tool",
+    "lookup": "One lookup",
+    "batch": "A `read_only` lookup and two quick calls",
+    "handoff": "A handoff",
+    "outage": "One 503",
+    "filler": "First sound, with a filler",
+    "stall": "One request stalls for 6 s",
+}
+ROUNDS = 7
+TAIL_CALLS, TAIL_AT_ONCE = 100, 20
+PAUSE = 0.3
+
+numbers = itertools.count()
+
+
+class Heard:
+    """What reaches the caller after a line, and when the first of it does."""
+
+    def __init__(self):
+        self.text, self.first_at = "", None
+
+    def add(self, text):
+        self.first_at = self.first_at or time.monotonic()
+        self.text += text
+
+    async def until_answered(self):
+        async with asyncio.timeout(30):
+            while not (self.first_at and self.text.strip().endswith(ANSWER)):
+                await asyncio.sleep(0.05)
+        await asyncio.sleep(PAUSE)
+
+
+async def waits_in_call(platform, side, url, key, lines):
+    """The seconds after each line. Every reply is checked."""
+    # LiveKit gives each call a process, which knows nothing of how fast the model was for others.
+    name = f"paced-{next(numbers)}" if platform == "livekit" else "paced"
+    dial = getattr(importlib.import_module(f"phone.on_{platform}"), side)
+    heard, waits = Heard(), []
+    async with dial(Model(name, url, key), heard) as say:
+        for line in lines:
+            heard.text, heard.first_at, began = "", None, time.monotonic()
+            await say(line)
+            await heard.until_answered()
+            assert heard.text.strip().startswith(FILLER if "filler" in line else ANSWER), heard.text
+            waits.append(heard.first_at - began)
+    return waits
+
+
+def floor(platform, kind):
+    """The time that the model and the tools need. LiveKit also waits for the end of the line."""
+    reply, earliest = FIRST_TOKEN, 0.0
+    if platform == "livekit":  # Its TTS takes a whole sentence.
+        earliest = importlib.import_module("phone.on_livekit").ENDPOINTING
+        reply = streaming(answer_deltas())
+    if kind not in CALLS or kind == "filler":
+        return max(earliest, FIRST_TOKEN if kind == "filler" else reply)
+    first, whole = (max(earliest, streaming(call_deltas(CALLS[kind][:n]))) for n in (1, None))
+    return max(whole, first + (0 if kind == "handoff" else TOOL_SECONDS)) + reply
+
+
+async def turns(platform, url):
+    async def measure(side, kind, delay):
+        await asyncio.sleep(delay)  # So that the sides overlap, but do not start together.
+        # The first lines earn the second request that a stall takes.
+        lines = ["hello"] * (10 if kind == "stall" else 1) + [kind]
+        lines = [f"{line} {next(numbers)}" for line in lines]
+        return (await waits_in_call(platform, side, url, side, lines))[-1]
+
+    for kind, title in TURNS.items():
+        runs = [(side, n) for n in range(ROUNDS) for side in SIDES[:: -1 if n % 2 else 1]]
+        waits = await asyncio.gather(
+            *(measure(side, kind, 0.7 * place) for place, (side, _) in enumerate(runs))
+        )
+        plain, ours = (
+            statistics.median(w for w, (s, _) in zip(waits, runs, strict=True) if s == side)
+            for side in SIDES
+        )
+        times = (f"{each:.2f} s" for each in (floor(platform, kind), plain, ours))
+        row(platform, title, *times, f"{ours / plain:.2f}")
+
+
+async def tail(platform, url):
+    async def place_call(side, number):
+        async with lines_free[side]:
+            await asyncio.sleep(number % TAIL_AT_ONCE * 0.1)
+            lines = [f"tail {number} {turn}" for turn in range(10)]
+            return await waits_in_call(platform, side, url, f"tail-{platform}-{side}", lines)
+
+    async def calls_of(side):
+        calls = await asyncio.gather(*(place_call(side, n) for n in range(TAIL_CALLS)))
+        cuts = statistics.quantiles(itertools.chain(*calls), n=100)
+        return cuts[49], cuts[98], (await counts(url, f"tail-{platform}-{side}"))["requests"]
+
+    lines_free = {side: asyncio.Semaphore(TAIL_AT_ONCE) for side in SIDES}
+    plain, ours = await asyncio.gather(*map(calls_of, SIDES))
+    for n, title in enumerate(("Long tail, median", "Long tail, 99th percentile")):
+        times = (f"{each[n]:.2f} s" for each in (plain, ours))
+        row(platform, title, "", *times, f"{ours[n] / plain[n]:.2f}")
+    row(platform, "Long tail, requests", "", plain[2], ours[2], f"{ours[2] / plain[2]:.3f}")
+
+
+async def cache(platform, url):
+    async def share(side):
+        kinds = ["answer", "lookup", "answer", "batch", "filler", "handoff", "lookup"]
+        kinds += ["answer"] * 3
+        key = f"cache-{platform}-{side}"
+        await waits_in_call(platform, side, url, key, [f"{k} {n}" for n, k in enumerate(kinds)])
+        characters = await counts(url, key)
+        return characters["cached"] / characters["sent"]
+
+    plain, ours = await asyncio.gather(*map(share, SIDES))
+    row(platform, "Cached share of ten turns", "", f"{plain:.1%}", f"{ours:.1%}", "")
+
+
+async def counts(url, key):
+    async with httpx.AsyncClient(trust_env=False) as http:
+        return (await http.get(f"{url}/counts/{key}")).json()
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+async def main(url, names):
+    runs = [each for each in (turns, tail, cache) if each.__name__ in names]
+    row("Platform", "Turn", "Floor", "Plain", "toolspan", "Ratio")
+    for platform in [each for each in PLATFORMS if each in names] or PLATFORMS:
+        importlib.import_module(f"phone.on_{platform}")
+        logger.remove()
+        gc.freeze()  # The SDKs' own modules would make every collection slow.
+        for run in runs or (turns, tail, cache):
+            await run(platform, url)
+
+
+if __name__ == "__main__":
+    logging.getLogger("livekit").setLevel(logging.ERROR)
+    with paced_model() as model_url:
+        asyncio.run(main(model_url, sys.argv[1:]))
