@@ -1,8 +1,10 @@
 """Keeps every test on this machine, and starts the real servers that some need."""
 
+import asyncio
 import contextlib
 import getpass
 import glob
+import json
 import os
 import shutil
 import socket
@@ -131,3 +133,44 @@ def postgres_url():
             while subprocess.run(ready, check=False).returncode:
                 time.sleep(0.05)
             yield f"postgresql://test@127.0.0.1:{port}/postgres"
+
+
+class Endpoint:
+    """Each reply is an async generator function of deltas, so it can stop half-way."""
+
+    def __init__(self):
+        self.replies, self.bodies, self.connections, self.dropped = [], [], 0, 0
+
+    async def serve(self, reader, writer):
+        self.connections += 1
+        try:
+            while head := (await reader.readuntil(b"\r\n\r\n")).decode().lower():
+                writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+                if head.startswith("post"):
+                    length = int(head.split("content-length:")[1].split()[0])
+                    self.bodies.append(json.loads(await reader.readexactly(length)))
+                    async for delta in self.replies.pop(0)(reader):
+                        self.send(writer, json.dumps({"choices": [{"delta": delta}]}))
+                    self.send(writer, "[DONE]")
+                writer.write(b"0\r\n\r\n")
+        except (asyncio.IncompleteReadError, ConnectionError):
+            writer.close()
+
+    def send(self, writer, data):
+        event = f"data: {data}\n\n".encode()
+        writer.write(b"%x\r\n%s\r\n" % (len(event), event))
+
+    async def stalls(self, reader):
+        yield {"role": "assistant"}
+        await reader.read()
+        self.dropped += 1
+
+
+@pytest.fixture
+async def paced_endpoint():
+    """A model's endpoint, whose replies come a piece at a time."""
+    found = Endpoint()
+    server = await asyncio.start_server(found.serve, "127.0.0.1", 0)
+    found.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+    yield found
+    server.close()

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
@@ -10,13 +10,14 @@ from livekit import agents
 from livekit.agents import llm
 from livekit.agents.voice import SpeechHandle
 
-from toolspan.adapter import HistoryLimit
+from toolspan.adapter import HistoryLimit, ModelStep
 from toolspan_livekit.calls import is_app_tool
+from toolspan_livekit.early import Piece
 from toolspan_livekit.history import limited
 from toolspan_livekit.host import SessionHost
 from toolspan_livekit.private import set_instructions
 
-Reply = AsyncIterable[llm.ChatChunk]
+Reply = AsyncIterable[Piece]
 
 
 class Prompt(NamedTuple):
@@ -127,7 +128,8 @@ class NativeAgent(agents.Agent):
         tools: list[llm.Tool],
         how: agents.ModelSettings,
         calls: list[llm.FunctionToolCall],
-    ) -> AsyncIterator[llm.ChatChunk]:
+        step: ModelStep,
+    ) -> AsyncGenerator[llm.ChatChunk, None]:
         """LiveKit's own request. Its calls go into `calls`, so that half a reply runs nothing."""
         set_instructions(chat, self.instructions)
         how = how if tools else agents.ModelSettings()  # Providers refuse a choice among no tools.
@@ -141,13 +143,15 @@ class NativeAgent(agents.Agent):
         session = self.session
         session.on("error", forget_attempt)
         try:
-            async for chunk in agents.Agent.default.llm_node(self, chat, tools, how):
-                if isinstance(chunk, llm.ChatChunk):
-                    if chunk.delta and chunk.delta.tool_calls:
-                        calls += [each.model_copy() for each in chunk.delta.tool_calls]
-                        delta = chunk.delta.model_copy(update={"tool_calls": []})
-                        chunk = chunk.model_copy(update={"delta": delta})
-                    yield chunk
+            with step:
+                async for chunk in agents.Agent.default.llm_node(self, chat, tools, how):
+                    if isinstance(chunk, llm.ChatChunk):
+                        step.note_token()
+                        if chunk.delta and chunk.delta.tool_calls:
+                            calls += [each.model_copy() for each in chunk.delta.tool_calls]
+                            delta = chunk.delta.model_copy(update={"tool_calls": []})
+                            chunk = chunk.model_copy(update={"delta": delta})
+                        yield chunk
         finally:
             session.off("error", forget_attempt)
         if retries:  # A failed attempt's last chunks can arrive after its error.

@@ -1,16 +1,18 @@
 """Which of LiveKit's model clients answers for an agent."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from livekit.agents import inference
-from livekit.agents.llm import LLM, DuplexModel, DuplexRealtimeAdapter, RealtimeModel
+from livekit.agents.llm import LLM, ChatContext, DuplexModel, DuplexRealtimeAdapter, RealtimeModel
 from livekit.plugins import openai
-from openai import AsyncOpenAI
 
 from toolspan import Model
 from toolspan.adapter import Plan
-from toolspan.adapter.model import ModelClient, routed_options
+from toolspan.adapter.model import ModelClient
+from toolspan.adapter.openai import routed_client
+from toolspan_livekit.converting import ConvertedChat, Converter
 from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
 
 Client = LLM[Any] | RealtimeModel
@@ -40,6 +42,15 @@ def lacking(model: object, has_voice: bool) -> set[str]:
 
 class RoutedLLM(openai.LLM):
     """Its failures end a turn, never the call."""
+
+    @cached_property
+    def _converter(self) -> Converter:
+        return Converter()
+
+    def chat(self, *, chat_ctx: ChatContext, **options: Any) -> Any:
+        chat = ConvertedChat(chat_ctx.items)
+        chat.converter = self._converter
+        return super().chat(chat_ctx=chat, **options)
 
     def emit(self, event: Any, *args: Any) -> None:
         if event == "error":  # Otherwise LiveKit hangs up at the fourth, and it counts drafts too.
@@ -85,5 +96,5 @@ class Models:
 
     def _openai(self, model: Model) -> LLM[Any]:
         """LiveKit's own plugin, for its metrics, with toolspan's client as its transport."""
-        client = AsyncOpenAI(**routed_options(lambda: self._model_client, model))
+        client = routed_client(lambda: self._model_client, model)
         return RoutedLLM(model=model.name, client=client, extra_body=model.params)

@@ -16,6 +16,7 @@ __all__ = [
     "drain_timeout",
     "hold_run_open",
     "set_instructions",
+    "until_on_air",
     "until_scheduled",
 ]
 
@@ -28,6 +29,12 @@ def current_speech() -> SpeechHandle:
 async def until_scheduled(speech: SpeechHandle) -> None:
     """A reply to a draft transcript is scheduled only if the finished line is the same."""
     await speech._wait_for_scheduled()
+
+
+async def until_on_air(speech: SpeechHandle) -> None:
+    """Wait until this step of a speech has the floor, which is when LiveKit would run its tools."""
+    if len(speech._generations) < speech.num_steps:
+        await speech._wait_for_authorization()
 
 
 def adopt_task(context: RunContext[Any]) -> None:

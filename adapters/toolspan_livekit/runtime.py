@@ -1,7 +1,8 @@
 """One conversation on a native session. LiveKit runs the loop, and this tells core of each step."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,13 @@ from livekit.agents import RunContext, llm
 from livekit.agents.voice import SpeechHandle
 
 from toolspan import Outcome, ToolCall
-from toolspan.adapter import Caller, Conversation, Plan, Settled, View, model_error
+from toolspan.adapter import Caller, Conversation, FunctionCall, Plan, Settled, View, model_error
 from toolspan.adapter.actions import Action, AddResult, GenerateReply, HandOff, Say, SpeakUp
 from toolspan.adapter.helpers import unavailable
 from toolspan_livekit import private
 from toolspan_livekit.agent import NativeAgent
 from toolspan_livekit.calls import CallLog
+from toolspan_livekit.early import Piece, starting_early
 from toolspan_livekit.history import History, limit_at_handoff, limited
 from toolspan_livekit.host import NativeSpeech, SessionHost
 from toolspan_livekit.models import Models
@@ -150,7 +152,7 @@ class Runtime(SessionHost):
 
     async def reply(
         self, chat: llm.ChatContext, tools: list[llm.Tool], how: agents.ModelSettings
-    ) -> AsyncIterator[llm.ChatChunk]:
+    ) -> AsyncIterator[Piece]:
         """One reply of a model that is not realtime."""
         speech, view = private.current_speech(), None
         is_aside = how.tool_choice == "none"  # A hold message or a last word, with no tools.
@@ -165,8 +167,17 @@ class Runtime(SessionHost):
             chat = self._calls.completed(chat, self._agent.chat_ctx)
             if not is_aside:
                 self._history.note_request()
-            async for chunk in self._agent.ask(chat, tools, how, calls):
-                yield chunk
+            step = self.conversation.model_step(partial(self._early_context, speech))
+            step.may_start = False
+            if not speech.scheduled:
+                self.conversation.timings.start_draft()
+            asking = self._agent.ask(chat, tools, how, calls, step)
+            pieces: AsyncGenerator[Piece, None] = asking
+            if not is_aside and any(tool.filler or tool.read_only for tool in view.tools):
+                pieces = starting_early(step, asking, partial(self._may_start, speech, chat))
+            async with aclosing(pieces):
+                async for piece in pieces:
+                    yield piece
         except Exception as cause:
             error = model_error(view.model, cause.__cause__ or cause) if view else cause
             await private.until_scheduled(speech)
@@ -188,8 +199,7 @@ class Runtime(SessionHost):
                 return view
             await private.until_scheduled(speech)
         if speech.num_steps == 1:
-            if line := next((m for m in reversed(chat.messages()) if m.role == "user"), None):
-                self._turns.hear(line)
+            self._turns.hear_last(chat)
             if self._batches and not self._takeover.task:
                 self._turns.then(self.conversation.catch_up())
             # LiveKit records the calls of an interrupted speech when that is over.
@@ -211,8 +221,23 @@ class Runtime(SessionHost):
             return None
         return view._replace(tools=view.enabled)  # The last turn's limits end with it.
 
+    async def _may_start(self, speech: SpeechHandle, chat: llm.ChatContext) -> bool:
+        """Wait until a reply is no draft, and core has begun its turn."""
+        await private.until_on_air(speech)
+        if speech.num_steps == 1:
+            self._turns.hear_last(chat)
+        await self._takeover.wait_short_of_hooks(self._turns.latest)
+        return not (speech.interrupted or self._takeover.task or self.hung_up.done())
+
+    def _early_context(self, speech: SpeechHandle, call: FunctionCall) -> dict[str, Any]:
+        sent = llm.FunctionCall(call_id=call.id, name=call.name, arguments=str(call.arguments))
+        native = RunContext(session=self.session, speech_handle=speech, function_call=sent)
+        return {"native": native, "speech": NativeSpeech(native, self), "media": self._turns.media}
+
     def _after_speech(self, speech: SpeechHandle) -> None:
         super()._after_speech(speech)
+        if speech.scheduled and not (self.playing() or self._batches or self._takeover.task):
+            self.conversation.timings.finish_earlier_turn()
         if isinstance(error := speech.exception(), llm.RealtimeError):
             self.conversation.report(model_error(None, error))
         elif isinstance(error, agents.APIError) and speech.scheduled:  # An `AgentTask`'s reply.

@@ -42,6 +42,12 @@ class CallerTurns:
             self.media, self._has_spoken = media_of(line), False
             self.then(self._begin())
 
+    def hear_last(self, chat: llm.ChatContext) -> None:
+        """The same, for the line that a request answers."""
+        lines = (i for i in reversed(chat.items) if i.type == "message" and i.role == "user")
+        if line := next(lines, None):
+            self.hear(line)
+
     def then(self, work: Awaitable[None]) -> None:
         """Do this once core is done with the lines so far."""
 

@@ -1,19 +1,18 @@
 """Conversations through the SDK's Runner and model client, and tools for its own agents."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import fields
 from functools import partial
 from typing import Any
 
 import agents
-import openai
 from agents.lifecycle import RunHooksBase
 from agents.tool_context import ToolContext
 from pydantic import ValidationError
 
-from toolspan import DefinitionError, Media, Model, Outcome, Tool
+from toolspan import DefinitionError, Model, Tool
 from toolspan.adapter import (
     Adapter,
     Caller,
@@ -23,14 +22,14 @@ from toolspan.adapter import (
     LiveSession,
     ModelSettings,
     Plan,
-    Speech,
     TextLoop,
     View,
     call_exported,
     model_error,
 )
 from toolspan.adapter.helpers import new_id, offers_exported, start_to_finish
-from toolspan.adapter.model import ChatMessage, routed_options
+from toolspan.adapter.model import ChatMessage
+from toolspan.adapter.openai import routed_client
 from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents import CAPABILITIES
 from toolspan_openai_agents.run import LiveAgent, TurnRun, native_tool, translate
@@ -73,17 +72,17 @@ class RunnerLoop(TextLoop):
             self._runs[turn] = TurnRun(
                 view, self.messages, self._equip, config, self.settings.hooks
             )
+        self._runs[turn].step = self.step
         try:
             async for piece in self._runs[turn].reply():
                 yield piece
         except Exception as error:
             raise model_error(view.model, error) from None
 
-    def execute(
-        self, call: FunctionCall, speech: Speech, media: Sequence[Media]
-    ) -> Awaitable[Outcome]:
-        native = self._runs[asyncio.current_task()].result.context_wrapper
-        return self.conversation.call(call, native=native, speech=speech, media=media)
+    @property
+    def call_context(self) -> agents.RunContextWrapper[Any]:
+        assert self.speech
+        return self._runs[self.speech.task].result.context_wrapper
 
     def _equip(self, agent: LiveAgent, view: View) -> list[agents.Tool]:
         agent.model = self._models.get(view.model) or self._connect(view.model)
@@ -95,7 +94,7 @@ class RunnerLoop(TextLoop):
 
     def _connect(self, model: Model | None) -> agents.Model:
         assert model
-        client = openai.AsyncOpenAI(**routed_options(lambda: self.model_client, model))
+        client = routed_client(lambda: self.model_client, model)
         return self._models.setdefault(model, agents.OpenAIChatCompletionsModel(model.name, client))
 
 

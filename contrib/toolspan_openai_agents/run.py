@@ -15,7 +15,7 @@ from agents.run import CallModelData, ModelInputData
 from agents.tool_context import ToolContext
 
 from toolspan import Tool
-from toolspan.adapter import FunctionCall, View
+from toolspan.adapter import FunctionCall, ModelStep, View
 from toolspan.adapter.model import STILL_RUNNING, ChatMessage
 from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents.items import as_items
@@ -25,6 +25,8 @@ Wrapper = agents.RunContextWrapper["TurnRun"]
 
 class TurnRun:
     """Lasts for a turn, or until a handoff that no annotation announced."""
+
+    step: ModelStep
 
     def __init__(
         self,
@@ -65,6 +67,7 @@ class TurnRun:
     def _model_input(self, _: CallModelData[Any]) -> ModelInputData:
         if self._stopped:
             self.result.cancel()
+        self.step.watch_here()
         self.calls = []
         self.settled.clear()
         # Unlike the run's own items, this holds what tools said and results that came late.

@@ -17,7 +17,8 @@ from toolspan.adapter import (
     model_error,
     openai_tool,
 )
-from toolspan.adapter.model import ModelClient, routed_options
+from toolspan.adapter.model import ModelClient
+from toolspan.adapter.openai import routed_client
 
 
 class Prompt(LLMContext):
@@ -48,7 +49,7 @@ class ModelService(OpenAILLMService):
         super().__init__(settings=self.Settings(model=model.name))
 
     def create_client(self, *args: Any, **kwargs: Any) -> openai.AsyncOpenAI:
-        return openai.AsyncOpenAI(**routed_options(lambda: self.model_client, self.model))
+        return routed_client(lambda: self.model_client, self.model)
 
     async def reply(self, view: View) -> AsyncGenerator[str | FunctionCall, None]:
         """Pieces of text, then calls. Raises `ModelError`."""

@@ -354,3 +354,26 @@ async def test_no_line_is_lost_in_40_seeded_calls_full_of_talk(dial, scripted_mo
             assert messages()[-1].text_content == "Desk here."
 
     await asyncio.gather(*(talk_over_everything(random.Random(seed)) for seed in range(40)))
+
+
+async def test_a_result_that_outlives_the_next_answer_is_reported(
+    dial, scripted_model, eventually, monkeypatch
+):
+    monkeypatch.setattr("toolspan.runtime.conversation.CATCH_UP_SECONDS", 0.01)
+    monkeypatch.setattr("toolspan.runtime.silence.LULL_SECONDS", 0.01)
+    has_started, may_end = asyncio.Event(), asyncio.Event()
+
+    async def pay() -> str:
+        has_started.set()
+        await may_end.wait()
+        return "Paid."
+
+    scripted_model.add(call("pay"), "Not yet.", "Now it has.")
+    async with dial(App(Agent(tools=[pay]))) as line:
+        line.speak("Pay.")
+        await has_started.wait()
+        line.speak("Has it gone through?")
+        await eventually(lambda: line.voice.spoken)
+        may_end.set()
+        await eventually(lambda: "Now it has." in line.voice.spoken)
+    assert scripted_model.last.texts("tool") == ["Paid."]

@@ -37,6 +37,26 @@ async def test_a_node_finds_its_speech_and_waits_until_that_is_scheduled(either,
     assert states == ["entered", False, True]
 
 
+async def test_a_node_waits_until_earlier_speech_has_played(either, eventually):
+    on_air = []
+
+    class Noting(agents.Agent):
+        async def on_enter(self):
+            first = self.session.say("This comes first.")
+            self.session.generate_reply()
+            on_air.append(first)
+
+        async def llm_node(self, *args):
+            await private.until_on_air(private.current_speech())
+            await private.until_on_air(private.current_speech())
+            on_air.append(self.session.output.audio.endings[:])
+
+    async with either() as line:
+        line.session.update_agent(Noting(instructions=""))
+        await eventually(lambda: len(on_air) == 2)
+    assert on_air[1] == ["played"]
+
+
 async def test_an_adopted_task_may_await_an_agent_task(either, scripted_model):
     class Five(agents.AgentTask):
         async def on_enter(self):

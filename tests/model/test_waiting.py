@@ -1,8 +1,6 @@
 """What makes the caller wait less. The model is gated, so nothing here depends on speed."""
 
 import asyncio
-import json
-from contextlib import asynccontextmanager
 
 import pytest
 
@@ -10,39 +8,8 @@ from toolspan import Agent, App, Model, ModelError, RunContext, function_tool
 from toolspan.adapter import Caller, Spoke
 from toolspan.adapter.model import ModelClient, user_message
 from toolspan.model import client, hedging
-from toolspan.testing import call
+from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import eventually
-
-
-class Endpoint:
-    """Each reply is an async generator function of deltas, so it can stop half-way."""
-
-    def __init__(self):
-        self.replies, self.bodies, self.connections, self.dropped = [], [], 0, 0
-
-    async def serve(self, reader, writer):
-        self.connections += 1
-        try:
-            while head := (await reader.readuntil(b"\r\n\r\n")).decode().lower():
-                writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
-                if head.startswith("post"):
-                    length = int(head.split("content-length:")[1].split()[0])
-                    self.bodies.append(json.loads(await reader.readexactly(length)))
-                    async for delta in self.replies.pop(0)(reader):
-                        self.send(writer, json.dumps({"choices": [{"delta": delta}]}))
-                    self.send(writer, "[DONE]")
-                writer.write(b"0\r\n\r\n")
-        except (asyncio.IncompleteReadError, ConnectionError):
-            writer.close()
-
-    def send(self, writer, data):
-        event = f"data: {data}\n\n".encode()
-        writer.write(b"%x\r\n%s\r\n" % (len(event), event))
-
-    async def stalls(self, reader):
-        yield {"role": "assistant"}
-        await reader.read()
-        self.dropped += 1
 
 
 def says(text, delay=0.0):
@@ -62,20 +29,10 @@ def piece(index, name="", arguments=""):
     return {"tool_calls": [{"index": index, "function": {"name": name, "arguments": arguments}}]}
 
 
-@asynccontextmanager
-async def listening():
-    found = Endpoint()
-    server = await asyncio.start_server(found.serve, "127.0.0.1", 0)
-    found.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
-    yield found
-    server.close()
-
-
 @pytest.fixture
-async def endpoint(monkeypatch):
+def endpoint(monkeypatch, paced_endpoint):
     monkeypatch.setattr(client, "_latencies", type(client._latencies)(hedging.Latency))
-    async with listening() as found:
-        yield found
+    return paced_endpoint
 
 
 @pytest.fixture
@@ -120,7 +77,7 @@ async def test_an_interruption_drops_both_requests(endpoint, impatient):
     await eventually(lambda: endpoint.dropped == 2)
 
 
-@pytest.mark.parametrize(("hedge", "most"), [(True, 23), (False, 20)])
+@pytest.mark.parametrize(("hedge", "most"), [(True, 24), (False, 20)])
 async def test_second_requests_are_bounded_and_can_be_turned_off(endpoint, impatient, hedge, most):
     endpoint.replies += [says("Yes.", delay=0.04)] * 40
     for _ in range(20):
@@ -160,12 +117,14 @@ def shop(ran, **options):
     return App(Agent(tools=[look, buy]), resolver=lambda ctx, call: False)
 
 
-async def test_a_filler_and_a_read_start_before_the_reply_ends(endpoint):
+async def test_a_filler_and_a_read_start_before_the_reply_ends(endpoint, toolspan_backend):
+    if toolspan_backend in ("signalwire", "mcp"):
+        pytest.skip("The model is not asked by the app.")
     ran, heard = [], []
 
     async def reply(reader):
         yield piece(0, "look")
-        await eventually(lambda: Spoke("Let me look.") in heard)
+        await eventually(lambda: any("Let me look." in e.text for e in heard if type(e) is Spoke))
         yield piece(0, arguments='{"shelf": 1}')
         await eventually(lambda: ran)
         yield piece(1, "buy", "{}")
@@ -175,7 +134,7 @@ async def test_a_filler_and_a_read_start_before_the_reply_ends(endpoint):
 
     endpoint.replies += [reply, says("Done.")]
     async with shop(ran).chat(
-        "local", model=Model("a", endpoint.url), on_event=heard.append
+        toolspan_backend, model=Model("a", endpoint.url), on_event=heard.append
     ) as chat:
         turn = await chat.send("Go.")
     assert ran == ["look 1", "the end", "buy", "look 2"]
@@ -184,6 +143,13 @@ async def test_a_filler_and_a_read_start_before_the_reply_ends(endpoint):
         ["Shelf 1.", "Bought.", "Shelf 2."],
     )
     assert chat.last_turn_time.model >= 0.05 and min(chat.last_turn_time) >= 0
+
+
+async def test_a_chat_shows_the_models_time(scripted_model, toolspan_backend):
+    scripted_model.add(Step("Hello.", delay=0.05))
+    async with App(Agent()).chat(toolspan_backend, model=scripted_model.model) as chat:
+        await chat.send("Hi.")
+    assert chat.last_turn_time.model >= 0.05
 
 
 async def test_nothing_starts_early_that_needs_approval(endpoint):
@@ -221,7 +187,11 @@ async def test_an_early_result_of_a_failed_reply_answers_no_later_call(endpoint)
 
 
 @pytest.mark.parametrize("keeps_tools", [True, False])
-async def test_the_start_of_a_request_stays_the_same(scripted_model, keeps_tools):
+@pytest.mark.parametrize("backend", ["local", "livekit"])
+async def test_the_start_of_a_request_stays_the_same(scripted_model, keeps_tools, backend):
+    if backend == "livekit":
+        pytest.importorskip("livekit.agents")
+
     class Desk(Agent):
         instructions = "Help. \n\n<next_reply_only>This is standing text too."
 
@@ -235,11 +205,11 @@ async def test_the_start_of_a_request_stays_the_same(scripted_model, keeps_tools
 
     scripted_model.add("Hello.", call("hold"), "Please hold.", "Done.")
     model = Model("a", scripted_model.url, keeps_tools=keeps_tools)
-    async with App(Desk).chat("local", model=model) as chat:
+    async with App(Desk).chat(backend, model=model) as chat:
         await chat.send("Go.")
     greeting, step, hold, _ = requests = scripted_model.requests
     assert {each.messages[0]["content"] for each in requests} == {step.instructions}
     assert "standing text" in step.instructions
     assert "Greet." in greeting.messages[-1]["content"]
-    assert "Ask them to hold." in hold.messages[-1]["content"]
+    assert "Ask them to hold." in str(hold.messages[-2:])
     assert (hold.tools, hold.body.get("tools") == step.body["tools"]) == ({}, keeps_tools)

@@ -116,24 +116,25 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
         import toolspan_otel  # noqa: F401
 
 
-async def test_a_turn_holds_its_requests_and_calls(provider, scripted_model):
+async def test_a_turn_holds_its_requests_and_calls(provider, scripted_model, toolspan_backend):
+    if toolspan_backend in ("signalwire", "mcp"):
+        pytest.skip("The model is not asked by the app.")
+
     def pay() -> str:
         return "Paid."
 
     provider.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
     app = App(Agent(tools=[pay]), middleware=[Tracing(provider)], model=scripted_model.model)
     scripted_model.add(call("pay"), "Done.", Step("No.", status=401))
-    async with app.chat("local") as chat:
+    async with app.chat(toolspan_backend) as chat:
         await chat.send("Go.")
         with pytest.raises(ModelError):
             await chat.send("Again.")
     asked, paid, answered, turn, failed, second = exporter.get_finished_spans()
     assert {each.parent.span_id for each in (asked, paid, answered)} == {turn.context.span_id}
-    assert (failed.parent.span_id, failed.attributes["error.type"]) == (
-        second.context.span_id,
-        "ModelError",
-    )
+    assert failed.parent.span_id == second.context.span_id
+    assert failed.attributes["error.type"] in ("ModelError", "APIStatusError")
     assert asked.attributes[gen_ai.GEN_AI_REQUEST_MODEL] == "scripted"
-    assert asked.attributes[gen_ai.GEN_AI_USAGE_INPUT_TOKENS] > 0
+    assert all(each.attributes[gen_ai.GEN_AI_USAGE_INPUT_TOKENS] for each in (asked, answered))
     seconds = (asked.end_time - asked.start_time) / 1e9
     assert 0 < asked.attributes["gen_ai.response.time_to_first_chunk"] <= seconds

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import httpx
 
 from toolspan import Model, ModelError, Outcome, ToolspanError
-from toolspan.adapter import Caller, CallFinished, Emit, Ended, FunctionCall, Spoke
+from toolspan.adapter import Caller, CallFinished, Emit, Ended, FunctionCall, ModelAnswered, Spoke
 from toolspan.adapter.model import ModelClient, assistant_message
 from toolspan_signalwire.call_log import DICTATED
 from toolspan_signalwire.host import KEEP_QUIET
@@ -142,7 +143,7 @@ class StandIn:
         self._nudge = ""
         system = {"role": "system", "content": "\n\n".join(filter(None, parts))}
         messages, tools = [system, *self._transcript.messages], list(map(tool_of, offered.values()))
-        words, calls = "", []
+        words, calls, began = "", [], time.perf_counter()
         try:
             async for piece in self._client.stream(self._model, messages, tools):
                 if isinstance(piece, str):
@@ -151,6 +152,7 @@ class StandIn:
                 else:
                     calls.append(piece)
         finally:
+            self._emit(ModelAnswered(self._model.name, time.perf_counter() - began))
             if words:
                 self._emit(Spoke(""))
             if words or calls:

@@ -12,6 +12,7 @@ from toolspan.model.sdk import client_options
 from toolspan.runtime.conversation import Conversation
 from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.runtime.loop import ToolLoop
+from toolspan.runtime.model_step import ModelStep
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.text import TextLoop
 from toolspan.runtime.view import Settled, View
@@ -55,6 +56,7 @@ __all__ = [
     "Message",
     "ModelAnswered",
     "ModelSettings",
+    "ModelStep",
     "PageEvent",
     "Paused",
     "Plan",

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from toolspan.model.errors import EmptyReplyError, RefusedError, ReplyError, StallError
 from toolspan.model.messages import ChatMessage
 from toolspan.model.providers import Provider
-from toolspan.model.repair import repaired
+from toolspan.model.repair import Repairer
 from toolspan.model.window import CHARACTERS_PER_TOKEN, Window
 from toolspan.types.model import Model
 
@@ -33,16 +33,17 @@ class Attempts:
         self,
         model: Model,
         memory: dict[str, Any],
+        repairer: Repairer,
         messages: Sequence[ChatMessage],
         tools: Tools,
         params: dict[str, Any],
     ) -> None:
         self.model, self._messages, self._tools = model, messages, tools
-        self._params = params
+        self._params, self._repairer = params, repairer
         self.may_call = bool(tools) and params.get("tool_choice") != "none"
         self.provider = Provider(model, memory)
         self.window = Window(self.provider.memory, self._room_for_history())
-        self._sent: list[ChatMessage] = []
+        self._body = b""
         self._delays = list(RETRY_DELAYS)
         self._first_failure: float | None = None
         self._shrinks = self._empty_replies = 0
@@ -57,16 +58,19 @@ class Attempts:
         return max(room, _LEAST_ROOM)
 
     def body(self) -> bytes:
-        self._sent = repaired(self.window.fit(self._messages))
-        messages = self.provider.with_own_fields(self._sent)
+        messages = self._repairer.repair(self.window.fit(self._messages))
+        messages = self.provider.with_own_fields(messages)
         body = self.provider.params(self._params, bool(self._tools))
         body = body | {"model": self.model.name, "messages": messages, "stream": True}
         if self._tools:
-            return to_json(body | {"tools": self._tools})
-        return to_json({name: each for name, each in body.items() if name not in TOOL_PARAMS})
+            body["tools"] = self._tools
+        else:
+            body = {name: each for name, each in body.items() if name not in TOOL_PARAMS}
+        self._body = to_json(body)
+        return self._body
 
     def has_sent_call(self, id: str) -> bool:
-        return any(each.get("tool_call_id") == id for each in self._sent)
+        return b'"tool_call_id":' + to_json(id) in self._body
 
     def delay_after(self, error: ReplyError) -> float | None:
         """Seconds until the next request, or None if this model is given up."""

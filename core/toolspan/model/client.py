@@ -14,7 +14,7 @@ from toolspan.model.errors import EmptyReplyError, ReplyError, StallError, model
 from toolspan.model.hedging import Latency, first_to_begin
 from toolspan.model.messages import ChatMessage
 from toolspan.model.providers import model_key
-from toolspan.model.repair import standing_instructions
+from toolspan.model.repair import Repairer, standing_instructions
 from toolspan.model.request import Request, connect
 from toolspan.model.watching import watcher
 from toolspan.tools.dialects import Dialect
@@ -54,6 +54,7 @@ class ModelClient:
         self._timeout = timeout
         self._notes = {} if memory is None else memory
         self._call_ids = {""}
+        self._repairer = Repairer()
         self._last_prefix: tuple[object, Tools] = (None, ())
 
     async def stream(
@@ -133,12 +134,10 @@ class ModelClient:
         for each in models:
             # An SDK's parameters were chosen for the first model, and another may refuse them.
             own = each.params | (params if each is model else _for_any_model(params))
+            listed = tools
             if withheld and each.keeps_tools:
-                queue.append(
-                    Attempts(each, memory, messages, withheld, own | {"tool_choice": "none"})
-                )
-            else:
-                queue.append(Attempts(each, memory, messages, tools, own))
+                listed, own = withheld, own | {"tool_choice": "none"}
+            queue.append(Attempts(each, memory, self._repairer, messages, listed, own))
         return queue
 
     def _withheld(self, messages: Sequence[ChatMessage], tools: Tools) -> Tools:

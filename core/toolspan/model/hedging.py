@@ -12,6 +12,7 @@ HEDGE_HEADER = "X-Toolspan-Hedge"
 _TIMES_USUAL = 3.0
 _LEAST_SECONDS = 1.0  # Below this a caller hardly notices, so it is not worth a request.
 _SHARE = 0.1  # Each request earns this much of a second one.
+_AT_FIRST = 2.0  # On LiveKit a process serves one call, which has little time to earn any.
 _MOST_SAVED = 5.0
 _SAMPLES = 51
 
@@ -21,7 +22,7 @@ class Latency:
 
     def __init__(self) -> None:
         self._seconds: deque[float] = deque(maxlen=_SAMPLES)
-        self._credit = 1.0
+        self._credit = _AT_FIRST
 
     def add(self, seconds: float) -> None:
         self._seconds.append(seconds)

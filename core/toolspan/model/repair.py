@@ -51,36 +51,72 @@ def repaired(messages: Sequence[ChatMessage], *, join: bool = True) -> list[Chat
     Without `join`, the words before a call stay a message of their own, and one-off instructions
     stay where they are.
     """
-    standing, one_off = _split_instructions(messages)
-    if one_off and join:
-        first = [messages[0] | {"content": standing}] if standing else []
-        messages = [*first, *messages[1:], {"role": "user", "content": f"{NOTE}{one_off})"}]
-    fixed: list[ChatMessage] = []
-    last, ids = "system", set[str]()
-    for index, message in enumerate(messages):
-        role, calls = message["role"], message.get("tool_calls")
-        if role == "tool" or (role == "assistant" and not (calls or message.get("content"))):
-            continue
-        if last == "tool" and role == "user":
-            fixed.append({"role": "assistant", "content": AFTER_RESULT})
-        elif last == "system" and role == "assistant":
+    return Repairer(join=join).repair(messages)
+
+
+class Repairer:
+    """Repairs one conversation's requests. It takes up each where it differs from the last."""
+
+    def __init__(self, *, join: bool = True) -> None:
+        self._join = join
+        self._seen: list[ChatMessage] = []
+        """Copies of the last request's messages, up to and including its last calls."""
+        self._before_calls: tuple[list[ChatMessage], str, set[str]] = ([], "system", set())
+
+    def repair(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+        standing, one_off = _split_instructions(messages)
+        first = [each for each in messages[:1] if each["role"] in ("system", "developer")]
+        rest = list(messages[len(first) :])
+        if one_off and self._join:
+            first = [first[0] | {"content": standing}] if standing else []
+            rest.append({"role": "user", "content": f"{NOTE}{one_off})"})
+        if rest[: len(self._seen)] != self._seen:
+            self._seen, self._before_calls = [], ([], "system", set())
+        # Copies, because a history changes in place when a result comes late.
+        rest = [*self._seen, *map(dict, rest[len(self._seen) :])]
+        start = max(len(self._seen) - 1, 0)
+        end = next((n for n in range(len(rest) - 1, start, -1) if rest[n].get("tool_calls")), start)
+        fixed, last, ids = self._before_calls
+        if end > start:  # Nothing that follows a batch's calls changes what comes before them.
+            last = self._add(rest, range(start, end), fixed, last, ids)
+            self._seen, self._before_calls = rest[: end + 1], (fixed, last, ids)
+        fixed = list(fixed)
+        if self._add(rest, range(end, len(rest)), fixed, last, set(ids)) not in ("user", "tool"):
             fixed.append({"role": "user", "content": YOUR_TURN})
-        if calls:
-            # Gemini takes calls only straight after a user's message or a result.
-            if join and fixed[-1]["role"] == "assistant" and not message.get("content"):
-                message = message | {"content": fixed.pop()["content"]}
-            results = messages[index + 1 : index + 1 + len(calls)]
-            if _is_in_order(calls, results, ids):  # Nearly every batch of a long call is.
-                fixed += (message, *results)
+        return first + fixed
+
+    def _add(
+        self,
+        messages: list[ChatMessage],
+        indexes: range,
+        fixed: list[ChatMessage],
+        last: str,
+        ids: set[str],
+    ) -> str:
+        """Add those messages to `fixed`. `last` is the role that spoke last, as is the result."""
+        for index in indexes:
+            message = messages[index]
+            role, calls = message["role"], message.get("tool_calls")
+            if role == "tool" or (role == "assistant" and not (calls or message.get("content"))):
+                continue
+            if last == "tool" and role == "user":
+                fixed.append({"role": "assistant", "content": AFTER_RESULT})
+            elif last == "system" and role == "assistant":
+                fixed.append({"role": "user", "content": YOUR_TURN})
+            if calls:
+                # Gemini takes calls only straight after a user's message or a result.
+                if self._join and fixed[-1]["role"] == "assistant" and not message.get("content"):
+                    message = message | {"content": fixed.pop()["content"]}
+                results = messages[index + 1 : index + 1 + len(calls)]
+                if _is_in_order(calls, results, ids):  # Nearly every batch of a long call is.
+                    fixed += (message, *results)
+                else:
+                    fixed += _with_results(message, _results_after(messages, index), ids)
             else:
-                fixed += _with_results(message, _results_after(messages, index), ids)
-        else:
-            fixed.append(message)
-        if role in ("user", "assistant"):
-            last = "tool" if calls else role
-    if last not in ("user", "tool"):
-        fixed.append({"role": "user", "content": YOUR_TURN})
-    return fixed
+                fixed.append(message)
+            if role in ("user", "assistant"):
+                last = "tool" if calls else role
+        return last
 
 
 def _is_in_order(calls: list[ChatMessage], results: Sequence[ChatMessage], ids: set[str]) -> bool:

@@ -1,6 +1,7 @@
 """Models for platforms whose SDK insists on OpenAI's client."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -15,6 +16,9 @@ from toolspan.types.errors import ModelError
 from toolspan.types.model import Model
 
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+unencoded: ContextVar[dict[str, Any] | None] = ContextVar("unencoded", default=None)
+"""Fields of the request in progress that go round the SDK, straight to its transport."""
 
 
 def client_options(model: Model, timeout: float) -> dict[str, Any]:
@@ -43,7 +47,7 @@ class _Transport(httpx.AsyncBaseTransport):
         if request.method != "POST":  # An SDK lists the models only to open a connection.
             await self._client().warm_up(self._model)
             return httpx.Response(200, json={"object": "list", "data": []})
-        params = from_json(await request.aread())
+        params = from_json(await request.aread()) | (unencoded.get() or {})
         messages, tools = params.pop("messages"), params.pop("tools", None) or ()
         if not (is_streamed := params.pop("stream", False)):
             params["stream_options"] = {"include_usage": True}  # A whole reply always has that.

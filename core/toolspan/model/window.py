@@ -11,6 +11,7 @@ SHORTENED = "\n(The rest of this result was left out, because it is too long.)"
 _MEDIA_CHARACTERS = 4000  # A picture costs about a thousand tokens, however many bytes it has.
 _MESSAGE_CHARACTERS = 16
 _REFILL = 0.75  # Leaving room lets several turns share one prefix, which providers cache.
+_ROUGHLY = 50  # A history is measured again once it has grown by one part in this many.
 _SMALLEST_RESULT = 200
 _SMALLEST_CONTEXT = 4000  # No model refuses less for its length.
 
@@ -39,20 +40,23 @@ class Window:
             known = min(int(refused * _REFILL), 2 * memory.get("largest", refused))
             self._limit = min(known, budget or known)
         self._start: int = memory.get("start", 0)
-        self._size = 0
+        self._kept: list[ChatMessage] = []
         self._is_guess = False
 
     def fit(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
         """The instructions and the latest whole turns. It reads only as far back as those go."""
         is_history = (each["role"] not in ("system", "developer") for each in messages)
         head = next((index for index, found in enumerate(is_history) if found), len(messages))
-        kept = (
+        self._kept = (
             list(messages[head:])
             if self._limit is None
             else self._fitting(messages, head, self._limit)
         )
-        self._size = sum(map(size_of, kept))
-        return [*messages[:head], *kept]
+        return [*messages[:head], *self._kept]
+
+    @property
+    def _size(self) -> int:
+        return sum(map(size_of, self._kept))
 
     def _fitting(self, messages: Sequence[ChatMessage], head: int, limit: int) -> list[ChatMessage]:
         start = None
@@ -83,7 +87,10 @@ class Window:
 
     def note_success(self) -> None:
         """Remember the size that fits, and where the history now starts."""
-        self._memory["largest"] = max(self._memory.get("largest", 0), self._size)
+        memory, count = self._memory, len(self._kept)
+        # Until a limit is known, a rough size will do, and a long history is slow to measure.
+        if self._limit is not None or not 0 < count - memory.get("measured", 0) < count // _ROUGHLY:
+            memory["largest"], memory["measured"] = max(memory.get("largest", 0), self._size), count
         if not self._is_guess:
             self._memory["start"] = self._start
 

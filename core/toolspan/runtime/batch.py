@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -49,6 +50,7 @@ class Batch:
         self.background = BackgroundCalls(self._session, history, work)
         self._session.has_filled = False
         self._early: list[tuple[Tool, FunctionCall, asyncio.Task[Outcome]]] = []
+        self._named: dict[str, Tool | None] = {}
 
     def fill_early(self, name: str, say: Callable[[str], object] | None) -> None:
         """The model has named a tool, and its arguments are still to come."""
@@ -56,26 +58,26 @@ class Batch:
         if tool and tool.filler and not self._session.has_filled:
             self._session.fill(tool.fillers, say)
 
-    def start_early(self, ctx: Context) -> bool:
+    def start_early(self, call: FunctionCall, context: Callable[[FunctionCall], Context]) -> bool:
         """Start a read-only call before its reply has ended. Says whether it is one."""
-        call = ctx.function_call
         tool = self._runnable(call.name)
         # An imported tool may need a native context, which a platform makes only for a real call.
         if not (tool and tool.read_only) or tool.background or tool.platform or self.tasks:
             return False
         if tool.signature.targets or isinstance(self._agents.active.agent, Task):
             return False
-        running = self._work.spawn(self._run(tool, ctx, None, {}), tool.timeout)
+        running = self._work.spawn(self._run(tool, context(call), None, {}), tool.timeout)
         self._early.append((tool, call, running))
         return True
 
     def _runnable(self, name: str) -> Tool | None:
         """The tool of that name, if nothing but its arguments and middleware could refuse it."""
-        try:
-            tool = None if self._agents.is_stale else self._offer.offered(name)
-        except BaseException:  # A toolset's `tools` is users' code. The real call reports that.
-            return None
-        return None if tool is None or tool.needs else tool
+        if name not in self._named:  # This is asked for each piece of a reply.
+            self._named[name] = None
+            with suppress(BaseException):  # A toolset's `tools` may raise. The real call says so.
+                tool = None if self._agents.is_stale else self._offer.offered(name)
+                self._named[name] = None if tool is None or tool.needs else tool
+        return self._named[name]
 
     def _take_early(self, tool: Tool | Outcome, call: FunctionCall) -> Awaitable[Outcome] | None:
         for index, (started, sent, running) in enumerate(self._early):
@@ -113,6 +115,7 @@ class Batch:
         """Put the calls in the history, with the results that they have so far."""
         self.tasks = list(still_running)
         self._early = []  # A result that no call has taken would be stale by the next step.
+        self._named = {}
         self._session.has_filled = False
         self._history.close_batch()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from toolspan.agents.instances import AgentInstances
@@ -50,6 +50,7 @@ class Conversation:
         background: The calls of background tools, until their results are in the history.
         silence: Tell it who is speaking, and it has the agent speak up when nobody is.
         lines: Passes each line that is said to `on_message`.
+        timings: Tells tracing of turns. A platform that does not `settle` a reply finishes them.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class Conversation:
         self.lines = Lines(self._spec.on_message, self._work, offer.context)
         if type(host).history is Host.history:
             self.history.on_line, self._handoff.messages = self.lines.add, self.history.messages
-        self._timings = Timings(session, self._spec.middleware)
+        self.timings = Timings(session, self._spec.middleware)
         self._catch_ups = 0
         self._starting: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -177,9 +178,17 @@ class Conversation:
         finally:
             self._catch_ups += 1
             self._progress.steps += bool(batch.tasks)
+            for task in batch.tasks:
+                if not task.done():
+                    task.add_done_callback(self._after_late_result)
             batch.close()
-            self._timings.finish_turn()
+            self.timings.finish_earlier_turn()
             self.background.deliver()
+
+    def _after_late_result(self, task: asyncio.Task[Outcome]) -> None:
+        """The model has been told that the tool is still running, so the caller is waiting."""
+        if not task.cancelled() and task.result().reply:
+            self.silence.set_unread(True)
 
     def interrupted(self) -> asyncio.Task[None]:
         """The caller has talked over the turn. Its tools go on, and a handoff has no farewell."""
@@ -221,20 +230,17 @@ class Conversation:
         return self._offer.offered(name)
 
     def model_step(
-        self, *, native: Any = None, speech: Speech | None = None, media: Sequence[Media] = ()
+        self, context: Callable[[FunctionCall], Mapping[str, Any]] = lambda call: {}
     ) -> ModelStep:
         """Ask the model inside this, to time it and to start fillers and read-only tools early.
 
-        The arguments are those that `call` would get.
+        `context` gives the `native`, `speech` and `media` that `call` would get for such a tool.
         """
 
-        def context(call: FunctionCall) -> Context:
-            agent = self._agents.active.agent
-            return Context(
-                self.session, call, agent=agent, native=native, speech=speech, media=media
-            )
+        def made(call: FunctionCall) -> Context:
+            return Context(self.session, call, agent=self._agents.active.agent, **context(call))
 
-        return ModelStep(self._batch, self._timings, context)
+        return ModelStep(self._batch, self.timings, made)
 
     def with_own_ids(self, calls: Iterable[FunctionCall]) -> list[FunctionCall]:
         """The calls of a reply, each with an id that no other call of the conversation has."""
@@ -304,7 +310,7 @@ class Conversation:
         self._batch.close([task for task in tasks if not task.done()])
         if pauses.is_waiting:
             pauses.is_waiting = False
-            self._timings.finish_turn()
+            self.timings.finish_turn()
             return Settled.PAUSED
         if not self._offer.is_loop_remote:
             self.session.reply_instructions.clear()
@@ -322,7 +328,7 @@ class Conversation:
         return Settled.FAREWELL if has_farewell else Settled.HANDED_OFF
 
     def _turn_over(self) -> Settled:
-        self._timings.finish_turn()
+        self.timings.finish_turn()
         return Settled.HANG_UP if self.session.ending else Settled.DONE
 
     async def commit_handoff(self) -> bool:
@@ -345,7 +351,7 @@ class Conversation:
 
     def apologise(self, error: BaseException, apology: str) -> None:
         """A turn has failed: log and report that, and have the caller hear something."""
-        self._timings.finish_turn()
+        self.timings.finish_turn()
         if not self._progress.closed:
             self.report(error)
             if self.session.can("say"):
@@ -377,7 +383,7 @@ class Conversation:
             await asyncio.wait(self.session.overrunning, timeout=OVERRUN_WAIT_SECONDS)
         self.history.close_batch()
         self.background.deliver()
-        self._timings.finish_turn()
+        self.timings.finish_turn()
         if self._progress.started:
             await wait_at_most([self._work.spawn(self._handoff.leave_all())], patience)
             await self.lines.until_handled()

@@ -14,6 +14,7 @@ from toolspan.model.messages import ChatMessage
 from toolspan.model.repair import repaired
 from toolspan.runtime.conversation import Conversation
 from toolspan.runtime.history import WAITING
+from toolspan.runtime.model_step import ModelStep
 from toolspan.runtime.pausing import answering
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.view import Settled, View
@@ -34,6 +35,8 @@ class ToolLoop(Host, ABC):
     """
 
     conversation: Conversation
+    step: ModelStep
+    """The latest request to the model."""
     repairs_requests = False
     """Set this if `stream` asks through `model_client`. Otherwise its messages come repaired."""
 
@@ -65,6 +68,11 @@ class ToolLoop(Host, ABC):
     def native_context(self) -> Any:
         """What tools and hooks get as `ctx.native`."""
         return self
+
+    @property
+    def call_context(self) -> Any:
+        """What tools get instead, if the platform has something of its own for a turn."""
+        return self.native_context
 
     @abstractmethod
     def speak(self, text: str, final: bool) -> None:
@@ -98,7 +106,7 @@ class ToolLoop(Host, ABC):
         """Run one call."""
         return self.conversation.call(
             call,
-            native=self.native_context,
+            native=self.call_context,
             speech=speech,
             media=media,
             idempotency_key=self._keys.get(call.id),
@@ -253,6 +261,7 @@ class ToolLoop(Host, ABC):
                 yield self.speech
             finally:
                 self.speech, self._is_unasked = None, False
+                self.conversation.timings.finish_turn()
                 self.conversation.silence.set_busy("turn", False)
         if self.plan.text_chat or not self.capabilities.has("live_state"):
             await self.conversation.lines.until_handled()
@@ -343,8 +352,12 @@ class ToolLoop(Host, ABC):
         if not self._uses_model_client:
             # An adapter's own conversion may take a message with calls to have no words.
             messages = repaired(messages, join=False)
-        step = self.conversation.model_step(native=self.native_context, speech=speech, media=media)
+        step = self.step = self.conversation.model_step(
+            lambda call: {"native": self.call_context, "speech": speech, "media": media}
+        )
         step.may_start = speech is not None  # A hold message has no calls.
+        if speech:
+            self.conversation.silence.set_unread(False)
         try:
             with step:
                 async with aclosing(self.stream(view, messages)) as reply:

@@ -20,7 +20,7 @@ class ModelStep:
     """Ask the model inside `with`. toolspan's client finds it there, even behind an SDK.
 
     Attributes:
-        may_start: Whether fillers and read-only tools may start. Turn it off for a draft reply.
+        may_start: Whether fillers and read-only tools may start. If not, see `allow_start`.
         say_filler: Replaces `session.fill`, where that could not be heard until the reply ends.
     """
 
@@ -34,6 +34,8 @@ class ModelStep:
         self._first_token: float | None = None
         self._model: str | None = None
         self._usage: Mapping[str, Any] | None = None
+        self._calls: Sequence[Draft] = ()
+        self._has_spoken = False
         self._named: dict[Draft, str] = {}
         self._started: set[Draft] = set()
 
@@ -51,6 +53,20 @@ class ModelStep:
         answer = ModelAnswered(self._model, seconds, self._first_token, self._usage, failure)
         self._timings.note_answer(answer)
 
+    def watch_here(self) -> None:
+        """Call this in the task that sends the request, if that task is older than the `with`."""
+        watcher.set(self)
+
+    def allow_start(self) -> None:
+        """A reply that was only a draft now counts, so start what it has asked for so far."""
+        self.may_start = True
+        self.see_calls(self._calls, self._has_spoken)
+
+    @property
+    def has_only_calls(self) -> bool:
+        """Whether the reply has calls and no words, so that a filler may be due."""
+        return bool(self._calls) and not self._has_spoken
+
     def note_token(self) -> None:
         """Call this for each piece from a platform's own model object."""
         if self._first_token is None:
@@ -60,6 +76,7 @@ class ModelStep:
         self._model, self._usage = model.name, usage
 
     def see_calls(self, calls: Sequence[Draft], has_spoken: bool) -> None:
+        self._calls, self._has_spoken = calls, has_spoken
         if not self.may_start:
             return
         # While the agent's own words play, the caller needs no filler yet.
@@ -74,6 +91,6 @@ class ModelStep:
                 if len(draft.pieces) > _MAX_PIECES or not draft.is_whole:
                     return
                 call = FunctionCall(draft.id or new_call_id(), draft.name, draft.arguments)
-                if not self._batch.start_early(self._context(call)):
+                if not self._batch.start_early(call, self._context):
                     return
                 self._started.add(draft)

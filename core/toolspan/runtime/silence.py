@@ -52,10 +52,7 @@ class Silence:
         self._reschedule()
 
     def set_unread(self, has_unread: bool) -> None:
-        """Say whether a result is in the history that no request to the model has had.
-
-        This is for a platform that may ask the model before `begin_turn` has added the result.
-        """
+        """Say whether a result is in the history that no request to the model has had."""
         self._has_unread = has_unread
         self._reschedule()
 

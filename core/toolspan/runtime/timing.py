@@ -16,7 +16,18 @@ class Timings:
     def __init__(self, session: LiveSession, middleware: Sequence[Any]) -> None:
         self._session = session
         self.observers = [each.on_timing for each in middleware if hasattr(each, "on_timing")]
-        self._is_in_turn = False
+        self._is_in_turn = self._is_draft = False
+
+    def start_draft(self) -> None:
+        """The model is asked before the caller has finished, so the turn begins early."""
+        self.finish_earlier_turn()
+        self._is_draft = True
+
+    def finish_earlier_turn(self) -> None:
+        """A new turn is due, unless a draft has begun it."""
+        if not self._is_draft:
+            self.finish_turn()
+        self._is_draft = False
 
     def start_turn(self) -> None:
         if not self._is_in_turn:

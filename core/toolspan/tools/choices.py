@@ -47,11 +47,15 @@ class Choices:
         values = self.function(ctx)
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise DefinitionError(f"The function of Choices must give a list, not {values!r}.")
-        allowed: list[Any] = to_jsonable_python(list(values))
+        allowed: list[Any] = list(values)
+        if is_text := set(map(type, allowed)) == {str}:  # The usual case needs no conversion.
+            allowed = list(dict.fromkeys(allowed))
+        else:
+            allowed = list({to_json(each): each for each in to_jsonable_python(allowed)}.values())
         # A set's order differs between processes, and the prompt must not.
         if isinstance(values, Set) and not hasattr(values, "mapping"):
-            allowed.sort(key=to_json)
-        return list({to_json(each): each for each in allowed}.values())
+            allowed.sort(key=None if is_text else to_json)
+        return allowed
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> core_schema.CoreSchema:
         return core_schema.no_info_after_validator_function(self._check, handler(source))
@@ -162,6 +166,8 @@ def _limited(schema: Schema, allowed: list[Any]) -> Schema:
         return schema | {"anyOf": [_limited(each, allowed) for each in schema["anyOf"]]}
     if "array" in kinds_of(schema) and not all(isinstance(each, list) for each in allowed):
         return schema | {"items": _limited(schema["items"], allowed)}
+    if schema.get("type") == "string" and set(map(type, allowed)) == {str}:
+        return schema | {"enum": allowed}
     return schema | {"enum": [_spelt_for(schema.get("type"), each) for each in allowed]}
 
 

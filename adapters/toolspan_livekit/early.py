@@ -1,0 +1,47 @@
+"""Fillers and read-only tools, which start while the model is still writing its calls."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+
+from livekit.agents import FlushSentinel, llm
+from livekit.agents.utils.aio import cancel_and_wait
+
+from toolspan.adapter import ModelStep
+
+Piece = llm.ChatChunk | str | FlushSentinel
+
+
+async def starting_early(
+    step: ModelStep, reply: AsyncIterator[llm.ChatChunk], is_safe: Callable[[], Awaitable[bool]]
+) -> AsyncGenerator[Piece, None]:
+    """The reply, with a filler as its own text.
+
+    `session.say` would wait for the reply to end, and talking over it would not stop the turn.
+    """
+    pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
+
+    def say(line: str) -> None:
+        pieces.put_nowait(line)
+        pieces.put_nowait(FlushSentinel())
+
+    async def read() -> None:
+        try:
+            async for chunk in reply:
+                pieces.put_nowait(chunk)
+            if step.has_only_calls:  # A draft may be whole before it counts.
+                await allowing
+        finally:
+            pieces.put_nowait(None)
+
+    async def allow() -> None:
+        if await is_safe():
+            step.allow_start()
+
+    step.say_filler = say
+    allowing, reading = asyncio.create_task(allow()), asyncio.create_task(read())
+    try:
+        while (piece := await pieces.get()) is not None:
+            yield piece
+        await reading
+    finally:
+        await cancel_and_wait(allowing, reading)
