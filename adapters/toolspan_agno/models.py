@@ -10,7 +10,8 @@ from openai import AsyncOpenAI
 
 from toolspan import Model
 from toolspan.adapter import View, client_options
-from toolspan.adapter.model import ModelClient, routed_options
+from toolspan.adapter.model import ModelClient
+from toolspan.adapter.openai import routed_client
 from toolspan_agno.internals import KeepsCallIds
 
 asking: ContextVar[ModelClient | None] = ContextVar("asking", default=None)
@@ -44,16 +45,9 @@ class Endpoint(KeepsCallIds):
         shared, timeout = _of_this_loop(), float(self.timeout or 0)
         if (key := (self.source, timeout)) not in shared:
             # Agno's own requests, as for memories, belong to no conversation.
-            options = routed_options(lambda: asking.get() or ModelClient(timeout), self.source)
-            shared[key] = AsyncOpenAI(**options)
+            shared[key] = routed_client(lambda: asking.get() or ModelClient(timeout), self.source)
         client: AsyncOpenAI = shared[key]
         return client
-
-    def get_request_params(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        params = super().get_request_params(*args, **kwargs)
-        if "tools" in params:  # As an argument, the SDK would walk every schema in every request.
-            params["extra_body"] = {**self.extra_body, "tools": params.pop("tools")}  # type: ignore[dict-item]
-        return params
 
 
 def endpoint(model: Model, timeout: float) -> Endpoint:
@@ -61,6 +55,12 @@ def endpoint(model: Model, timeout: float) -> Endpoint:
     made = Endpoint(id=model.name, extra_body=model.params, **client_options(model, timeout))
     made.source, made.as_built = model, {name: getattr(made, name) for name in _SET_BY_SOURCE}
     return made
+
+
+async def open_connection(model: object) -> None:
+    """Spare the first run a handshake, if toolspan's client asks this model."""
+    if isinstance(model, Endpoint):
+        await ModelClient(float(model.timeout or 0)).warm_up(model.source)
 
 
 def on_this_loop(model: AgnoModel) -> AgnoModel:

@@ -18,6 +18,7 @@ from toolspan.adapter import Plan, StoreError
 from toolspan.adapter.helpers import new_id
 from toolspan.adapter.serving import AsgiApp, GracefulShutdown, LoopbackGuard, Receive, Scope, Send
 from toolspan_agno.agent import AppAgent
+from toolspan_agno.models import open_connection
 from toolspan_agno.off_loop import OffLoopDb
 from toolspan_agno.record import Record
 
@@ -43,7 +44,9 @@ def agent_os(agent: AppAgent, **options: Any) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with users_lifespan(app) if users_lifespan else nullcontext():
             await runtime.plan.warm_up()
+            connecting = asyncio.create_task(open_connection(agent.model))
             yield
+            connecting.cancel()
             await runtime.drain()
 
     key = ours.security_key.get_secret_value() or None

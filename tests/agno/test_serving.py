@@ -20,9 +20,10 @@ from sqlalchemy.event import listen
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
-from toolspan import Agent, App, ConfigError, RunContext, function_tool
+from toolspan import Agent, App, ConfigError, Model, RunContext, function_tool
 from toolspan.adapter.model import CUT_SHORT
 from toolspan.testing import call
+from toolspan.testing.conformance.rig import eventually
 from toolspan_agno.serving import agent_os
 
 PREFLIGHT = {"Access-Control-Request-Method": "GET"}
@@ -395,3 +396,12 @@ def test_start_up_refusals(settings, advice, monkeypatch):
 def test_workers_cannot_share_memory(build):
     with pytest.raises(ConfigError, match="InMemoryDb"):
         build([], workers=2, db=InMemoryDb())
+
+
+async def test_the_models_connection_opens_with_the_server(paced_endpoint):
+    app = agent_os(
+        App(Agent()).build("agno", model=Model("a", paced_endpoint.url), db=InMemoryDb())
+    )
+    async with app.router.lifespan_context(app):
+        await eventually(lambda: paced_endpoint.connections)
+    assert paced_endpoint.bodies == []

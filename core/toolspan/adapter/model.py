@@ -12,7 +12,6 @@ from toolspan.model.messages import (
 )
 from toolspan.model.repair import HANDOFF_CUE, repaired
 from toolspan.model.reply import read_reply
-from toolspan.model.sdk import routed_options
 from toolspan.runtime.background import STARTED
 from toolspan.runtime.conversation import CATCH_UP_SECONDS, OVERRUN_WAIT_SECONDS
 from toolspan.runtime.history import STILL_RUNNING, WAITING, History
@@ -33,7 +32,6 @@ __all__ = [
     "assistant_message",
     "read_reply",
     "repaired",
-    "routed_options",
     "text_of",
     "tls_context",
     "tool_message",
