@@ -82,6 +82,15 @@ def model_reply(request):
     return step if isinstance(step, str) else [call(name, **given) for name, given in step]
 
 
+async def paid_orders(caller):
+    """A restarted server may refuse the first request, which it could have had before."""
+    for _ in range(3):
+        answer = await caller.say(LIST_ORDERS)
+        if answer.startswith("["):
+            return json.loads(answer)
+    raise RuntimeError(f"The orders of {caller.id} cannot be read: {answer}")
+
+
 class FaultRun:
     """The callers and the faults, on servers that are already up."""
 
@@ -146,9 +155,9 @@ class FaultRun:
         await self.balancer.replicas[0].start()
         stored = set()
         for at in range(0, len(self.callers), CALLERS):
-            asking = (caller.say(LIST_ORDERS) for caller in self.callers[at : at + CALLERS])
+            asking = map(paid_orders, self.callers[at : at + CALLERS])
             async with asyncio.timeout(ROUND_SECONDS):
-                stored.update(*map(json.loads, await asyncio.gather(*asking)))
+                stored.update(*await asyncio.gather(*asking))
         return stored
 
 
