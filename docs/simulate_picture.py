@@ -21,7 +21,7 @@ FRAME = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg
 """
 
 if __name__ == "__main__":
-    console.width, console.file = 100, io.StringIO()
+    console.width, console.file = 96, io.StringIO()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         scaffold.write_project(Path())
         console.record = True

@@ -73,7 +73,10 @@ def test_a_tool_that_raises_fails_the_run(toolspan, shop):
     source = (shop / "shop.py").read_text()
     (shop / "shop.py").write_text(source.replace('return "Added."', "return 1 / 0"))
     result = toolspan("simulate", "-b", "local", traceback=True)
-    assert (result.returncode, "add_item met an internal error" in result.stdout) == (1, True)
+    assert (
+        result.returncode,
+        "add_item gave an error: The tool met an internal" in result.stdout,
+    ) == (1, True)
 
 
 def test_an_unknown_tool(toolspan, shop):

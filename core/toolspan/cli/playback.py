@@ -1,18 +1,20 @@
 """Play one conversation file on one backend, and check what it expects."""
 
+import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from pydantic_core import to_jsonable_python
 
 from toolspan.app import App
 from toolspan.backends.backend import Backend
 from toolspan.chat import Call, Chat, Turn
+from toolspan.cli.expectations import unmet
 from toolspan.cli.scenario import Scenario
-from toolspan.cli.terminal import compact
+from toolspan.model.repair import standing_instructions
 from toolspan.runtime.background import STARTED
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.summary import SUMMARY_TOOL
@@ -49,40 +51,73 @@ async def play(
     """Hold the conversation through the backend's real SDK."""
     if lacking := [each for each in scenario.needs if not backend.capabilities.has(each)]:
         return Run(skipped=f"it has no {', '.join(lacking)}")
-    run, place = Run(), "the greeting"
+    run = Run()
     greeting = _audible(scenario.greeting) if backend.capabilities.has("greeting") else []
     # A file need not script a greeting, but it must script every turn.
-    with ScriptedModel(*greeting, otherwise=None if greeting else _SILENCE) as model:
+    with (
+        ScriptedModel(*greeting, otherwise=None if greeting else _SILENCE) as model,
+        _Failures(run.failures, model) as failures,
+    ):
         plan = app.prepare(backend, settings, model=model.model, text_chat=True).plan
         check_names(scenario, plan)
         declared = {tool.name for tool in plan.tools}
         options = {**scenario.claims, **(settings or {})}
-        try:
-            async with app.chat(backend, model=model.model, **options) as chat:
-                run.greeting = _heard(chat.greeting)
-                running = 0
-                for exchange in scenario.turns:
-                    run.failures += _unused(model, place)
-                    place = f"line {exchange.line}"
-                    steps = _audible(exchange.steps)
-                    model.add(*(partial(_as_offered, each, declared) for each in steps))
-                    # Only some backends speak in a silence, so a file need not script that.
-                    may_speak = exchange.caller is None and not steps
-                    model.otherwise = partial(_unscripted, scenario.summary, may_speak)
-                    waits = exchange.caller is None
-                    turn = await (
-                        chat.wait() if exchange.caller is None else chat.send(exchange.caller)
-                    )
-                    running = 0 if waits else running + sum(e.text == STARTED for e in turn.calls)
-                    seen = observed(chat, turn._replace(text=_heard(turn.text)))
-                    run.turns.append(seen | {"is_settled": not running})
-                    run.failures += [
-                        f"{place}: {e}" for e in _unmet(exchange.expect, run.turns[-1])
-                    ]
-                run.failures += _unused(model, place)
-        except (ModelError, StateError, UnsupportedError) as error:
-            run.failures.append(f"{place}: {model.faults[0] if model.faults else error}")
+        async with app.chat(backend, model=model.model, **options) as chat:
+            run.greeting, is_settled = _heard(chat.greeting), True
+            for exchange in scenario.turns:
+                failures.move_to(f"line {exchange.line}")
+                steps, line = _audible(exchange.steps), exchange.caller
+                model.add(*(partial(_as_offered, each, declared) for each in steps))
+                # Only some backends speak in a silence, so a file need not script that.
+                model.otherwise = partial(_unscripted, scenario.summary, line is None and not steps)
+                turn = await (chat.wait() if line is None else chat.send(line))
+                is_settled = (is_settled or line is None) and all(
+                    e.text != STARTED for e in turn.calls
+                )
+                seen = observed(chat, turn._replace(text=_heard(turn.text)))
+                run.turns.append(seen | {"is_settled": is_settled})
+                failures.add(*unmet(exchange.expect, seen))
+            failures.move_to("after the last turn")
     return run
+
+
+class _Failures:
+    """Notes what goes wrong, with its place. A conversation only logs a hook's failure."""
+
+    def __init__(self, lines: list[str], model: ScriptedModel) -> None:
+        self._lines, self._model, self._place = lines, model, "the greeting"
+
+    def add(self, *faults: object) -> None:
+        lines = (f"{self._place}: {each}" for each in faults)
+        self._lines += [each for each in lines if each not in self._lines]
+
+    def move_to(self, place: str) -> None:
+        if left := len(self._model.steps):
+            self.add(f"the turn ended with {left} of the model's steps unused")
+        self._model.steps.clear()
+        self._place = place
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        # A tool's own exception has an id, and shows in its result, which the file may expect.
+        if record.levelno >= logging.ERROR and not hasattr(record, "error_id"):
+            error = record.exc_info and record.exc_info[1]
+            if SUMMARY_TOOL in (self._model.last.tools if self._model.faults else ()):
+                self.add("the app asks for a summary. Add `summary:` to the file")
+            elif not self._model.faults:
+                self.add(f"{record.getMessage()}: {error!r}" if error else record.getMessage())
+        return True
+
+    def __enter__(self) -> Self:
+        logging.getLogger("toolspan").addFilter(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        logging.getLogger("toolspan").removeFilter(self)
+        if is_known := isinstance(error, ModelError | StateError | UnsupportedError):
+            self.add(self._model.faults[0] if self._model.faults else error)
+        elif error is None and self._model.faults and not self._lines:
+            self.add(self._model.faults[0])
+        return is_known
 
 
 def _unscripted(summary: Any, may_speak: bool, request: Request) -> Reply | None:
@@ -111,26 +146,30 @@ def _as_offered(step: Step, declared: set[str], request: Request) -> Step:
     return replace(step, calls=[each._replace(name=shown(each.name)) for each in step.calls])
 
 
-def _unused(model: ScriptedModel, place: str) -> list[str]:
-    left = len(model.steps)
-    model.steps.clear()
-    return [f"{place}: the turn ended with {left} of the model's steps unused"] if left else []
-
-
 def observed(chat: Chat, turn: Turn) -> dict[str, Any]:
     """A turn and the state after it, as JSON data."""
     return {
         "says": turn.text,
         "calls": [_as_json(each) for each in turn.calls if not each.is_late],
-        "late_results": [_as_json(each)["result"] for each in turn.calls if each.is_late],
+        "late_calls": [_as_json(each) for each in turn.calls if each.is_late],
         "events": [{"name": name, "data": data} for name, data in turn.events],
         "agent": chat.agent,
         "userdata": as_data(chat.userdata),
+        **_next_request(chat),
         "ended": chat.ended,
         "transferred_to": chat.transferred_to,
         "briefing": chat.briefing,
         "seconds": {name: round(each, 4) for name, each in chat.last_turn_time._asdict().items()},
     }
+
+
+def _next_request(chat: Chat) -> dict[str, Any]:
+    """What the app would now give the model, before a platform puts it in its own form."""
+    if chat.ended:
+        return {"prompt": None, "tools": None}
+    view = chat._driver.conversation.view()
+    prompt = standing_instructions([{"role": "system", "content": view.instructions}])
+    return {"prompt": prompt, "tools": [tool.definition() for tool in view.enabled]}
 
 
 def _as_json(made: Call) -> dict[str, Any]:
@@ -155,30 +194,3 @@ def as_data(userdata: Any) -> Any:
         )
     except ValueError:  # It holds itself.
         return repr(userdata)
-
-
-def _unmet(expect: dict[str, Any], turn: dict[str, Any]) -> Iterator[str]:
-    for made in turn["calls"] if "results" not in expect else ():
-        if "(error id)" in made["result"]:
-            yield f"tool {made['name']} met an internal error. If that is meant, expect its results"
-    if "late_results" not in expect and "(error id)" in "".join(turn["late_results"]):
-        yield "a background tool met an internal error. If that is meant, expect its late_results"
-    for key, wanted in expect.items():
-        got = [made["result"] for made in turn["calls"]] if key == "results" else turn[key]
-        if key in ("results", "late_results"):
-            met = len(got) == len(wanted) and all(map(str.__contains__, got, wanted))
-        else:
-            met = wanted in got if key in ("says", "briefing") else _matches(wanted, got)
-        if not met:
-            yield f"expected {key} {compact(wanted)}, but got {compact(got)}"
-
-
-def _matches(wanted: Any, got: Any) -> bool:
-    """Keys that are not named may hold anything. A bare number also matches its text."""
-    if isinstance(wanted, dict) and isinstance(got, dict):
-        return all(key in got and _matches(item, got[key]) for key, item in wanted.items())
-    if isinstance(wanted, list) and isinstance(got, list):
-        return len(wanted) == len(got) and all(map(_matches, wanted, got))
-    if type(wanted) in (int, float) and isinstance(got, str):
-        return bool(re.fullmatch(r"-?\d+(\.\d+)?", got)) and float(got) == wanted
-    return bool(wanted == got) and isinstance(wanted, bool) == isinstance(got, bool)

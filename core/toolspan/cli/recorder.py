@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from toolspan.runtime.background import STARTED
 from toolspan.types import events
 
 
@@ -26,6 +27,7 @@ class Recorder:
     def __init__(self, caller: str | None) -> None:
         self._file: dict[str, Any] = {"from": caller} if caller else {}
         self._events: list[events.Event] = []
+        self._has_background = False
         self.declared: set[str] = set()
         """The app's tools. A call to any other is marked, or it would be taken for a typo."""
 
@@ -36,16 +38,32 @@ class Recorder:
         if steps := list(self._take_steps()):
             self._file["greeting"] = steps
 
-    def close_turn(self, said: str, agent: str) -> None:
+    def close_turn(self, said: str, agent: str, userdata: Any = None) -> None:
         unanswered = self._awaits_an_answer()
+        expect = {"agent": agent, **self._expected_results()}
+        if isinstance(userdata, dict) and userdata and not self._has_background:
+            expect["userdata"] = userdata
         steps = [*self._take_steps(), *[""] * unanswered]
-        turn = {"caller": said, "model": steps, "expect": {"agent": agent}}
+        turn = {"caller": said, "model": steps, "expect": expect}
         self._file.setdefault("turns", []).append(turn)
 
     def close_silence(self, *, was_asked: bool = False) -> None:
         """The agent may have spoken up since the last turn."""
         if (steps := list(self._take_steps())) or was_asked:
             self._file.setdefault("turns", []).append({"wait": True, "model": steps})
+
+    def _expected_results(self) -> dict[str, Any]:
+        """In the model's order, whichever finished first."""
+        finished = {
+            id(e.call): e.outcome for e in self._events if isinstance(e, events.CallFinished)
+        }
+        started = [id(each.call) for each in self._events if isinstance(each, events.CallStarted)]
+        texts = [
+            finished[each].text for each in dict.fromkeys([*started, *finished]) if each in finished
+        ]
+        self._has_background |= STARTED in texts  # From here on, userdata depends on the clock.
+        # An error's id is random, so the text is expected only that far.
+        return {"results": [text.partition(" (error id ")[0] for text in texts]} if texts else {}
 
     def _awaits_an_answer(self) -> bool:
         """Whether the model's last reply was empty or failed, so that it left no event."""

@@ -108,6 +108,7 @@ class _Reader:
             "ended": self.flag,
             "transferred_to": self.text,
             "briefing": self.text,
+            "errors": lambda node: self.each(node, self.text),
             "late_results": lambda node: self.each(node, self.text),
             "events": lambda node: self.each(node, self.event),
         }

@@ -47,7 +47,7 @@ def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
         for backend in project.backends(project.load_app(), names):
             with errors.status(plain(f"Playing {scenario.path.name} on {backend.name}")):
                 runs |= _runs_on(backend, scenario, project)
-        comparisons.append(Comparison(scenario, runs))
+        comparisons.append(_compared(scenario, runs, project))
         if not as_json:
             comparisons[-1].show()
 
@@ -72,6 +72,16 @@ def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
     return is_well
 
 
+def _compared(scenario: Scenario, runs: dict[str, Run], project: Project) -> Comparison:
+    """A prompt with the time of day in it differs between any two runs, on any backends."""
+    comparison = Comparison(scenario, runs)
+    if not comparison.differences:
+        return comparison
+    app, first = project.load_app(), next(name for name, run in runs.items() if not run.skipped)
+    (backend,) = project.backends(app, [first])
+    return Comparison(scenario, runs, asyncio.run(play(scenario, app, backend)))
+
+
 def _runs_on(backend: Backend, scenario: Scenario, project: Project) -> dict[str, Run]:
     """The backend's run, and the run of each of its variants that comes out otherwise."""
     usual = asyncio.run(play(scenario, project.load_app(), backend))
@@ -81,13 +91,13 @@ def _runs_on(backend: Backend, scenario: Scenario, project: Project) -> dict[str
     _, adapter, _ = project.load_app().prepare(backend, text_chat=True)
     for name, settings in adapter.variants().items():
         other = asyncio.run(play(scenario, project.load_app(), backend, settings))
-        pair = Comparison(scenario, {backend.name: usual, name: other})
+        pair = _compared(scenario, {backend.name: usual, name: other}, project)
         if pair.differences or other.failures != usual.failures:
             runs[f"{backend.name} ({name})"] = other
     return runs
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """The conversation files in a folder that is not a project itself."""
-    found = [] if (folder / FILE_NAME).is_file() else sorted(folder.glob("*"))
+    """The conversation files in and under a folder that is not a project itself."""
+    found = [] if (folder / FILE_NAME).is_file() else sorted(folder.rglob("*"))
     return [each for each in found if each.suffix.lower() in SUFFIXES]

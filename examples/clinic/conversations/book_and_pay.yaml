@@ -26,6 +26,7 @@ turns:
       - You are booked. Shall I charge forty dollars to your card?
     expect:
       agent: billing
+      errors: pay  # It waits for a yes.
       userdata: {booked: [2030-05-06T10:30:00], paid: 0}
 
   - caller: yes

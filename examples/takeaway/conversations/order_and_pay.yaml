@@ -31,6 +31,7 @@ turns:
       - Shall I charge eighteen dollars to your card?
     expect:
       agent: checkout
+      errors: pay  # It waits for a yes.
       userdata: {address: {zip_code: "94110"}, is_paid: false}
 
   - caller: yes
