@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, DotEnvSettingsSource, SettingsConfigDict, SettingsError
 
 from toolspan.backends.discovery import normalised
 from toolspan.settings import explain
@@ -99,12 +99,16 @@ def find_config(path: str | Path | None = None) -> Path | None:
 
 
 def load_config(file: Path | None) -> Config:
-    """The file's settings, under those of the environment."""
+    """The file's settings, under those of the environment and of a `.env` beside the file."""
     try:
         values = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
     except (OSError, ValueError) as error:
         raise ConfigError(f"{file}: {_unreadable(error)}") from None
-    _warn_of_misspelt_variables()
+    if file:
+        _read_dotenv(file.with_name(".env"))
+    for name, nearest in unknown_variables().items():
+        if nearest:  # Only a warning, since an application may have variables with this prefix.
+            log.warning("%s is ignored. Did you mean %s?", name, nearest)
     for key in values.keys() - Config.model_fields.keys():
         raise ConfigError(f"{file}: unknown key {key!r}. {suggest(key, Config.model_fields)}")
     if isinstance(tables := values.get("backends"), dict):
@@ -148,13 +152,33 @@ def sources(file: Path | None, table: str) -> str:
     return " or ".join([*([str(file)] if file else []), *variables]) or "Settings"
 
 
-def _warn_of_misspelt_variables() -> None:
-    """Only a warning, since an application may have variables of its own with this prefix."""
+def _read_dotenv(file: Path) -> None:
+    """They join the environment, because SDKs and the app look for their own keys there."""
+    try:
+        found = DotEnvSettingsSource(Config, file, "utf-8-sig", case_sensitive=True).env_vars
+        for name, value in found.items():
+            if value is not None:
+                os.environ.setdefault(name, value)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{file}: {_unreadable(error)}") from None
+
+
+def unknown_variables() -> dict[str, str | None]:
+    """Each `TOOLSPAN_` variable that means nothing, with a valid one that is very like it."""
+    tables = [name.upper() for name in Config.model_fields]
     valid = ["APP", "BACKEND", "CONFIG", *(f"MODEL__{k.upper()}" for k in ModelConfig.model_fields)]
-    for name in (each.removeprefix(PREFIX) for each in os.environ if each.startswith(PREFIX)):
-        nearest = "__" not in name and difflib.get_close_matches(name, valid, n=1, cutoff=0.85)
-        if nearest and name not in valid:
-            log.warning("%s%s is ignored. Did you mean %s%s?", PREFIX, name, PREFIX, nearest[0])
+    unknown: dict[str, str | None] = {}
+    for variable in (each for each in os.environ if each.upper().startswith(PREFIX)):
+        name = variable.upper().removeprefix(PREFIX)
+        table, nested, rest = name.partition("__")
+        if name not in (*valid, *tables) and not (
+            nested and table in ("MODEL", "BACKENDS", "AGENTS")
+        ):
+            nearest = difflib.get_close_matches(
+                name, [*valid, f"BACKENDS__{rest}"], n=1, cutoff=0.85
+            )
+            unknown[variable] = PREFIX + nearest[0] if nearest else None
+    return unknown
 
 
 def _unreadable(error: Exception) -> str:

@@ -42,13 +42,13 @@ def required_parameters(factory: Callable[..., Any]) -> list[inspect.Parameter]:
     ]
 
 
-def sample_of(factory: Callable[..., Agent]) -> Agent:
-    """An instance to learn the name and tools from."""
+def sample_of(
+    factory: Callable[..., Agent], text: type[str] = Blank, number: type[int] = BlankNumber
+) -> Agent:
+    """An instance to learn the name and tools from. Its arguments are of those two types."""
     required = required_parameters(factory)
     numbers = (int, float, "int", "float")
-    blanks = {
-        each.name: BlankNumber() if each.annotation in numbers else Blank() for each in required
-    }
+    blanks = {each.name: number() if each.annotation in numbers else text() for each in required}
     args = [blanks.pop(each.name) for each in required if each.kind is each.POSITIONAL_ONLY]
     try:
         agent = factory(*args, **blanks)

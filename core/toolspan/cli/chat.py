@@ -5,8 +5,12 @@ import contextlib
 import sys
 import threading
 from concurrent.futures import Future
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.patch_stdout import patch_stdout
 
 from toolspan.app import App
 from toolspan.chat import Chat
@@ -54,14 +58,14 @@ class _Screen:
         chosen, _, plan = app.prepare(backend, model=model, text_chat=True)
         self.recorder.declared = {tool.name for tool in plan.tools}
         name = f"{plan.model.name} on " if plan.model else ""
-        line(plain(f"Talking to {name}{chosen.name}. Ctrl-D hangs up.", "dim"))
+        line(plain(f"Talking to {name}{chosen.name}. /exit or Ctrl-D hangs up.", "dim"))
         if can_wait := plan.app_spec.idle or any(tool.background for tool in plan.tools):
             line(plain("An empty line is a silence.", "dim"))
         async with app.chat(chosen, model=model, caller=caller, on_event=self._show) as chat:
             self.recorder.close_greeting()
-            while not chat.ended and (said := await _read("you")) is not None:
+            while not chat.ended and (said := await _read("you")) not in (None, "/exit"):
                 if (said or can_wait) and not chat.ended:
-                    await self._take_turn(chat, said)
+                    await self._take_turn(chat, said or "")
 
     async def _take_turn(self, chat: Chat, said: str) -> None:
         before = as_data(chat.userdata)
@@ -89,7 +93,7 @@ class _Screen:
         )
         line(plain(f"  {', '.join(spent)}", "dim"))
         if said:
-            self.recorder.close_turn(said, chat.agent)
+            self.recorder.close_turn(said, chat.agent, as_data(chat.userdata))
         else:
             self.recorder.close_silence(was_asked=True)
 
@@ -121,8 +125,24 @@ async def _answer(call: ToolCall) -> Any:
 
 
 async def _read(prompt: str) -> str | None:
-    """One typed line, or None at the end. A daemon thread reads, so that Ctrl-C need not wait."""
+    """One typed line, or None at the end."""
+    if sys.stdin.isatty() and sys.stdout.isatty():
+        with patch_stdout(raw=True), contextlib.suppress(EOFError):  # The agent may speak unasked.
+            return (await _line_editor().prompt_async([("bold", f"{prompt}> ")])).strip()
+        return None
     console.print(plain(f"{prompt}> ", "bold"), end="")
+    text = await _read_piped()
+    line(text or "")
+    return text
+
+
+@cache
+def _line_editor() -> PromptSession[str]:
+    return PromptSession()
+
+
+async def _read_piped() -> str | None:
+    """A daemon thread reads, so that Ctrl-C need not wait."""
     typed: Future[str | None] = Future()
     typed.set_running_or_notify_cancel()
 
@@ -135,7 +155,4 @@ async def _read(prompt: str) -> str | None:
             typed.set_exception(ConfigError("The input is not text in this terminal's encoding."))
 
     threading.Thread(target=read, daemon=True).start()
-    text = await asyncio.wrap_future(typed)
-    if text is None or not sys.stdin.isatty():
-        line(text or "")
-    return text
+    return await asyncio.wrap_future(typed)

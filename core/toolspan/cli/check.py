@@ -8,6 +8,7 @@ from toolspan.app import App
 from toolspan.backends.backend import Backend
 from toolspan.backends.protocol import Adapter, Finding
 from toolspan.cli.deploy.config_secrets import refuse_secrets
+from toolspan.cli.mistakes import mistakes
 from toolspan.cli.portability import unstorable_state
 from toolspan.cli.project import Project
 from toolspan.cli.terminal import line, plain, print_json, reporting
@@ -68,6 +69,7 @@ def _findings(app: App, backend: Backend, production: bool) -> list[Finding]:
 def _examine(
     backend: Backend, adapter: Adapter[Any], plan: Plan, production: bool
 ) -> Iterator[Finding]:
+    yield from mistakes(plan, stores_state=not backend.capabilities.has("live_state"))
     yield from absent_features(plan, backend.capabilities)
     if not backend.capabilities.has("live_state"):
         yield from unstorable_state(plan)

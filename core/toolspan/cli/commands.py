@@ -15,7 +15,7 @@ cli = typer.Typer(
 )
 
 ProjectPath = Annotated[
-    Path | None, typer.Argument(help="toolspan.toml or its folder. The default is this folder.")
+    Path | None, typer.Argument(help="toolspan.toml or its folder. The default is the nearest one.")
 ]
 OneBackend = Annotated[str | None, typer.Option("--backend", "-b", help="Overrides config.")]
 Backends = Annotated[
@@ -23,6 +23,23 @@ Backends = Annotated[
     typer.Option("--backend", "-b", help="Repeatable. The default is every installed backend."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"toolspan {version('toolspan')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @cli.command(epilog="Example: toolspan init shop --deploy livekit")

@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from types import UnionType
 from typing import Annotated, Any
 
+from toolspan.agents.probe import sample_of
 from toolspan.backends.protocol import Finding
 from toolspan.context.host import Host
 from toolspan.context.session import LiveSession
@@ -15,6 +17,7 @@ from toolspan.state.envelope import Progress
 from toolspan.state.snapshot import StoredInstances
 from toolspan.tools.annotations import mentioned_classes
 from toolspan.types.context import Caller
+from toolspan.types.errors import DefinitionError
 
 
 def unstorable_state(plan: Plan) -> Iterator[Finding]:
@@ -25,6 +28,10 @@ def unstorable_state(plan: Plan) -> Iterator[Finding]:
     for name, spec in plan.agents.items():
         if not spec.needs_arguments:
             instances.bind(name)
+        else:
+            with suppress(DefinitionError, AttributeError):  # It cannot be made from blanks.
+                sample = sample_of(spec.source, str, int)  # type: ignore[arg-type]
+                instances.bound[name] = instances.adopt(sample)
     if error := instances.dump(Progress())[1]:
         yield Finding(str(error), is_error=True)
     recipes = {made.recipe: None for made in instances.recipes.made.values()}

@@ -16,13 +16,17 @@ from toolspan.serving.logs import PrintableFormatter
 from toolspan.types.errors import ConfigError, ToolspanError, suggest
 
 
+def _above(folder: Path) -> Path | None:
+    return next((each / FILE_NAME for each in folder.parents if (each / FILE_NAME).is_file()), None)
+
+
 class Project:
     """Opening one moves into its folder, so that its relative paths mean the same from anywhere."""
 
     def __init__(self, path: Path | None, *, quiet: bool = True) -> None:
         if quiet:  # Some SDKs log every frame by default, which would bury a report.
             os.environ.setdefault("LOGURU_LEVEL", "WARNING")
-        file = find_config(path)
+        file = find_config(path) or _above(Path.cwd())
         self.config = load_config(file)
         if self.config.app is None:
             raise ConfigError(

@@ -46,6 +46,8 @@ def _write(kind: str, folder: Path, words: dict[str, str]) -> None:
     for template in sorted((_TEMPLATES / kind).rglob("*.tmpl")):
         relative = template.relative_to(_TEMPLATES / kind).with_suffix("")
         target = folder.joinpath(*(words.get(part, part) for part in relative.parts))
+        if target.exists() and target.name == ".gitignore":  # A new repository often has one.
+            continue
         if target.exists():
             raise ConfigError(f"{target} exists already, so nothing was written.")
         files[target] = Template(template.read_text(encoding="utf-8")).substitute(words)

@@ -48,8 +48,8 @@ def absent_features(plan: Plan, capabilities: Capabilities) -> Iterator[Finding]
             if fails := feature in _FAILING:
                 effect = f"so it will fail. Ask session.can({feature!r}) first"
             yield Finding(f"{where} uses {feature}, which is absent here, {effect}.", fails)
-    for where, function in _functions(plan):
-        words = _words_of(function)
+    for where, function in app_functions(plan):
+        words = words_of(function)
         if "session.summarize" in words and plan.model is None:
             yield Finding(f"{where} uses summarize, which needs [model] in toolspan.toml.", True)
         if "native=" in words and "session.backend" not in words:
@@ -59,7 +59,7 @@ def absent_features(plan: Plan, capabilities: Capabilities) -> Iterator[Finding]
             )
 
 
-def _functions(plan: Plan) -> Iterator[tuple[str, Any]]:
+def app_functions(plan: Plan) -> Iterator[tuple[str, Any]]:
     """The app's tools, what follows their tasks, and its hooks, each with its name in words."""
     owners = {tool: type(spec.sample) for spec in plan.agents.values() for tool in spec.tools}
     for tool in plan.tools:
@@ -73,7 +73,7 @@ def _functions(plan: Plan) -> Iterator[tuple[str, Any]]:
 
 
 def _uses(plan: Plan) -> Iterator[tuple[str, str]]:
-    for where, function in _functions(plan):
+    for where, function in app_functions(plan):
         yield from ((where, feature) for feature in _features_in(function))
     for tool in plan.tools:
         if tool.filler:
@@ -99,20 +99,22 @@ def _uses(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def _features_in(function: Any) -> list[str]:
     """Not those that it asks about with `session.can` first."""
-    words = _words_of(function)
+    words = words_of(function)
     return [f for word, f in _FEATURES.items() if word in words and f"can.{f}" not in words]
 
 
-def _words_of(function: Any) -> set[str]:
+def words_of(function: Any) -> set[str]:
     code = getattr(innermost(function), "__code__", None)
     return set(_words(code)) if code else set()
 
 
 def _words(code: CodeType) -> Iterator[str]:
-    """Each name, each pair of neighbours such as `session.say`, and each keyword."""
+    """Each name, each pair such as `session.say`, each keyword, and `userdata=` if that is set."""
     loads = (each.argval for each in dis.get_instructions(code) if "LOAD" in each.opname)
     names = [each[-1] if isinstance(each, tuple) and each else each for each in loads]
     yield from code.co_names
+    stores = (each for each in dis.get_instructions(code) if each.opname == "STORE_ATTR")
+    yield from (f"{each.argval}=" for each in stores if each.argval == "userdata")
     yield from (f"{one}.{other}" for one, other in pairwise(names))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
