@@ -21,13 +21,12 @@ from smallestai.atoms.crew.events import (
 from toolspan import Media, Outcome
 from toolspan.adapter import Caller, Ended, FunctionCall, Plan, Speech, ToolLoop, View
 from toolspan.adapter.actions import Action, Native
-from toolspan.adapter.helpers import Pronouncer
+from toolspan.adapter.helpers import Playout, Pronouncer
 from toolspan.adapter.model import ChatMessage
 from toolspan.adapter.schema import ToolList
 from toolspan_smallest import CAPABILITIES
 from toolspan_smallest.actions import NATIVE_ACTIONS, ending_event
 from toolspan_smallest.model import ask_native
-from toolspan_smallest.playout import Playout
 from toolspan_smallest.settings import SmallestSettings
 from toolspan_smallest.tools import Registry
 from toolspan_smallest.transcript import Transcript

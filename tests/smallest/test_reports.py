@@ -11,7 +11,7 @@ from toolspan.testing.conformance.rig import app_with, eventually
 
 pytest.importorskip("smallestai")
 
-from toolspan_smallest import playout
+from toolspan.runtime import playout
 
 
 @function_tool(background=True)

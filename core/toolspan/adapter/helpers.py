@@ -8,11 +8,13 @@ from toolspan.calls.repeats import Repeats
 from toolspan.context.context import new_id
 from toolspan.context.threads import background_loop, in_thread, run_sync
 from toolspan.objects.contents import is_mutable
+from toolspan.runtime.playout import Playout
 from toolspan.runtime.pronunciation import Pronouncer
 from toolspan.settings import validated
 from toolspan.tools.arguments import invalid_arguments
 
 __all__ = [
+    "Playout",
     "Pronouncer",
     "Repeats",
     "background_loop",

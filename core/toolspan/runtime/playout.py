@@ -1,4 +1,4 @@
-"""A guess at when the agent's audio has finished, which Smallest does not report."""
+"""A guess at when the agent's audio has finished, for a platform that does not report it."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,6 +13,11 @@ class Playout:
     def __init__(self, set_playing: Callable[[bool], None]) -> None:
         self._set_playing = set_playing
         self._end: asyncio.TimerHandle | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        """How long until all that was sent should have played."""
+        return self._end.when() - asyncio.get_running_loop().time() if self._end else 0.0
 
     def add(self, text: str) -> None:
         """This text plays after all that was sent before it."""
