@@ -56,6 +56,14 @@ def test_an_export_target_is_no_backend(pytester):
         plugins.backend("mine")
 
 
+def test_an_sdk_alone_does_not_install_a_backend_that_needs_more():
+    backend = Backend("mine", LocalAdapter, sdk=["pytest"], requires=["pluggy"])
+    assert backend.installed
+    backend = backend._replace(requires=["pluggy", "no-such-server"])
+    assert not backend.installed
+    assert backend.install_command == "pip install pytest pluggy no-such-server"
+
+
 async def test_an_adapter_registered_in_code(scripted_model, monkeypatch):
     monkeypatch.setenv("TOOLSPAN_BACKEND", "mine")
     app = App(Agent(), backends=[Backend("mine", LocalAdapter, CAPABILITIES)])

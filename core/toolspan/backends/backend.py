@@ -19,6 +19,7 @@ class Backend(NamedTuple):
         capabilities: What it can do.
         sdk: The distribution that it needs. Any one of several will do.
         extra: The toolspan extra that installs it, if there is one.
+        requires: More distributions that it needs, all of them, if its SDK does not bring them.
     """
 
     name: str
@@ -26,14 +27,15 @@ class Backend(NamedTuple):
     capabilities: Capabilities = Capabilities()
     sdk: Sequence[str] = ()
     extra: str | None = None
+    requires: Sequence[str] = ()
 
     def sdk_version(self) -> str | None:
         """The SDK's name and version, empty text if it needs none, or None if it is missing."""
+        if not all(map(_version, self.requires)):
+            return None
         for distribution in self.sdk:
-            try:
-                return f"{distribution} {importlib.metadata.version(distribution)}"
-            except importlib.metadata.PackageNotFoundError:
-                continue
+            if version := _version(distribution):
+                return f"{distribution} {version}"
         return None if self.sdk else ""
 
     @property
@@ -44,9 +46,8 @@ class Backend(NamedTuple):
     @property
     def install_command(self) -> str:
         """The command that installs its SDK."""
-        return (
-            install_command(self.extra) if self.extra else f"pip install {' '.join(self.sdk[:1])}"
-        )
+        needed = " ".join([*self.sdk[:1], *self.requires])
+        return install_command(self.extra) if self.extra else f"pip install {needed}"
 
     def load(self) -> type[Any]:
         """Import the adapter, and with it the platform."""
@@ -61,6 +62,13 @@ class Backend(NamedTuple):
             ) from error
         except Exception as error:
             raise ConfigError(f"The {self.name} backend failed to load: {error!r}") from error
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
 
 
 def install_command(extra: str) -> str:
