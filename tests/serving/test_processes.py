@@ -16,7 +16,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 SERVER = """
-import asyncio, json, pathlib, sys, time
+import asyncio, json, logging, pathlib, sys, time
 from toolspan.adapter import ServerSettings, serve_asgi
 
 async def app(scope, receive, send):
@@ -43,6 +43,7 @@ def factory():
     return app
 
 if __name__ == "__main__":
+    logging.basicConfig(filename="log", level="INFO")
     given = json.loads(sys.argv[1])
     token = given.pop("token", None)
     settings = ServerSettings(**given)
@@ -83,6 +84,16 @@ async def test_a_live_call_goes_on_and_a_new_one_is_refused(serve, tmp_path):
         assert await call.recv() == "Still there?"
     await asyncio.to_thread(process.wait, 30)
     assert (tmp_path / "shutdown").exists()
+
+
+async def test_the_url_of_a_websocket_is_not_logged(serve, tmp_path):
+    _, address = serve()
+    async with connect(f"ws://{address}/hush"):
+        with pytest.raises(InvalidStatus):
+            await connect(f"ws://{address}/hush", origin="https://other.example")
+    log = (tmp_path / "log").read_text()
+    assert "was refused" in log
+    assert "hush" not in log
 
 
 async def test_a_call_that_never_ends_is_closed_properly(serve):

@@ -2,9 +2,11 @@
 
 from toolspan.serving.asgi import AsgiApp, Receive, Scope, Send, has_bearer, refuse
 from toolspan.serving.deployment import server_deployment
+from toolspan.serving.logs import hide_websocket_urls
 from toolspan.serving.loopback import LoopbackGuard
 from toolspan.serving.naming import import_name
 from toolspan.serving.open_store import open_store
+from toolspan.serving.settings import is_loopback
 from toolspan.serving.shutdown import GracefulShutdown, exit_after, seconds_for_calls
 from toolspan.serving.store import MemoryStore
 
@@ -18,7 +20,9 @@ __all__ = [
     "Send",
     "exit_after",
     "has_bearer",
+    "hide_websocket_urls",
     "import_name",
+    "is_loopback",
     "open_store",
     "refuse",
     "seconds_for_calls",

@@ -18,6 +18,15 @@ class PrintableFormatter(logging.Formatter):
         return printable(super().format(record))
 
 
+def hide_websocket_urls() -> None:
+    """URLs carry tokens, and uvicorn logs a WebSocket's even when its access log is off."""
+    logging.getLogger("uvicorn.error").addFilter(_has_no_websocket_url)
+
+
+def _has_no_websocket_url(record: logging.LogRecord) -> bool:
+    return '"WebSocket %s"' not in str(record.msg)
+
+
 def log_to_stderr() -> None:
     """Show a server's events, unless the app has set up logging itself."""
     if not logging.getLogger().handlers:

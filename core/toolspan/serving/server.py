@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from toolspan.serving.asgi import AsgiApp
-from toolspan.serving.logs import log_to_stderr
+from toolspan.serving.logs import hide_websocket_urls, log_to_stderr
 from toolspan.serving.loopback import LoopbackGuard
 from toolspan.serving.settings import ServerSettings
 from toolspan.serving.shutdown import GracefulShutdown, seconds_for_calls
@@ -63,6 +63,7 @@ def _check_address(settings: ServerSettings) -> None:
 
 
 def _wrapped(app: AsgiApp, settings: ServerSettings, authenticated: bool) -> AsgiApp:
+    hide_websocket_urls()
     return GracefulShutdown(LoopbackGuard(app, settings, authenticated), settings.drain_timeout)
 
 
