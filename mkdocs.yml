@@ -56,6 +56,11 @@ nav:
       - SignalWire: backends/signalwire.md
       - Agno: backends/agno.md
       - Smallest: backends/smallest.md
+      - Twilio, ElevenLabs and Retell:
+          - What they share: backends/relays.md
+          - Twilio: backends/twilio.md
+          - ElevenLabs: backends/elevenlabs.md
+          - Retell: backends/retell.md
       - Pipecat: backends/pipecat.md
       - OpenAI Agents SDK: backends/openai-agents.md
       - MCP: backends/mcp.md

@@ -9,7 +9,10 @@ import nox
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.sessions = ["lint", "types", "docs", "package"]
 
-EVERYTHING = ".[all,pipecat,openai-agents,mcp,langchain,pydantic-ai,redis,otel,testing,dev]"
+EVERYTHING = (
+    ".[all,pipecat,openai-agents,twilio,elevenlabs,retell,"
+    "mcp,langchain,pydantic-ai,redis,otel,testing,dev]"
+)
 REPACK = """
 import pathlib, toolspan.cli.deploy.wheel
 name, content = toolspan.cli.deploy.wheel.build_wheel()

@@ -3,17 +3,20 @@
 import re
 from pathlib import Path
 
+import toolspan_relay
 from toolspan.backends import Capabilities
 from toolspan.backends.discovery import installed_plugins
 
 PAGE = Path(__file__).parent / "backends" / "index.md"
 ORDER = ["livekit", "signalwire", "agno", "smallest", "local", "pipecat", "openai-agents", "mcp"]
+RELAYS = toolspan_relay.toolspan_backends()
 MARKS = {"native": "●", "emulated": "○", "absent": "–"}
 
 
 def current_page():
-    declared = [installed_plugins().backend(name).capabilities for name in ORDER]
-    rows = [["Feature", *ORDER], ["---", *[":-:"] * len(ORDER)]]
+    backends = [*map(installed_plugins().backend, ORDER), *RELAYS]
+    declared = [each.capabilities for each in backends]
+    rows = [["Feature", *(each.name for each in backends)], ["---", *[":-:"] * len(backends)]]
     for feature in Capabilities._fields:
         marks = [MARKS[getattr(each, feature)] for each in declared]
         rows.append([f"`{feature}`", *marks])

@@ -1,0 +1,68 @@
+"""The adapter, less the names of a dialect's classes."""
+
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import SecretStr
+
+from toolspan.adapter import Adapter, Caller, Driver, Emit, Finding, Plan, serve_asgi
+from toolspan_relay.server import RelayServer
+from toolspan_relay.settings import RelaySettings
+from toolspan_relay.standin import StandIn, listening
+
+S = TypeVar("S", bound=RelaySettings)
+
+_SEVERAL_WORKERS = (
+    "A call lives in one worker. If the platform reconnects to another, the call starts again "
+    "there without its userdata."
+)
+
+
+class RelayAdapter(Adapter[S]):
+    server_type: ClassVar[type[RelayServer]]
+    stand_in_type: ClassVar[type[StandIn]]
+    voice_advice: ClassVar[str]
+    """Where the voice is set, since no agent has options of its own."""
+
+    def build(self, plan: Plan) -> RelayServer:
+        plan.require_model()
+        plan.checked_options([], self.voice_advice)
+        settings = self.settings
+        if plan.text_chat:  # A chat opens a real port, which only its own stand-in may use.
+            secret = SecretStr(secrets.token_urlsafe())
+            settings = settings.model_copy(update={settings.secret_name: secret})
+        settings.require_authentication(settings.secret, settings.secret_name)
+        return self.server_type(plan, settings)
+
+    def serve(self, built: RelayServer) -> None:
+        serve_asgi(built, self.settings, partial(_worker_app, built.plan.rebuild))
+
+    @asynccontextmanager
+    async def connect(
+        self, built: RelayServer, caller: Caller, emit: Emit
+    ) -> AsyncIterator[Driver]:
+        async with listening(built) as address:
+            platform = self.stand_in_type(built, address, caller, emit)
+            await platform.dial()
+            try:
+                await platform.until_quiet()
+                yield platform
+            finally:
+                await platform.hang_up()
+
+    def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
+        settings = self.settings
+        if production and not (settings.secret or settings.hosting_authenticates):
+            variable = f"TOOLSPAN_BACKENDS__{plan.backend}__{settings.secret_name}".upper()
+            yield Finding(f"Anyone who finds the server could call it. Set {variable}.", True)
+        if production and settings.workers > 1:
+            yield Finding(_SEVERAL_WORKERS)
+
+
+def _worker_app(rebuild: Callable[[], tuple[Any, Plan]]) -> RelayServer:
+    adapter, plan = rebuild()
+    built: RelayServer = adapter.build(plan)
+    return built

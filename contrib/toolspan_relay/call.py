@@ -1,0 +1,198 @@
+"""One call: core's loop, with turns that a newer one can overtake."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from toolspan.adapter import Caller, Ended, Failed, Message, Plan, ToolLoop
+from toolspan.adapter.actions import Action, Say
+from toolspan.adapter.helpers import Playout, Pronouncer
+from toolspan_relay.heard import count_heard
+from toolspan_relay.line import REPLACED, Line
+from toolspan_relay.settings import RelaySettings
+
+
+class RelayCall(ToolLoop):
+    """A dialect writes `listen`, `send_text` and `finish_reply`. Tools get it as `ctx.native`.
+
+    Attributes:
+        key: What names the call on each of its sockets.
+        line: The newest WebSocket. While it is down, what is posted waits for the next.
+        ended: How the agent has ended the call, once its last words were sent.
+        opened: Set once the conversation exists.
+        finished: Set once the server is done with the call.
+    """
+
+    def __init__(self, plan: Plan, settings: RelaySettings, key: str, line: Line) -> None:
+        super().__init__(plan, settings)
+        self.key = key
+        self.line = line
+        self.ended: Ended | None = None
+        self.opened, self.finished = asyncio.Event(), asyncio.Event()
+        self.playout = Playout(partial(self.set_busy, "audio"))
+        self.is_cut_short = False
+        """Whether the caller stopped the last turn before it was over."""
+        self._pronouncer = Pronouncer({} if plan.text_chat else plan.app_spec.pronounce)
+        self._uninterruptible: set[str] = set()
+        self._overtakings = 0
+        self._opening = asyncio.Lock()
+        self._wait_is_over = asyncio.Event()
+
+    @abstractmethod
+    async def listen(self, line: Line) -> None:
+        """Act on the platform's frames. Wait for no turn, so that pings are answered."""
+
+    @abstractmethod
+    def send_text(self, text: str, *, is_last: bool, interruptible: bool) -> None:
+        """Send a piece of speech. `is_last` closes an utterance, of which a reply has several."""
+
+    @abstractmethod
+    def finish_reply(self) -> None:
+        """The agent has no more to say. If `ended` is set, hang up or transfer."""
+
+    async def begin(self, caller: Caller) -> None:
+        """Open the conversation and greet, unless an earlier line has."""
+        async with self._opening:
+            if self.opened.is_set():
+                return
+            try:
+                await self.open(caller)
+            except Exception as error:
+                if self.plan.emit:  # A chat raises the cause, which the close does not tell.
+                    self.plan.emit(Failed(error))
+                raise
+            self.opened.set()
+            self.start_turn(self.greet)
+
+    def switch_to(self, line: Line) -> None:
+        """The platform has reconnected, perhaps before the old socket was seen to drop."""
+        old, self.line = self.line, line
+        while old.outbox:
+            line.post(old.outbox.popleft())
+        old.close(REPLACED, "A newer connection has taken the call over.")
+        self._wait_is_over.set()
+        self.set_busy("reconnect", False)
+
+    async def wait_for_reconnect(self, seconds: float) -> None:
+        """Turns and tools go on meanwhile, but no report or nudge starts."""
+        self._wait_is_over.clear()
+        self.set_busy("reconnect", True)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._wait_is_over.wait(), seconds)
+
+    def stop_waiting(self) -> None:
+        """The platform is known not to be coming back."""
+        self._wait_is_over.set()
+
+    async def release(self) -> None:
+        """The caller has gone."""
+        self.set_busy("hang-up", True)  # No report may start now.
+        self.playout.stop()
+        await self.close()
+
+    def set_busy(self, who: str, is_busy: bool) -> None:
+        if self.opened.is_set():
+            self.conversation.silence.set_busy(who, is_busy)
+
+    def barge_in(self) -> bool:
+        """Stop the turns in progress, unless a tool has disallowed that. Says if they stopped."""
+        if self.speech and not self.speech.interrupt():
+            return False
+        self._overtakings += 1
+        self.is_cut_short |= bool(self.turns)
+        self.playout.stop()
+        return True
+
+    def take_line(self, text: str, heard: str | None, earlier: Sequence[Message] = ()) -> None:
+        """Answer the caller, after the turns in progress.
+
+        Args:
+            text: What the caller said. With none, the agent takes up a turn that was cut short.
+            heard: What had played of the agent's words since the caller's last line, if known.
+            earlier: Lines before `text` that the history lacks.
+        """
+        self._overtakings += 1
+        self.is_cut_short = False
+        overtakings = self._overtakings
+
+        async def answer() -> None:
+            if heard is not None:
+                self.keep_only_heard(heard)
+            history = self.conversation.history
+            for role, content in earlier:
+                (history.add_user if role == "user" else history.add_assistant)(content)
+            if text:
+                await self.hear(text)
+            if overtakings == self._overtakings:
+                await self.answer()
+
+        self.after_turns(answer)
+
+    def after_turns(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Queue work behind the turns in progress, which have yet to record what they said."""
+        before = set(self.turns)
+
+        async def wait_then_work() -> None:
+            if before:
+                await asyncio.wait(before)
+            if not self.conversation.session.ending:
+                await work()
+
+        self.start_turn(wait_then_work)
+
+    def start_turn(self, turn: Callable[[], Awaitable[None]]) -> asyncio.Future[None]:
+        started = super().start_turn(turn)
+        started.add_done_callback(lambda _: self._finish_if_quiet())
+        return started
+
+    def _finish_if_quiet(self) -> None:
+        if not (self.turns or self.conversation.session.ending):  # Then `hang_up` finishes it.
+            self.finish_reply()
+
+    def words_said(self) -> list[str]:
+        """The agent's words since the caller's last line."""
+        words: list[str] = []
+        for message in reversed(self.messages):
+            if message["role"] == "user":
+                break
+            if message["role"] == "assistant" and message["content"]:
+                words[:0] = message["content"].split()
+        return words
+
+    def keep_only_heard(self, heard: str, played: int = 0) -> None:
+        """Cut the history. `heard` follows the first `played` words, which are known to be over."""
+        words = self.words_said()
+        count = played + count_heard(list(map(self._pronouncer.rewrite, words[played:])), heard)
+        if count < len(words):
+            history = self.conversation.history
+            history.keep_only_heard(" ".join(words[:count]), self._uninterruptible)
+
+    def speak(self, text: str, final: bool) -> None:
+        """The model's words. Exact text comes to `perform`."""
+        piece = self._pronouncer.feed(text, final)
+        if (piece or final) and not (self.speech and self.speech.interrupted):
+            self._say(piece, is_last=final)
+
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        if not isinstance(action, Say):
+            return super().perform(action)
+        if not action.interruptible and self.capabilities.has("uninterruptible"):
+            self._uninterruptible.add(action.text)
+        text = self._pronouncer.rewrite(action.text)
+        self._say(text, is_last=True, interruptible=action.interruptible)
+        return None
+
+    def _say(self, text: str, *, is_last: bool, interruptible: bool = True) -> None:
+        if self.ended:
+            return
+        interruptible &= self.speech is None or self.speech.interruptible
+        self.playout.add(text)
+        self.send_text(text, is_last=is_last, interruptible=interruptible)
+        if is_last:
+            self._finish_if_quiet()
+
+    async def hang_up(self, how: Ended) -> None:
+        self.ended = how
+        self.finish_reply()

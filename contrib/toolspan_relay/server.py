@@ -1,0 +1,134 @@
+"""What `build` gives: an ASGI app that holds each call across its WebSockets."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import ClassVar
+
+from starlette.applications import Starlette
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocket
+
+from toolspan.adapter import Plan
+from toolspan.adapter.serving import (
+    GracefulShutdown,
+    LoopbackGuard,
+    hide_websocket_urls,
+    is_loopback,
+)
+from toolspan_relay.call import RelayCall
+from toolspan_relay.line import REFUSED, BadFrame, Line
+from toolspan_relay.settings import RelaySettings
+
+log = logging.getLogger("toolspan")
+
+INTRODUCTION_SECONDS = 10.0
+_ENDED_CALLS_KEPT = 10_000
+
+
+class RelayServer(Starlette, ABC):
+    """A dialect says how its platform is verified, and which call a socket belongs to.
+
+    Attributes:
+        calls: Those in progress, by the key that `find_key` gave.
+        on_call: Told of each new call.
+    """
+
+    socket_path: ClassVar[str]
+    call_type: ClassVar[type[RelayCall]]
+
+    def __init__(self, plan: Plan, settings: RelaySettings) -> None:
+        probes = [Route(path, self._report_health) for path in ("/health", "/ready")]
+        routes = [WebSocketRoute(self.socket_path, self._take_socket), *probes]
+        super().__init__(routes=routes, lifespan=self._lifespan)
+        self.plan = plan
+        self.settings = settings
+        self.calls: dict[str, RelayCall] = {}
+        self.on_call: Callable[[RelayCall], None] | None = None
+        self._ended: dict[str, None] = {}
+        self.add_middleware(LoopbackGuard, settings, authenticated=bool(settings.secret))
+        self.add_middleware(GracefulShutdown, settings.drain_timeout)
+        hide_websocket_urls()
+
+    @abstractmethod
+    def verify(self, connection: HTTPConnection, body: bytes) -> None:
+        """Raise `ValueError`, with the cause, unless the request comes from the platform."""
+
+    @abstractmethod
+    async def find_key(self, line: Line) -> str:
+        """What names the call, the same on each of its sockets."""
+
+    def admits(self, connection: HTTPConnection, body: bytes = b"") -> bool:
+        """This holds however the app is served, also under a bare `uvicorn`."""
+        settings, (address, _) = self.settings, connection.scope.get("server") or ("", 0)
+        try:
+            if settings.secret:
+                self.verify(connection, body)
+            elif not (settings.hosting_authenticates or is_loopback(address)):
+                raise ValueError(f"A public address needs the setting {settings.secret_name}.")
+        except ValueError as error:
+            log.warning("A request was refused. %s", error)
+            return False
+        return True
+
+    async def _take_socket(self, socket: WebSocket) -> None:
+        if not self.admits(socket):
+            await socket.close(REFUSED)
+            return
+        await socket.accept()
+        line = Line(socket, self.settings.max_frame_size)
+        call: RelayCall | None = None
+
+        def close_if_unknown() -> None:
+            if not (call and call.opened.is_set()):
+                line.close(REFUSED, "The call's details did not arrive in time.")
+
+        async def listen() -> None:
+            nonlocal call
+            call = self._call_for(await self.find_key(line), line)
+            await call.listen(line)
+
+        deadline = asyncio.get_running_loop().call_later(INTRODUCTION_SECONDS, close_if_unknown)
+        try:
+            await line.run(listen())
+            if call and call.line is line and call.opened.is_set() and not line.is_hang_up:
+                await call.wait_for_reconnect(self.settings.reconnect_timeout)
+        finally:
+            deadline.cancel()
+            if call and call.line is line:
+                await self._end(call)
+
+    def _call_for(self, key: str, line: Line) -> RelayCall:
+        if key in self._ended:  # A new conversation would run the last turn's tools again.
+            raise BadFrame("This call is over.", REFUSED)
+        if call := self.calls.get(key):
+            call.switch_to(line)
+        else:
+            call = self.calls[key] = self.call_type(self.plan, self.settings, key, line)
+            if self.on_call:
+                self.on_call(call)
+        return call
+
+    async def _end(self, call: RelayCall) -> None:
+        try:
+            if call.opened.is_set():
+                self._ended[call.key] = None
+                if len(self._ended) > _ENDED_CALLS_KEPT:
+                    del self._ended[next(iter(self._ended))]
+                await call.release()
+        finally:
+            del self.calls[call.key]
+            call.finished.set()
+
+    async def _report_health(self, request: Request) -> Response:
+        return JSONResponse({"calls": len(self.calls)})
+
+    @asynccontextmanager
+    async def _lifespan(self, app: object) -> AsyncIterator[None]:
+        await self.plan.warm_up()
+        yield
+        await self.plan.drain()

@@ -1,0 +1,163 @@
+"""ConversationRelay's frames."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from toolspan.adapter import Plan
+from toolspan.adapter.actions import Action, Native, SpeakUp
+from toolspan_relay import TWILIO
+from toolspan_relay.call import RelayCall
+from toolspan_relay.caller import caller_from
+from toolspan_relay.line import BadFrame, Frame, Line
+from toolspan_relay.settings import RelaySettings
+
+log = logging.getLogger("toolspan")
+
+KEYPAD_PAUSE_SECONDS = 2.0
+_REPLAY_SECONDS = 1.0  # Twilio replays its frames as soon as it has reconnected.
+_DIAL_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Play:
+    """For `ToolResult(native=)`: play the audio at this URL."""
+
+    source: str
+
+
+@dataclass(frozen=True)
+class SendDigits:
+    """For `ToolResult(native=)`: send keypad tones."""
+
+    digits: str
+
+
+class TwilioCall(RelayCall):
+    """One ConversationRelay session.
+
+    Attributes:
+        details: The `setup` frame.
+        dialled: Set once Twilio has asked what follows the session.
+    """
+
+    capabilities = TWILIO
+    native_actions = (Play, SendDigits)
+
+    def __init__(self, plan: Plan, settings: RelaySettings, key: str, line: Line) -> None:
+        super().__init__(plan, settings, key, line)
+        self.details: Frame = {}
+        self.dialled = asyncio.Event()
+        self._last_prompt = self._pressed = ""
+        self._keypad_pause: asyncio.TimerHandle | None = None
+        self._words_played = 0
+        self._replay_ends = 0.0
+
+    async def listen(self, line: Line) -> None:
+        while True:
+            match frame := await line.read():
+                case {"type": "setup", "callSid": str(sid)} if sid:
+                    self.details = frame
+                    variables = frame.get("customParameters")
+                    await self.begin(caller_from(sid, _other_party(frame), variables))
+                case _ if not self.opened.is_set():
+                    raise BadFrame("The first frame must be setup, with a callSid.")
+                case {"type": "prompt", "last": False}:
+                    pass  # A draft.
+                case {"type": "prompt", "voicePrompt": str(text)}:
+                    self._take_prompt(text)
+                case {"type": "interrupt", "utteranceUntilInterrupt": str(heard)}:
+                    self._take_interruption(heard)
+                case {"type": "dtmf", "digit": str(key)}:
+                    self._take_key(key)
+                case {"type": "info", "name": "clientSpeaking", "value": value}:
+                    self.set_caller_speaking(value == "on")
+                case {"type": "info", "name": "agentSpeaking", "value": value}:
+                    self.set_busy("voice", value == "on")
+                    self.playout.stop()  # The guess is no longer needed.
+                case {"type": "error"}:
+                    call_id = self.conversation.session.id
+                    log.error("Conversation %r: Twilio says %r", call_id, frame.get("description"))
+                case {"type": "setup" | "prompt" | "interrupt" | "dtmf" as kind}:
+                    raise BadFrame(f"A {kind} frame lacks a field, or has one of the wrong type.")
+
+    def switch_to(self, line: Line) -> None:
+        if self.turns or self.line.outbox:  # The caller cannot have heard the whole reply.
+            self._replay_ends = time.monotonic() + _REPLAY_SECONDS
+        super().switch_to(line)
+        for who in ("caller", "voice"):  # Their ends may have been lost with the socket.
+            self.set_busy(who, False)
+
+    def _take_prompt(self, text: str) -> None:
+        # Prompts have no id. The same words count again only once they could be an answer.
+        is_unanswered = self.turns or time.monotonic() < self._replay_ends
+        self.set_caller_speaking(False)
+        if text.strip() and not (text == self._last_prompt and is_unanswered):
+            self._last_prompt = text
+            self._take_words(text)
+
+    def _take_words(self, text: str) -> None:
+        self.barge_in()
+        self.set_busy("voice", False)
+        self._words_played = 0
+        self.take_line(text, heard=None)
+
+    def _take_interruption(self, heard: str) -> None:
+        played = self._words_played
+
+        async def cut() -> None:
+            self.keep_only_heard(heard, played)
+            self._words_played = len(self.words_said())
+
+        if self.barge_in():
+            self._last_prompt = ""
+            self.after_turns(cut)
+
+    def _take_key(self, key: str) -> None:
+        """Keys make one line, which `#` or a pause ends."""
+        self._pressed += key
+        self.set_busy("keypad", True)
+        if self._keypad_pause:
+            self._keypad_pause.cancel()
+        seconds = 0 if key == "#" else KEYPAD_PAUSE_SECONDS
+        self._keypad_pause = asyncio.get_running_loop().call_later(seconds, self._take_keys)
+
+    def _take_keys(self) -> None:
+        keys, self._pressed, self._last_prompt = self._pressed, "", ""
+        self.set_busy("keypad", False)
+        self._take_words(f"(Pressed on the keypad: {keys})")
+
+    def send_text(self, text: str, *, is_last: bool, interruptible: bool) -> None:
+        frame = {"type": "text", "token": text, "last": is_last}
+        self.line.post(frame if interruptible else frame | {"interruptible": False})
+
+    def finish_reply(self) -> None:
+        if self.ended:
+            self.line.post({"type": "end", "handoffData": json.dumps(self.ended._asdict())})
+
+    def perform(self, action: Action) -> Awaitable[object] | None:
+        match action:
+            case Native(Play(source)):
+                self.line.post({"type": "play", "source": source})
+            case Native(SendDigits(digits)):
+                self.line.post({"type": "sendDigits", "digits": digits})
+            case SpeakUp():  # It starts in a lull, so all before it has played.
+                self._words_played, self._last_prompt = len(self.words_said()), ""
+        return super().perform(action)
+
+    async def release(self) -> None:
+        if self._keypad_pause:
+            self._keypad_pause.cancel()
+        await super().release()
+        if self.ended and self.ended.transferred_to:
+            # A server that is shutting down must stay to tell Twilio whom to dial.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.dialled.wait(), _DIAL_SECONDS)
+
+
+def _other_party(setup: Frame) -> object:
+    return setup.get("to" if str(setup.get("direction")).startswith("outbound") else "from")

@@ -1,0 +1,244 @@
+"""Turns that are cut off, repeated, overtaken or split by a reconnect."""
+
+import asyncio
+
+import pytest
+
+from toolspan import Agent, App, RunContext, function_tool, spoken_confirmation
+from toolspan.testing import Step, call
+from toolspan.testing.conformance.rig import app_with, eventually
+from toolspan_relay.heard import count_heard
+
+with_transcripts = pytest.mark.parametrize("vendor", ["elevenlabs", "retell"], indirect=True)
+
+
+class Till:
+    """A charge that lasts until it is released."""
+
+    def __init__(self, is_released=False, **options):
+        self.charges, self.ends, self.released = 0, [], asyncio.Event()
+        if is_released:
+            self.released.set()
+
+        async def charge(ctx: RunContext) -> str:
+            self.charges += 1
+            await self.released.wait()
+            ctx.userdata["paid"] = True
+            return "Charged."
+
+        self.app = app_with(function_tool(charge, **options), on_end=self.note_end)
+
+    def note_end(self, ctx):
+        self.ends.append((ctx.session.end_reason, ctx.userdata))
+
+
+@pytest.mark.parametrize(
+    ("heard", "count"),
+    [
+        ("", 0),
+        ("it is 25", 3),
+        ("It is 25 pounds. Shall I bo", 7),
+        ("Shall I", 6),
+        ("it is twentyfive", 5),
+        ("25 pounds shall I book it for you?", 10),
+        ("'tis 25 pounds. Shall I book it for you?", 10),
+    ],
+)
+def test_counting_heard_words(heard, count):
+    said = "It is 25 pounds. Shall I book it for you?"
+    assert count_heard(said.split(), heard) == count
+
+
+async def test_history_holds_what_was_heard(vendor):
+    app = App(Agent(), pronounce={"SQL": "ess queue ell"})
+    platform = await vendor.call(app, "We teach SQL on Monday and Friday.", "Good.", "Bye.")
+    assert await platform.talk("When?") == "We teach ess queue ell on Monday and Friday."
+    await platform.hear_only("We teach ess queue ell on Monday")
+    await platform.talk("That one.")
+    await platform.talk("Thanks.")
+    assert vendor.history() == ["When?", "We teach SQL on Monday", "That one.", "Good.", "Thanks."]
+
+
+async def test_a_question_that_was_not_heard_gives_no_consent(vendor):
+    pay = function_tool(lambda: "Paid.", name="pay", requires_confirmation=True)
+    app = app_with(pay, resolver=spoken_confirmation())
+    platform = await vendor.call(app, *[call("pay"), "Shall I?"] * 2, call("pay"), "Done.")
+    await platform.talk("Pay my bill")
+    await platform.hear_only("")
+    await platform.talk("if it is under ten pounds.")
+    assert "Paid." not in vendor.history()
+    await platform.talk("Yes.")
+    assert "Paid." in vendor.history()
+
+
+async def test_a_repeat_runs_nothing_and_pings_are_answered_meanwhile(vendor):
+    till = Till()
+    platform = await vendor.call(till.app, call("charge"), "Done.")
+    await platform.say("Pay.")
+    await eventually(lambda: till.charges)
+    await platform.ask()
+    await platform.ping()
+    till.released.set()
+    assert await platform.reply() == "Done."
+    assert (till.charges, vendor.history()) == (1, ["Pay.", "Charged."])
+
+
+async def test_the_same_answer_twice_is_two_turns(vendor):
+    platform = await vendor.call(app_with(), "Sure?", "Done.")
+    assert [await platform.talk("Yes.") for _ in range(2)] == ["Sure?", "Done."]
+
+
+async def test_an_overtaken_turn_keeps_its_tool(vendor):
+    till = Till()
+    platform = await vendor.call(till.app, call("charge"), "Both noted.")
+    await platform.say("Pay.")
+    await eventually(lambda: till.charges)
+    await platform.say("By card.")
+    await platform.say("The red one.")
+    await platform.ping()
+    till.released.set()
+    assert await platform.reply() == "Both noted."
+    assert vendor.history() == ["Pay.", "Charged.", "By card.", "The red one."]
+    assert (till.charges, len(vendor.model.requests)) == (1, 2)
+
+
+@with_transcripts
+@pytest.mark.parametrize("newer", [0, 1])
+async def test_a_finished_turn_that_is_asked_for_again_is_only_said_again(vendor, newer):
+    till = Till(is_released=True)
+    platform = await vendor.call(till.app, call("charge"), "All paid.")
+    await platform.say("Pay.")
+    await platform.reply()
+    platform.turn += newer
+    platform.transcript = [("user", "pay")]
+    await platform.ask()
+    assert await platform.reply() == "All paid."
+    assert (till.charges, len(vendor.model.requests)) == (1, 2)
+
+
+@with_transcripts
+async def test_a_running_turn_moves_to_a_newer_id(vendor):
+    till = Till(filler="One moment.")
+    platform = await vendor.call(till.app, call("charge"), "Done.")
+    await platform.say("Pay.")
+    await eventually(lambda: till.charges)
+    platform.turn += 1
+    await platform.ask()
+    await platform.ping()
+    till.released.set()
+    await platform.reply()
+    pieces = filter(None, map(platform.speech_in, platform.frames))
+    assert ("".join(text for text, _ in pieces).strip(), till.charges) == ("One moment. Done.", 1)
+
+
+@with_transcripts
+async def test_a_line_that_grows_adds_only_its_new_words(vendor):
+    till = Till(is_released=True)
+    platform = await vendor.call(till.app, call("charge"), "Unheard.", "Noted.")
+    await platform.say("Pay the bill.")
+    await platform.reply()
+    platform.transcript.clear()
+    await platform.talk("Pay the bill by card.")
+    assert vendor.history() == ["Pay the bill.", "Charged.", "by card."]
+
+
+@with_transcripts
+async def test_an_old_request_is_ignored(vendor):
+    platform = await vendor.call(app_with(), "One.", "Two.", "Three.")
+    await platform.talk("A.")
+    await platform.talk("B.")
+    transcript, platform.transcript, platform.turn = platform.transcript, [("user", "A.")], 1
+    await platform.ask()
+    platform.transcript, platform.turn = transcript, 2
+    assert await platform.talk("C.") == "Three."
+    assert vendor.history() == ["A.", "One.", "B.", "Two.", "C."]
+
+
+@with_transcripts
+async def test_lines_from_before_this_server_join_the_history(vendor):
+    platform = await vendor.call(app_with(), "Tea it is.")
+    platform.transcript = [("agent", "Hello."), ("user", "A drink."), ("agent", "Which?")]
+    await platform.talk("Tea.")
+    assert vendor.history() == ["Hello.", "A drink.", "Which?", "Tea."]
+
+
+@with_transcripts
+async def test_a_protected_turn_is_heard_under_the_newer_id(vendor):
+    started, released = asyncio.Event(), asyncio.Event()
+
+    async def pay(ctx: RunContext) -> str:
+        ctx.disallow_interruptions()
+        started.set()
+        await released.wait()
+        return "ok"
+
+    platform = await vendor.call(app_with(pay), call("pay"), "Paid.", "Still here.")
+    await platform.say("Pay.")
+    await started.wait()
+    await platform.say("Hello?")
+    await platform.ping()
+    released.set()
+    assert await platform.reply() == "Paid. Still here."
+
+
+@pytest.mark.parametrize("is_seen", [True, False], ids=["dropped", "half-open"])
+async def test_a_reconnect_during_a_tool_resumes_the_call(vendor, is_seen):
+    till = Till()
+    platform = await vendor.call(till.app, call("charge"), "Done.", "Bye.")
+    await platform.say("Pay.")
+    await eventually(lambda: till.charges)
+    if is_seen:
+        platform.drop()
+    await platform.dial()
+    await platform.ask()
+    await platform.ping()
+    till.released.set()
+    assert await platform.reply() == "Done."
+    platform.transcript.append(("agent", "Done."))
+    await platform.talk("Thanks.")
+    assert vendor.history() == ["Pay.", "Charged.", "Done.", "Thanks."]
+    assert (till.charges, till.ends) == (1, [])
+    await platform.socket.close()
+    await eventually(lambda: till.ends)
+    assert till.ends == [("hung_up", {"paid": True})]
+
+
+async def test_a_reply_made_while_the_socket_was_down_is_heard_once(vendor):
+    till = Till()
+    platform = await vendor.call(till.app, call("charge"), "Done.", "Bye.")
+    await platform.say("Pay.")
+    await eventually(lambda: till.charges)
+    (held,) = vendor.server.calls.values()
+    platform.drop()
+    await eventually(lambda: held.line._closure)
+    till.released.set()
+    await eventually(lambda: not held.turns)
+    await platform.dial()
+    await platform.ask()
+    assert await platform.reply() == "Done."
+    platform.transcript.append(("agent", "Done."))
+    assert await platform.talk("Thanks.") == "Bye."
+    assert vendor.history() == ["Pay.", "Charged.", "Done.", "Thanks."]
+
+
+async def test_after_the_grace_period_the_call_is_over(vendor):
+    till = Till(is_released=True)
+    platform = await vendor.call(till.app, call("charge"), "Done.", reconnect_timeout=0.05)
+    await platform.talk("Pay.")
+    platform.drop()
+    await eventually(lambda: till.ends and not vendor.server.calls)
+    await platform.connect()
+    if vendor.name == "elevenlabs":
+        await platform.introduce()
+    assert await platform.closure() == (1008, "This call is over.")
+    assert (till.charges, len(till.ends)) == (1, 1)
+
+
+async def test_a_hang_up_stops_the_model(vendor):
+    till = Till()
+    platform = await vendor.call(till.app, Step(calls=[call("charge")], delay=30))
+    await platform.say("Pay.")
+    await eventually(lambda: vendor.model.requests)
+    await platform.socket.close()
+    await eventually(lambda: not vendor.server.calls)
+    assert (till.charges, len(till.ends)) == (0, 1)
