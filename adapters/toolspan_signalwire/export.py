@@ -23,6 +23,7 @@ from toolspan_signalwire.call_log import table
 from toolspan_signalwire.delivery import ANSWER_KEY, Delivery
 from toolspan_signalwire.functions import Function, aliases
 from toolspan_signalwire.host import CallHost
+from toolspan_signalwire.livewire import DefineToolArguments
 from toolspan_signalwire.restarts import may_have_run_before
 from toolspan_signalwire.sdk import as_handler
 from toolspan_signalwire.templates import literal
@@ -35,8 +36,10 @@ def exported(tools: Sequence[Tool], answers: Answers) -> list[dict[str, Any]]:
     names = aliases(tools)
     named = [(tool, names[tool.origin]) for tool in tools]
     return [
-        Function(name, [tool]).definition()
-        | {"handler": as_handler(partial(_answer, answers, tool, name))}
+        DefineToolArguments(
+            Function(name, [tool]).definition(),
+            handler=as_handler(partial(_answer, answers, tool, name)),
+        )
         for tool, name in named
     ]
 

@@ -53,3 +53,8 @@ def with_choices(day: Annotated[str, Choices(lambda ctx: [])]): ...
 def test_what_livewire_cannot_pass_on_is_refused(tool, named):
     with pytest.raises(DefinitionError, match=named):
         export_tools([tool], "livewire")
+
+
+async def test_the_export_for_an_agent_base_is_not_dropped_in_silence(build):
+    with pytest.raises(DefinitionError, match='"livewire"'):
+        await build(export_tools([weekdays], "signalwire"))
