@@ -202,15 +202,15 @@ class WebhookRouter:
         log.error(message, delivery.function, delivery.call_id, error, exc_info=not known)
         if self._plan.emit:
             self._plan.emit(Failed(error))
-        # No mark is no proof: a paused replica may hold an earlier delivery, and run it on waking.
-        refusal = UNOPENED if isinstance(error, StateError) else UNCHECKED
-        unchecked = UNCHECKED if known else UNKNOWN
-        if delivery.is_relayed:
-            refusal = unchecked = UNKNOWN
         try:
-            return await self._answers.earlier(next(iter(delivery.identities()))) or refusal
+            if earlier := await self._answers.earlier(next(iter(delivery.identities()))):
+                return earlier
         except StoreError:
-            return unchecked
+            return UNCHECKED if known and not delivery.is_relayed else UNKNOWN
+        # No mark is no proof: a paused replica may hold a delivery, and run it on waking.
+        if delivery.is_relayed:
+            return UNKNOWN
+        return UNOPENED if isinstance(error, StateError) else UNCHECKED
 
     async def peek(self, call_id: str, global_data: dict[str, Any]) -> CallRuntime:
         """The call as it stands, for a look. Nothing is locked, run or stored."""
