@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from toolspan import Outcome
 from toolspan.adapter import Store, StoreError
-from toolspan_signalwire.delivery import ANSWER_KEY
-from toolspan_signalwire.host import plain_reply
+from toolspan_signalwire.delivery import ANSWER_KEY, Delivery
+from toolspan_signalwire.host import Reply, plain_reply
 from toolspan_signalwire.settings import SignalWireSettings
 
 log = logging.getLogger("toolspan")
@@ -18,6 +18,7 @@ LOCK_SHARE = 0.9  # Of the deadline, so that there is time left to say that noth
 OUTAGE_ATTEMPTS = 60  # For work that no caller waits for. They are a second apart.
 
 Values = dict[str, tuple[str, float]]
+Run = Callable[[str], Awaitable[str]]
 
 
 def plain_answer(text: str) -> str:
@@ -38,6 +39,22 @@ UNCHECKED = plain_answer(
     "The service is not available just now, so the tool did not run this time. If this request "
     "was sent before, it may have taken effect then. Do not repeat it without checking."
 )
+_RAN_ONCE = "If you made this same call more than once just now, it ran only once."
+
+
+def add_line(reply: Reply, line: str) -> Reply:
+    """The reply, with one more line at the end of its result."""
+    if isinstance(response := reply["response"], str):
+        return reply | {"response": f"{response}\n{line}".lstrip()}
+    result = f"{response['tool_result']}\n{line}".lstrip()
+    return reply | {"response": response | {"tool_result": result}}
+
+
+def given_again(answer: str, delivery: Delivery) -> str:
+    """The first delivery's answer. If this may be a second call instead, it says what happened."""
+    if answer == UNKNOWN or not delivery.may_be_a_twin:
+        return answer
+    return json.dumps(add_line(json.loads(answer), _RAN_ONCE))
 
 
 def moving_on(answer: str, key: str) -> str:
@@ -73,16 +90,17 @@ class Answers:
         except StoreError as error:
             log.error("An answer was not stored. %s", error)
 
-    async def once(self, keys: Iterable[str], run: Callable[[str], Awaitable[str]]) -> str:
+    async def once(self, keys: Iterable[str], run: Run, repeat: Callable[[str], str] = str) -> str:
         """For work that has no state here: run it under the first key that is not marked.
 
+        If all of them are, the answer is what `repeat` makes of the earlier one.
         It goes on even if nobody waits for it. `StoreError` means that it did not run this time.
         """
-        self._running.add(task := asyncio.create_task(self._once(keys, run)))
+        self._running.add(task := asyncio.create_task(self._once(keys, run, repeat)))
         task.add_done_callback(self._running.discard)
         return await asyncio.shield(task)
 
-    async def _once(self, keys: Iterable[str], run: Callable[[str], Awaitable[str]]) -> str:
+    async def _once(self, keys: Iterable[str], run: Run, repeat: Callable[[str], str]) -> str:
         for key in keys:
             try:
                 if (answer := await self._run_if_new(key, run)) is not None:
@@ -90,9 +108,9 @@ class Answers:
             except StoreError:  # The wait for a first delivery that is still running ends so too.
                 if not await self.earlier(key):
                     raise
-        return await self.earlier(key) or UNKNOWN
+        return repeat(await self.earlier(key) or UNKNOWN)
 
-    async def _run_if_new(self, key: str, run: Callable[[str], Awaitable[str]]) -> str | None:
+    async def _run_if_new(self, key: str, run: Run) -> str | None:
         mark, settings = self.names(key)[0], self.settings
         async with self.store.lock(mark, settings.deadline * LOCK_SHARE):
             if not await self.store.set_if(

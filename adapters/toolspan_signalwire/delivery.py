@@ -60,6 +60,11 @@ class Delivery:
         }
         return shown or {(key := self.carried_key()): key}
 
+    @property
+    def may_be_a_twin(self) -> bool:
+        """Whether an identical call of the same batch would have this one's identity."""
+        return self.carried_key() in self.identities()
+
     def carried_key(self) -> str:
         """The key of this request's function and arguments, at this point of the call."""
         data = table(self.body, "global_data")

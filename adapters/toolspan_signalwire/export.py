@@ -3,7 +3,7 @@
 import copy
 import json
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,8 @@ from toolspan_signalwire.answers import (
     UNCHECKED,
     UNKNOWN,
     Answers,
+    Run,
+    given_again,
     moving_on,
     plain_answer,
 )
@@ -52,12 +54,12 @@ async def _answer(
     fillers = [literal(each).strip() for each in tool.fillers]
     delivery = Delivery(str(body.get("call_id") or new_id()), name, body, args, fillers)
     identities = delivery.identities()
-    run: Callable[[str], Awaitable[str]] = partial(_run, tool, delivery, identities)
+    run: Run = partial(_run, tool, delivery, identities)
     key = next(iter(identities))
     if not (answers.store.shared or tool.read_only) and may_have_run_before(body, None):
         run = _restarted
     try:
-        answer = await answers.once(identities, run)
+        answer = await answers.once(identities, run, partial(given_again, delivery=delivery))
     except StoreError as error:
         log.error("Function %s of conversation %r failed. %s", name, delivery.call_id, error)
         answer = UNCHECKED

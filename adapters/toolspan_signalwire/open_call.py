@@ -19,6 +19,8 @@ from toolspan_signalwire.answers import (
     RESTARTED,
     UNKNOWN,
     Answers,
+    add_line,
+    given_again,
     moving_on,
     plain_answer,
 )
@@ -105,7 +107,7 @@ class OpenCall:
         outcome, seconds = Outcome("", answer == UNKNOWN), time.perf_counter() - began
         agent = runtime.conversation.agent
         log_call(delivery.call_id, agent, delivery.function, outcome, seconds, redelivery=True)
-        return answer
+        return given_again(answer, delivery)
 
     def _doubt(self, delivery: Delivery, carried: StoredCall | None) -> str:
         """What to say of a request that has no mark, if a restart may have taken that."""
@@ -145,13 +147,14 @@ class OpenCall:
         except StoreError as error:
             log.error("Conversation %r was not stored. %s", delivery.call_id, error)
             if delivery.function != STARTUP:
-                reply["response"] = _with_warning(reply)
+                reply = add_line(reply, _UNSAVED)
             return _carrying(reply, self._record.seal_unsaved(stored))
         except LockLostError:
             log.error("Conversation %r was not stored. %s", delivery.call_id, _TAKEN)
             self.is_lost = True
             # Its actions follow from state that is out of date, so none of them is sent.
-            answer = moving_on(json.dumps({"response": _with_warning(reply)}), key)
+            result = add_line({"response": reply["response"]}, _UNSAVED)
+            answer = moving_on(json.dumps(result), key)
             await self._answers.keep(key, answer)
         return answer
 
@@ -205,10 +208,3 @@ class OpenCall:
 def _carrying(reply: Reply, sealed: str) -> str:
     reply["action"][0]["set_global_data"][STATE_KEY] = sealed
     return json.dumps(reply)
-
-
-def _with_warning(reply: Reply) -> object:
-    response = reply["response"]
-    if isinstance(response, str):
-        return f"{response}\n{_UNSAVED}".lstrip()
-    return response | {"tool_result": f"{response['tool_result']}\n{_UNSAVED}".lstrip()}

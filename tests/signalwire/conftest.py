@@ -55,6 +55,13 @@ class Call:
         assert response.status_code == 200
         return response.json()
 
+    async def redeliver(self, body, http=None):
+        """The reply, less the line that a request gets if it may be a second, identical call."""
+        reply = await self.deliver(body, http)
+        result, _, line = reply["response"].rpartition("\n")
+        assert line.endswith("it ran only once.")
+        return reply | {"response": result}
+
     def apply(self, reply):
         for action in reply.get("action", ()):
             self.data |= action.get("set_global_data", {})

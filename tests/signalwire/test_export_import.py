@@ -106,7 +106,7 @@ async def test_an_exported_tool_runs_once_for_a_redelivery_and_again_for_a_repea
     request = call.request("pay")
     first = call.apply(await call.deliver(request))
     second = await call.use("pay")
-    assert (await call.deliver(request))["response"] == first != second
+    assert (await call.redeliver(request))["response"] == first != second
     assert runs == [{}, {}]
     assert (await replica.deliver(request))["response"] == first  # It ran, but under that key.
 
@@ -122,7 +122,7 @@ async def test_an_exported_repeat_runs_with_global_data_turned_off(host, till):
 async def test_exported_replicas_that_share_a_store_charge_once(host, till, store):
     call, replica = await host(till.charge, store=store), await host(till.charge, store=store)
     request = call.request("charge", amount=5)
-    assert await call.deliver(request) == await replica.deliver(request)
+    assert await call.deliver(request) == await replica.redeliver(request)
     store.age(3600)
     assert "unknown" in (await replica.deliver(request))["response"]
     store.is_down = True
@@ -136,7 +136,7 @@ async def test_an_exported_tool_runs_once_on_an_agent_that_is_copied_for_each_ca
     agent.set_dynamic_config_callback(lambda query, body, headers, copy: copy.add_hint("calzone"))
     call = await dial(agent)
     request = call.request("charge", amount=5)
-    assert [(await call.deliver(request))["response"] for _ in range(2)] == ["Receipt 1"] * 2
+    assert await call.deliver(request) == await call.redeliver(request) and len(till.keys) == 1
 
 
 async def test_an_exported_tool_gets_no_word_joiner(host):
@@ -174,10 +174,10 @@ async def test_an_exported_tool_that_is_still_running_is_not_started_again(host,
     first = asyncio.create_task(call.use("pay", amount=5))
     await began.wait()
     first.cancel()  # As when a proxy gives up.
-    again = asyncio.create_task(call.use("pay", amount=5))
+    again = asyncio.create_task(call.redeliver(call.request("pay", amount=5)))
     assert await call.use("pay", amount=6) == "Paid 6."
     paid.set()
-    assert (await again, charges) == ("Paid 5.", [5, 6])
+    assert ((await again)["response"], charges) == ("Paid 5.", [5, 6])
 
 
 @pytest.mark.parametrize("backend", ["signalwire", "local"])

@@ -99,7 +99,7 @@ async def test_a_late_or_repeated_call_never_runs_the_next_agents_namesake(build
     call.apply(await call.deliver(answered))
     late = call.request("confirm")
     await call.use("onward")
-    assert (await call.deliver(answered))["response"] == "booked"
+    assert (await call.redeliver(answered))["response"] == "booked"
     assert "did not run" in (await call.deliver(late))["response"]
     assert (await call.use("confirm"), ran) == ("billed", ["booked", "billed"])
 

@@ -36,7 +36,8 @@ async def test_both_replicas_add_to_one_total(in_background, till, store):
     call = in_background
     requests = [call.request("tip", amount=amount) for amount in (1, 2, 3)]
     replies = await asyncio.gather(*map(call.deliver, requests * 2))
-    assert replies[:3] == replies[3:] and await call.use("total") == "6"
+    actions = [each["action"] for each in replies]
+    assert actions[:3] == actions[3:] and await call.use("total") == "6"
     assert "tip" not in "".join(
         value for key, (value, _) in store._values.items() if key.endswith(":inbox:call-1")
     )
@@ -45,7 +46,7 @@ async def test_both_replicas_add_to_one_total(in_background, till, store):
     request = call.request("total")
     told = call.apply(await call.deliver(request))
     assert told.startswith('106\n\ncharge({"amount": 100}): ') and told.endswith("Receipt 1")
-    assert (await call.deliver(request))["response"] == told
+    assert (await call.redeliver(request))["response"] == told
     assert await call.use("total") == "106"
 
 

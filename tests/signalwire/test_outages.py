@@ -45,7 +45,7 @@ async def test_a_stale_replica_does_not_overwrite_and_says_so(build, dial, clien
     till.may_finish.set()
     reply = await running
     assert reply["response"].startswith("Receipt 1\nThe tool ran")
-    assert STATE not in str(reply) and await call.deliver(request) == reply
+    assert STATE not in str(reply) and await call.redeliver(request) == reply
     call.apply(reply)
     assert (await call.use("note"), len(till.keys)) == ("2", 1)
 
@@ -244,7 +244,8 @@ async def test_what_the_first_release_stored_still_counts(build, dial, store):
     key = hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
     await store.set(f"{prefix}call:{call.id}", f"{sealed} {key}", 60)
     await store.set(prefix + key, '{"response": "Kept."}', 60)
-    assert [await call.use("keep", word=word) for word in "ab"] == ["Kept.", '["a"]']
+    assert (await call.redeliver(call.request("keep", word="a")))["response"] == "Kept."
+    assert await call.use("keep", word="b") == '["a"]'
     await store.set(f"{prefix}call:{call.id}", "ended", 60)
     assert "has ended" in await call.use("keep", word="c")
 

@@ -8,6 +8,7 @@ import pytest
 
 from toolspan import Agent, App, RunContext, function_tool
 from toolspan.adapter.serving import MemoryStore
+from toolspan.testing import call as model_call
 
 
 def asking(*ids):
@@ -27,7 +28,7 @@ async def test_a_redelivery_gets_the_first_answer_and_is_logged(till, build, dia
     call.apply(first)
     for amount in range(40):
         await call.use("charge", amount=amount)
-    assert await call.deliver(request) == first
+    assert await call.redeliver(request) == first
     assert len(set(till.keys)) == len(till.keys) == 41
     events = [each for each in caplog.records if getattr(each, "event", "") == "call"]
     assert [each.redelivery for each in events] == [False] * 41 + [True]
@@ -47,7 +48,7 @@ async def test_a_redelivery_waits_for_the_first(till, build, dial, client, repli
     till.may_finish.clear()
     first = asyncio.create_task(call.deliver(request))
     await till.started.wait()
-    again = asyncio.create_task(call.deliver(request, client(agents[-1])))
+    again = asyncio.create_task(call.redeliver(request, client(agents[-1])))
     await asyncio.sleep(0.05)
     till.may_finish.set()
     assert await first == await again
@@ -62,7 +63,7 @@ async def test_the_tool_outlives_a_client_that_gives_up(till, build, dial):
     await till.started.wait()
     first.cancel()
     till.may_finish.set()
-    assert call.apply(await call.deliver(request)) == "Receipt 1"
+    assert call.apply(await call.redeliver(request)) == "Receipt 1"
     assert await call.use("total") == "5"
 
 
@@ -84,6 +85,13 @@ async def test_one_call_twice_in_a_batch_runs_twice_and_no_more(till, build, dia
     for request in (second, second, first):
         await call.deliver(request)
     assert len(till.keys) == 2
+
+
+async def test_the_model_is_told_when_two_identical_calls_ran_once(till, scripted_model):
+    scripted_model.add([model_call("charge", amount=5) for _ in range(2)], "Done.")
+    async with App(Agent(tools=till.tools)).chat("signalwire", model=scripted_model.model) as chat:
+        await chat.send("Pay both.")
+    assert (str(scripted_model.requests[-1]).count("ran only once"), len(till.keys)) == (1, 1)
 
 
 async def test_call_ids_that_a_model_reuses_are_told_apart(till, build, dial):

@@ -89,7 +89,8 @@ async def test_two_replicas_charge_once_and_survive_a_kill(project, serve, redis
 
     requests = [call.request("charge", amount=amount) for amount in range(1, 7)]
     replies = await asyncio.gather(*(call.deliver(r, http) for r in requests for http in replicas))
-    assert replies[::2] == replies[1::2]
+    actions = [each["action"] for each in replies]
+    assert actions[::2] == actions[1::2]
     assert sorted(ledger(project)) == list("123456")
 
     request = call.request("charge", amount=100)
@@ -117,7 +118,7 @@ async def test_tasks_and_background_tools_on_two_replicas(project, serve, redis_
     await call.use("ask")
     answer = call.request("submit_get_amount", answer=1)
     replies = await asyncio.gather(*(call.deliver(answer, http) for http in (other, one, other)))
-    assert [call.apply(each) for each in replies] == ["Charged 1."] * 3
+    assert [call.apply(each).splitlines()[0] for each in replies] == ["Charged 1."] * 3
 
     (project / "hold").touch()
     assert "background" in await call.use("later", amount=2)
