@@ -14,7 +14,7 @@ from toolspan_signalwire.changes import WIPE, Changes
 from toolspan_signalwire.delivery import HANGUP, NO_BARGE_KEY, STARTUP, Delivery
 from toolspan_signalwire.functions import Functions
 from toolspan_signalwire.hiding import HiddenHistory
-from toolspan_signalwire.host import CallHost, Reply
+from toolspan_signalwire.host import CallHost, Reply, plain_reply
 from toolspan_signalwire.idle import end_reason
 from toolspan_signalwire.seal import StoredCall
 
@@ -141,7 +141,11 @@ class CallRuntime:
             actions[0]["set_global_data"][NO_BARGE_KEY] = True
         # The calls that overlap a handoff report it too, so they also wait for the farewell.
         farewell, self._farewell = self._farewell, self._farewell and not is_last
-        reply = self._host.reply(outcome, actions, farewell=farewell, last=is_last)
+        if delivery.is_overdue and delivery.function != STARTUP:
+            # This reply will not be sent, so speech and an ending wait for the next.
+            reply: Reply = plain_reply(outcome) | {"action": actions}
+        else:
+            reply = self._host.reply(outcome, actions, farewell=farewell, last=is_last)
         if delivery.function == STARTUP and not outcome.reply:
             del reply["response"]["tool_prompt"]  # It would stay in the prompt for the whole call.
         self._notes["replied"] = self.conversation.revision + 1

@@ -114,6 +114,22 @@ async def test_a_hung_tool_does_not_block_other_replicas(build, dial, client, ti
     await hasty.router.drain()
 
 
+async def test_what_a_tool_asks_for_past_the_deadline_goes_with_the_next_reply(build, dial, till):
+    async def settle(ctx: RunContext) -> None:
+        await till.charge(ctx, 5)
+        ctx.session.say("It went through.")
+        ctx.session.end()
+
+    call = await dial(agent := build([settle, till.total], deadline=0.2))
+    till.may_finish.clear()
+    assert "unknown" in await call.use("settle")
+    till.may_finish.set()
+    await agent.router.until_finished()
+    agent.settings.__dict__["deadline"] = 30
+    reply = await call.deliver(call.request("total"))
+    assert reply["action"][-2:] == [{"say": "It went through."}, {"hangup": True}]
+
+
 async def test_a_store_that_cannot_lock_is_not_waited_for(build, dial, till, store):
     attempts = []
 
