@@ -42,19 +42,18 @@ UNCHECKED = plain_answer(
 _RAN_ONCE = "If you made this same call more than once just now, it ran only once."
 
 
-def add_line(reply: Reply, line: str) -> Reply:
-    """The reply, with one more line at the end of its result."""
+def add_line(reply: Reply, line: str, part: str = "tool_result") -> Reply:
+    """The reply, with one more line at the end of its text, or of that part if it has two."""
     if isinstance(response := reply["response"], str):
         return reply | {"response": f"{response}\n{line}".lstrip()}
-    result = f"{response['tool_result']}\n{line}".lstrip()
-    return reply | {"response": response | {"tool_result": result}}
+    return reply | {"response": response | {part: f"{response[part]}\n{line}".lstrip()}}
 
 
 def given_again(answer: str, delivery: Delivery) -> str:
     """The first delivery's answer. If this may be a second call instead, it says what happened."""
     if answer == UNKNOWN or not delivery.may_be_a_twin:
         return answer
-    return json.dumps(add_line(json.loads(answer), _RAN_ONCE))
+    return json.dumps(add_line(json.loads(answer), _RAN_ONCE, "tool_prompt"))
 
 
 def moving_on(answer: str, key: str) -> str:

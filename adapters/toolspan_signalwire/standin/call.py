@@ -184,7 +184,7 @@ class StandIn:
             for call, response in zip(group, await asyncio.gather(*map(run, group)), strict=True):
                 parts = {"tool_result": response} if isinstance(response, str) else response
                 self._transcript.add_result(call, self._expanded(parts.get("tool_result", "")))
-                asks.append(parts.get("tool_prompt") != KEEP_QUIET)
+                asks.append(KEEP_QUIET not in parts.get("tool_prompt", ""))
         return asks
 
     async def _hook(self, name: str) -> None:
