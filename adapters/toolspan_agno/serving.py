@@ -16,7 +16,15 @@ from fastapi.responses import JSONResponse
 from toolspan import ToolspanError
 from toolspan.adapter import Plan, StoreError
 from toolspan.adapter.helpers import new_id
-from toolspan.adapter.serving import AsgiApp, GracefulShutdown, LoopbackGuard, Receive, Scope, Send
+from toolspan.adapter.serving import (
+    AsgiApp,
+    GracefulShutdown,
+    LoopbackGuard,
+    Receive,
+    Scope,
+    Send,
+    route,
+)
 from toolspan_agno.agent import AppAgent
 from toolspan_agno.models import open_connection
 from toolspan_agno.off_loop import OffLoopDb
@@ -66,10 +74,11 @@ def _guarded(app: AsgiApp, /, agent: AppAgent) -> AsgiApp:
     """Adds `/ready`, which like `/health` needs no key, and has edits of a session take turns."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
-        if scope["type"] == "http" and path == "/ready":
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        if (path := route(scope)) == "/ready":
             return await _status(await _is_ready(agent))(scope, receive, send)
-        edited = _SESSION.fullmatch(path) if scope.get("method", "GET") != "GET" else None
+        edited = _SESSION.fullmatch(path) if scope["method"] != "GET" else None
         try:
             # AgentOS writes the whole session back, and would undo a run that ended meanwhile.
             async with agent.runtime.lock(edited[1]) if edited else nullcontext():

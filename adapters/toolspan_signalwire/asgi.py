@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
-from toolspan.adapter.serving import AsgiApp, Receive, Scope, Send
+from toolspan.adapter.serving import AsgiApp, Receive, Scope, Send, route
 
 _HEADERS = [
     (b"x-content-type-options", b"nosniff"),
@@ -35,7 +35,7 @@ class Shortcut:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or b"origin" in dict(scope["headers"]):
             return await self._app(scope, receive, send)
-        path = scope["path"].removeprefix(scope.get("root_path", "")).removesuffix("/")
+        path = route(scope).removesuffix("/")
         if scope["method"] == "POST" and path in self._routes:
             response = await self._routes[path](Request(scope, receive))
         elif path == "/ready" and not await self._is_ready():

@@ -1,4 +1,4 @@
-"""An `AgentBase` whose requests run an app. Only this module uses that class's private names."""
+"""An `AgentBase` whose requests run an app. It and its subclass use the SDK's private names."""
 
 import asyncio
 import json

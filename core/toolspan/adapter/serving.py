@@ -1,6 +1,6 @@
 """For adapters that listen on a port."""
 
-from toolspan.serving.asgi import AsgiApp, Receive, Scope, Send, has_bearer, refuse
+from toolspan.serving.asgi import AsgiApp, Receive, Scope, Send, has_bearer, refuse, route
 from toolspan.serving.deployment import server_deployment
 from toolspan.serving.logs import hide_websocket_urls
 from toolspan.serving.loopback import LoopbackGuard
@@ -25,6 +25,7 @@ __all__ = [
     "is_loopback",
     "open_store",
     "refuse",
+    "route",
     "seconds_for_calls",
     "server_deployment",
 ]
