@@ -87,7 +87,7 @@ async def paid_orders(caller):
     for _ in range(3):
         answer = await caller.say(LIST_ORDERS)
         if answer.startswith("["):
-            return json.loads(answer)
+            return json.loads(answer.splitlines()[0])  # A redelivery is told more on a second line.
     raise RuntimeError(f"The orders of {caller.id} cannot be read: {answer}")
 
 
