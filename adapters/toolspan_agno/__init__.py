@@ -37,6 +37,9 @@ def toolspan_import_tools(source: object) -> Sequence[Tool] | None:
     is_agnos = any(cls.__module__.startswith("agno.") for cls in type(source).__mro__)
     # Agno's decorators also leave marks on plain functions, such as the one for `@approval`.
     if not (is_agnos or any(name.startswith("_agno_") for name in getattr(source, "__dict__", ()))):
+        from toolspan_agno.leftovers import LEFTOVERS
+
+        LEFTOVERS.refuse(source)
         return None
     from toolspan_agno.importing import import_tools
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial, wraps
+from operator import attrgetter
 from typing import Any, get_type_hints
 
 from agno.context.provider import ContextProvider
@@ -26,7 +27,16 @@ Connect = Callable[[], dict[str, Any]]
 
 _MEDIA = {"images": "image", "videos": "video", "audios": "audio", "files": "application"}
 _CONTEXTS = {"RunContext": "run_context", "Agent": "agent", "Team": "team", "FunctionCall": "fc"}
-_HOOKS = ("pre_hook", "post_hook", "tool_hooks", "prepare_confirmation")
+# Each option that only Agno's own loop can keep, and what to do instead.
+_REFUSED = {
+    **dict.fromkeys(
+        ("pre_hook", "post_hook", "tool_hooks", "prepare_confirmation"),
+        "Move the hook to App(middleware=[...]).",
+    ),
+    "cache_results": "Remove it, and cache in the function or in App(middleware=[...]).",
+    "skip_other_tool_calls": "Remove it, and refuse the other calls in App(middleware=[...]).",
+}
+_SESSION = "_toolspan_session"  # The keyword by which a tool with `show_result` gets its session.
 _WRAPPING_MODULES = ("agno.tools.decorator", "agno.tools.function", "pydantic.")
 
 
@@ -37,15 +47,24 @@ def import_tools(source: Any) -> list[Tool] | None:
     if isinstance(source, Toolkit):
         return _from_toolkit(source)
     if isinstance(source, ContextProvider):
-        return [tool for each in source.get_tools() for tool in import_tools(each) or [Tool(each)]]
-    if getattr(source, APPROVAL_MARK, None):
-        function = Function(name=source.__name__, entrypoint=source, requires_confirmation=True)
-        return [_imported(function)]
+        held = source.get_tools()
+        return [tool for each in held for tool in import_tools(each) or [_from_callable(each)]]
+    if mark := getattr(source, APPROVAL_MARK, None):
+        return [_from_callable(source, requires_confirmation=True, approval_type=mark)]
     return None
+
+
+def _from_callable(source: Any, **options: Any) -> Tool:
+    return _imported(Function(name=source.__name__, entrypoint=source, **options))
 
 
 def _from_toolkit(toolkit: Toolkit) -> list[Tool]:
     functions = toolkit.get_async_functions()
+    if inspect.getmembers_static(toolkit, lambda each: isinstance(each, Tool)):
+        raise DefinitionError(
+            f"The toolkit {toolkit.name!r} is Agno's, which cannot hold toolspan's tools. Make it "
+            "a toolspan Toolset."
+        )
     if not functions and toolkit.include_tools is None and not toolkit.exclude_tools:
         raise DefinitionError(f"The toolkit {toolkit.name!r} has no tools. Connect or enable some.")
     connect = cache(partial(_connect, toolkit)) if toolkit.requires_connect else None
@@ -69,21 +88,19 @@ def _imported(function: Function, toolkit: Any = None, connect: Connect | None =
         return exported
     if function.entrypoint is None:
         raise DefinitionError(f"Tool {function.name!r} has no entrypoint. Give it one.")
-    if any(getattr(function, hook, None) for hook in _HOOKS):
-        raise DefinitionError(
-            f"Tool {function.name!r} has hooks that only Agno runs. Move them to "
-            "App(middleware=[...])."
-        )
+    _refuse_options(function)
     original = _original(function.entrypoint)
     if isinstance(owner := getattr(original, "__self__", None), Toolkit):
         toolkit = owner
-    body = _adapted(original, toolkit, connect)
+    body = _adapted(original, toolkit, connect, function.stop_after_tool_call)
     parameters = inspect.signature(body).parameters
     roles = _roles(body)
-    injected = {name: partial(_supply, role) for name, role in roles.items()}
+    injected: dict[str, Any] = {name: partial(_supply, role) for name, role in roles.items()}
     for name in getattr(function.entrypoint, HIDDEN_MARK, ()):
         injected[name] = partial(lambda default, ctx: default, parameters[name].default)
     asked = function.user_input_fields or [name for name in parameters if name not in injected]
+    if function.show_result:
+        injected[_SESSION] = attrgetter("session")
     options: dict[str, Any] = {
         "name": function.name,
         "description": _own_description(function, body),
@@ -98,11 +115,27 @@ def _imported(function: Function, toolkit: Any = None, connect: Connect | None =
         tool = Tool(body, **options)
         tool.injected = injected
     tool.toolkit = toolkit
+    tool.instructions = [
+        str(each.instructions)
+        for each in (function, toolkit)
+        if getattr(each, "add_instructions", False) and each.instructions
+    ]
     for name, role in roles.items():
         if role not in _MEDIA and parameters[name].default is inspect.Parameter.empty:
             change = f"Change its parameter `{name}` to `ctx: toolspan.RunContext`."
             tool.platform = ("agno", change)
     return tool
+
+
+def _refuse_options(function: Function) -> None:
+    for option, fix in _REFUSED.items():
+        if getattr(function, option, None):
+            raise DefinitionError(f"Tool {function.name!r} has {option}, which needs Agno. {fix}")
+    if function.approval_type == "audit":
+        raise DefinitionError(
+            f"Tool {function.name!r} asks for an audit record, which only Agno's own loop writes. "
+            "Remove @approval, and record the answer in the app's resolver."
+        )
 
 
 def _own_description(function: Function, body: Callable[..., Any]) -> str | None:
@@ -163,11 +196,14 @@ def _by_keywords(body: Callable[..., Any], injected: dict[str, Any]) -> Callable
     return call
 
 
-def _adapted(function: Any, toolkit: Any, connect: Connect | None) -> Callable[..., Any]:
+def _adapted(
+    function: Any, toolkit: Any, connect: Connect | None, stops: bool
+) -> Callable[..., Any]:
     """The function, with Agno's results and exceptions turned into toolspan's."""
 
     @wraps(function)
     async def call(*args: Any, **kwargs: Any) -> Any:
+        session = kwargs.pop(_SESSION, None)
         try:
             if connect:
                 vars(toolkit).update(await in_thread(connect))
@@ -176,17 +212,42 @@ def _adapted(function: Any, toolkit: Any, connect: Connect | None) -> Callable[.
             else:
                 value = await in_thread(function, *args, **kwargs)
             if inspect.isasyncgen(value):
-                return "".join([_text_of(piece) async for piece in value])
+                value = "".join([_text_of(piece) async for piece in value])
+            elif inspect.isgenerator(value):
+                value = await in_thread("".join, map(_text_of, value))
         except AgentRunException as error:
             if error.stop_execution:
-                return ToolResult(str(error), reply=False)
-            raise ToolError(str(error)) from error
-        if not isinstance(value, AgnoResult):
+                return ToolResult(_with_messages(error), reply=False)
+            raise ToolError(_with_messages(error)) from error
+        if isinstance(value, AgnoResult):
+            value = _from_result(value)
+        if not (stops or session):
             return value
-        media = [from_agno(m, k) for name, k in _MEDIA.items() for m in getattr(value, name) or ()]
-        return ToolResult(value.content, media)
+        result = value if isinstance(value, ToolResult) else ToolResult(value)
+        if session and result.value is not None:
+            if not session.can("say"):  # Then only the model can pass the result on.
+                return result
+            session.say(str(result.value))
+        return result._replace(reply=result.reply and not stops)
 
     return call
+
+
+def _from_result(result: AgnoResult) -> ToolResult:
+    if getattr(result, "is_error", False):
+        raise ToolError(result.content)
+    media = [from_agno(m, k) for name, k in _MEDIA.items() for m in getattr(result, name) or ()]
+    return ToolResult(result.content, media)
+
+
+def _with_messages(error: AgentRunException) -> str:
+    """Agno would add the exception's messages to the history. Here they go with its text."""
+    messages = [error.user_message, error.agent_message, *(error.messages or ())]
+    texts = [
+        each.get("content") if isinstance(each, dict) else getattr(each, "content", each)
+        for each in messages
+    ]
+    return "\n".join(map(str, filter(None, [str(error), *texts])))
 
 
 def _text_of(piece: Any) -> str:

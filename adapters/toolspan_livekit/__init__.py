@@ -45,6 +45,9 @@ def toolspan_backends() -> list[Backend]:
 @hookimpl
 def toolspan_import_tools(source: object) -> list[Tool] | None:
     if not any(cls.__module__.startswith("livekit.agents.llm.") for cls in type(source).__mro__):
+        from toolspan_livekit.leftovers import LEFTOVERS
+
+        LEFTOVERS.refuse(source)
         return None
     from toolspan_livekit.importing import imported
 

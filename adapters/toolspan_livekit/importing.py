@@ -20,6 +20,12 @@ def imported(source: Any) -> Iterator[Tool]:
     if isinstance(source, llm.FunctionTool | llm.RawFunctionTool):
         yield _tool(source)
     elif isinstance(source, llm.Toolset):
+        members = [*source.tools, *(each for _, each in inspect.getmembers_static(source))]
+        if any(isinstance(each, Tool) for each in members):
+            raise DefinitionError(
+                f"The toolset {source.id!r} is LiveKit's, which cannot hold toolspan's tools. "
+                "Change the import to `from toolspan import Toolset`."
+            )
         if not source.tools and type(source).setup is not llm.Toolset.setup:
             raise DefinitionError(
                 f"LiveKit's toolset {source.id!r} has no tools until its setup() has run, which "
@@ -42,6 +48,11 @@ def _tool(source: Any) -> Tool:
         raise DefinitionError(
             f"Tool {info.name!r} relies on on_duplicate={info.on_duplicate!r}, which toolspan "
             "cannot keep. Remove it, and guard against a repeat with ctx.userdata."
+        )
+    if llm.ToolFlag.CANCELLABLE in info.flags:
+        raise DefinitionError(
+            f"Tool {info.name!r} is CANCELLABLE, but toolspan runs every tool to its end. Remove "
+            "the flag, and use toolspan's function_tool(timeout=...) or background=True."
         )
     withheld = llm.ToolFlag.IGNORE_ON_ENTER in info.flags
     flags = ToolFlag.IGNORE_ON_ENTER if withheld else ToolFlag.NONE

@@ -42,6 +42,9 @@ def toolspan_export_targets() -> list[Backend]:
 @hookimpl
 def toolspan_import_tools(source: object) -> list[Tool] | None:
     if getattr(source, "_livewire_tool", None) is not True:
+        from toolspan_signalwire.leftovers import refuse
+
+        refuse(source)
         return None
     from toolspan_signalwire.importing import imported
 

@@ -1,6 +1,13 @@
 """The `openai-agents` backend: the OpenAI Agents SDK."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
 from toolspan.backends import Backend, Capabilities, hookimpl
+
+if TYPE_CHECKING:
+    from toolspan import Tool
 
 CAPABILITIES = Capabilities(
     handoff="emulated",
@@ -26,3 +33,13 @@ CAPABILITIES = Capabilities(
 def toolspan_backends() -> list[Backend]:
     adapter = "toolspan_openai_agents.adapter:AgentsAdapter"
     return [Backend("openai-agents", adapter, CAPABILITIES, ["openai-agents"], "openai-agents")]
+
+
+@hookimpl
+def toolspan_import_tools(source: Any) -> list[Tool] | None:
+    kinds = [(cls.__module__, cls.__name__) for cls in type(source).__mro__]
+    if ("agents.tool", "FunctionTool") not in kinds:
+        return None
+    from toolspan_openai_agents.importing import imported
+
+    return [imported(source)]

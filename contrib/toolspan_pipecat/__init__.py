@@ -28,3 +28,15 @@ CAPABILITIES = Capabilities(
 def toolspan_backends() -> list[Backend]:
     adapter = "toolspan_pipecat.adapter:PipecatAdapter"
     return [Backend("pipecat", adapter, CAPABILITIES, ["pipecat-ai"], "pipecat")]
+
+
+@hookimpl
+def toolspan_import_tools(source: object) -> None:
+    """Pipecat's handlers answer through a callback of its own, so none can be imported."""
+    if any(name.startswith("_pipecat_") for name in getattr(source, "__dict__", ())):
+        from toolspan import DefinitionError
+
+        raise DefinitionError(
+            f"{getattr(source, '__name__', source)} has Pipecat's decorator. Use toolspan's "
+            "function_tool, and return the result in place of calling result_callback."
+        )

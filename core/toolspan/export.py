@@ -7,6 +7,7 @@ from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins
 from toolspan.runtime.plan import check_imported
 from toolspan.settings import validated
+from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, Toolset, by_name
 from toolspan.types.errors import DefinitionError
 
@@ -38,7 +39,19 @@ def export_tools(tools: Iterable[Any] | Toolset, backend: str | Backend, **setti
                 "for. Run it in an App with a resolver."
             )
     kind = chosen.load()
-    return kind(validated(kind.Settings, settings, "export_tools")).export(flat)
+    return kind(validated(kind.Settings, settings, "export_tools")).export(_described(flat))
+
+
+def _described(tools: list[Tool]) -> list[Tool]:
+    """The prompt is the host's, so an imported tool's instructions go in a description, once."""
+    told: set[str] = set()
+    described = []
+    for tool in tools:
+        if texts := [each for each in tool.instructions if each not in told]:
+            told.update(texts)
+            tool = Tool(tool, description="\n\n".join(filter(None, [tool.description, *texts])))
+        described.append(tool)
+    return described
 
 
 def _refuse_chooser(toolset: Toolset) -> list[Any]:

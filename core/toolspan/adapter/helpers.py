@@ -12,8 +12,10 @@ from toolspan.runtime.playout import Playout
 from toolspan.runtime.pronunciation import Pronouncer
 from toolspan.settings import validated
 from toolspan.tools.arguments import invalid_arguments
+from toolspan.tools.leftovers import Leftovers
 
 __all__ = [
+    "Leftovers",
     "Playout",
     "Pronouncer",
     "Repeats",

@@ -13,6 +13,7 @@ from toolspan.agents.task import Task, check_answer_type
 from toolspan.context.threads import is_async
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder, holder_of, next_birth
+from toolspan.tools.native_methods import refuse_native_methods
 from toolspan.tools.tool import Tool
 from toolspan.tools.toolset import Flattener, ImportHook, Toolset, by_name
 from toolspan.types.checks import check_count, check_function, check_type, wrong_value
@@ -47,6 +48,9 @@ class AgentSpec:
         toolsets += [each for each in self.sample._choosable() if isinstance(each, Toolset)]
         self.tools = list(dict.fromkeys([*self.table.tools, *flattener.possible(toolsets), *spare]))
         """Every tool that this agent may offer."""
+        refuse_native_methods(self.sample, self.tools, flattener.import_hook)
+        for hook in (self.sample.on_enter, self.sample.on_exit):
+            flattener.import_hook(hook)  # A plugin refuses one that still uses its platform.
         self.targets: list[type] = []
         """The classes that its tools are annotated to hand off to."""
         for tool in self.tools:

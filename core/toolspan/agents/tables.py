@@ -1,6 +1,7 @@
 """An agent's tools, in forms that are made once and shared by all its conversations."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, TypeVar
 
 from toolspan.tools.dialects import Dialect
@@ -12,6 +13,11 @@ T = TypeVar("T")
 
 class ToolList(tuple[Tool, ...]):
     """The tools of one step. While they stay the same, so does this object."""
+
+    @cached_property
+    def instructions(self) -> list[str]:
+        """What imported tools add to the prompt. The tools of a toolkit share one text."""
+        return list(dict.fromkeys(text for tool in self for text in tool.instructions))
 
     def translated(self, translate: Callable[[Tool, Dialect], T], dialect: Dialect) -> list[T]:
         """Each tool in a platform's form. The list is made once and shared, so leave it as is."""

@@ -62,6 +62,7 @@ class Offer:
             parts = [
                 _text(self._app.app_spec.instructions, ctx),
                 _text(bound.agent.instructions, ctx),
+                *enabled.instructions,
             ]
         if self._must_answer():
             tools = NO_TOOLS

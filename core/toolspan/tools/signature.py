@@ -95,7 +95,7 @@ def _inspect(
     signature = inspect.signature(function)
     scope = Scope(function, type(function.__self__) if inspect.ismethod(function) else owner)
     inner = innermost(function)
-    bound = _bound_keywords(function)
+    bound = bound_keywords(function)
     parameters = [
         each
         for each in list(signature.parameters.values())[bool(owner) :]
@@ -133,11 +133,11 @@ def _inspect(
     )
 
 
-def _bound_keywords(function: Any) -> set[str]:
+def bound_keywords(function: Any) -> set[str]:
     """A partial's keywords stay in its signature, but the model must not override them."""
     function = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
     if isinstance(function, partial):
-        return {*function.keywords, *_bound_keywords(function.func)}
+        return {*function.keywords, *bound_keywords(function.func)}
     return set()
 
 

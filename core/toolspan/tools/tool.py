@@ -62,6 +62,8 @@ class Tool(Generic[P, R]):
     """For an imported tool: the parameters that its platform fills, each from the context."""
     toolkit: Any = None
     """For an imported tool: the platform's toolkit that it works on. Conversations copy that."""
+    instructions: Sequence[str] = ()
+    """For an imported tool: what its platform would add to the prompt while it is on offer."""
     _shown: Schema | None = None
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from toolspan.objects.classes import is_toolkit, note_toolkit
 from toolspan.objects.copying import mutable_members
 from toolspan.tools.holder import ToolHolder
+from toolspan.tools.native_methods import refuse_native_methods
 from toolspan.tools.tool import Tool, snake_case
 from toolspan.types.checks import as_texts
 from toolspan.types.context import RunContext
@@ -107,6 +108,7 @@ class Flattener:
                 held = [*source.tools, *source._own_tools(), *source._spare_tools()]
                 held += source._choosable()
                 tools = list(dict.fromkeys(self.possible(held)))
+                refuse_native_methods(source, tools, self.import_hook)
                 names = [tool.name for tool in tools]
                 unknown = {*(source.include or ()), *source.exclude}.difference(names)
                 if (name := min(unknown, default=None)) and not source._chooser:
