@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING, get_args
@@ -109,6 +109,14 @@ class Plugins:
                 raise
             except Exception:
                 log.exception("Plugin %s failed while importing tools", plugin.plugin_name)
+        return None
+
+    def import_hook_of(self, backend: str) -> Callable[[object], object] | None:
+        """The `toolspan_import_tools` of the plugin that offers a backend, if it has one."""
+        for hook in self._manager.hook.toolspan_import_tools.get_hookimpls():
+            offered: Iterable[Backend] = getattr(hook.plugin, "toolspan_backends", list)()
+            if any(each.name == backend for each in offered):
+                return hook.function
         return None
 
     def open_store(self, url: str) -> Store | None:
