@@ -74,6 +74,8 @@ nav:
       - From Smallest: migrating/smallest.md
   - Writing an adapter:
       - Tutorial: adapters/tutorial.md
+      - A framework with its own loop: adapters/own-loop.md
+      - The conformance suite: adapters/conformance.md
       - Reference: adapters/reference.md
   - Reference:
       - Architecture: architecture.md

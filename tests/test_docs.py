@@ -18,7 +18,8 @@ from toolspan.config import load_config
 
 ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs" / "adapters" / "tutorial.md"
-PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").rglob("*.md")) - {TUTORIAL})]
+OWN_LOOP = TUTORIAL.with_name("own-loop.md")
+PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").rglob("*.md")) - {TUTORIAL, OWN_LOOP})]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
@@ -83,6 +84,24 @@ def test_the_adapter_tutorial_passes_the_suite(tmp_path, monkeypatch):
     run("hatchling", "build", "-t", "wheel")
     run("zipfile", "-e", *Path("dist").iterdir(), "../site")
     run("pytest", "-q", PYTHONPATH=str(tmp_path / "site"))
+
+
+def test_the_own_loop_example_passes_the_suite(tmp_path, monkeypatch):
+    pytest.importorskip("agents")
+    monkeypatch.chdir(tmp_path)
+    run("toolspan", "new-adapter", "runner", "--own-loop")
+    monkeypatch.chdir("toolspan-runner")
+    run("hatchling", "build", "-t", "wheel")
+    run("zipfile", "-e", *Path("dist").iterdir(), "../site")
+    site = os.pathsep.join([str(tmp_path / "site"), os.environ.get("PYTHONPATH", "")])
+    # The example replaces only the stand-in, so a few rules are enough for that.
+    run("pytest", "-q", "-k", "handoff or greeting", PYTHONPATH=site)
+    monkeypatch.chdir(tmp_path)
+    write_files(OWN_LOOP)
+    card = Path("toolspan-runner/toolspan_runner/__init__.py")
+    card.write_text(card.read_text().replace("CAPABILITIES)", 'CAPABILITIES, ["openai-agents"])'))
+    monkeypatch.chdir("toolspan-runner")  # Its package comes first on the path.
+    run("pytest", "-q", PYTHONPATH=site)
 
 
 def test_the_capability_table_is_current():

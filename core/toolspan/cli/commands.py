@@ -150,8 +150,13 @@ def backends(json: Json = False) -> None:
 
 
 @cli.command(epilog="Example: toolspan new-adapter acme")
-def new_adapter(name: Annotated[str, typer.Argument(help="The backend's name.")]) -> None:
+def new_adapter(
+    name: Annotated[str, typer.Argument(help="The backend's name.")],
+    own_loop: Annotated[
+        bool, typer.Option("--own-loop", help="For a framework that runs its own tool loop.")
+    ] = False,
+) -> None:
     """Write ./toolspan-NAME: a working adapter and its tests."""
     from toolspan.cli.scaffold import write_adapter
 
-    write_adapter(name)
+    write_adapter(name, own_loop)

@@ -14,7 +14,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_project(folder: Path) -> None:
-    _write("project", folder, {})
+    _write(["project"], folder, {})
 
 
 def start_project(folder: Path) -> None:
@@ -22,7 +22,7 @@ def start_project(folder: Path) -> None:
     line("Next:", plain(f"toolspan simulate {shlex.quote(str(folder))}", "bold"))
 
 
-def write_adapter(given: str) -> None:
+def write_adapter(given: str, own_loop: bool) -> None:
     name = normalised(given)
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
         raise ConfigError(f"{given!r} cannot name a backend. Use letters, digits and hyphens.")
@@ -36,15 +36,20 @@ def write_adapter(given: str) -> None:
         "package": package,
         "Name": name.title().replace("-", ""),
     }
-    _write("adapter", Path(f"toolspan-{name}"), words)
+    _write(["adapter", "own-loop"] if own_loop else ["adapter"], Path(f"toolspan-{name}"), words)
     commands = f'pip install -e "./toolspan-{name}[test]" && pytest toolspan-{name}'
     line("Next:", plain(commands, "bold"))
 
 
-def _write(kind: str, folder: Path, words: dict[str, str]) -> None:
+def _write(kinds: list[str], folder: Path, words: dict[str, str]) -> None:
+    """A later kind's template replaces an earlier one of the same name."""
+    templates = {
+        template.relative_to(_TEMPLATES / kind).with_suffix(""): template
+        for kind in kinds
+        for template in (_TEMPLATES / kind).rglob("*.tmpl")
+    }
     files = {}
-    for template in sorted((_TEMPLATES / kind).rglob("*.tmpl")):
-        relative = template.relative_to(_TEMPLATES / kind).with_suffix("")
+    for relative, template in sorted(templates.items()):
         target = folder.joinpath(*(words.get(part, part) for part in relative.parts))
         if target.exists() and target.name == ".gitignore":  # A new repository often has one.
             continue
