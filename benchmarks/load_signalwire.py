@@ -176,7 +176,8 @@ async def replicas(ports, victim, ledger, count=100, charges=10):
     calls = [await Call(send, f"pay-{n}").dial() for n in range(count)]
     kept = {order for orders in await asyncio.gather(*map(converse, calls)) for order in orders}
     doubled = sum(times > 1 for times in Counter(ledger.read_text().split()).values())
-    acknowledged = {order for order, text in answers.items() if text == "Charged."}
+    charged = {order for order, text in answers.items() if text.startswith("Charged.")}
+    acknowledged = {order for order in charged if "could not be saved" not in answers[order]}
     unknown = sum("unknown" in text for text in answers.values())
     lost = len(acknowledged - kept)
     row(
