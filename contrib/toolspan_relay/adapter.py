@@ -15,9 +15,9 @@ from toolspan_relay.standin import StandIn, listening
 
 S = TypeVar("S", bound=RelaySettings)
 
-_SEVERAL_WORKERS = (
-    "A call lives in one worker. If the platform reconnects to another, the call starts again "
-    "there without its userdata."
+_NO_STORE = (
+    "With no store, a reconnect that reaches another replica or a restarted server starts the call "
+    'again, and may repeat a tool. Set store = "redis://host:port/0".'
 )
 
 
@@ -33,7 +33,8 @@ class RelayAdapter(Adapter[S]):
         settings = self.settings
         if plan.text_chat:  # A chat opens a real port, which only its own stand-in may use.
             secret = SecretStr(secrets.token_urlsafe())
-            settings = settings.model_copy(update={settings.secret_name: secret})
+            alone = {settings.secret_name: secret, "store": None, "workers": 1}
+            settings = settings.model_copy(update=alone)
         settings.require_authentication(settings.secret, settings.secret_name)
         return self.server_type(plan, settings)
 
@@ -58,8 +59,8 @@ class RelayAdapter(Adapter[S]):
         if production and not (settings.secret or settings.hosting_authenticates):
             variable = f"TOOLSPAN_BACKENDS__{plan.backend}__{settings.secret_name}".upper()
             yield Finding(f"Anyone who finds the server could call it. Set {variable}.", True)
-        if production and settings.workers > 1:
-            yield Finding(_SEVERAL_WORKERS)
+        if production and not settings.store:
+            yield Finding(_NO_STORE)
 
 
 def _worker_app(rebuild: Callable[[], tuple[Any, Plan]]) -> RelayServer:

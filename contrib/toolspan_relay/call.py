@@ -22,6 +22,7 @@ class RelayCall(ToolLoop):
         line: The newest WebSocket. While it is down, what is posted waits for the next.
         ended: How the agent has ended the call, once its last words were sent.
         opened: Set once the conversation exists.
+        is_released: Whether the server has stopped waiting for the platform.
         finished: Set once the server is done with the call.
     """
 
@@ -30,6 +31,7 @@ class RelayCall(ToolLoop):
         self.key = key
         self.line = line
         self.ended: Ended | None = None
+        self.is_released = False
         self.opened, self.finished = asyncio.Event(), asyncio.Event()
         self.playout = Playout(partial(self.set_busy, "audio"))
         self.is_cut_short = False
@@ -88,6 +90,7 @@ class RelayCall(ToolLoop):
 
     async def release(self) -> None:
         """The caller has gone."""
+        self.is_released = True
         self.set_busy("hang-up", True)  # No report may start now.
         self.playout.stop()
         await self.close()

@@ -14,11 +14,13 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from toolspan.adapter import Plan
+from toolspan.adapter.helpers import digest
 from toolspan.adapter.serving import (
     GracefulShutdown,
     LoopbackGuard,
     hide_websocket_urls,
     is_loopback,
+    open_store,
 )
 from toolspan_relay.call import RelayCall
 from toolspan_relay.line import REFUSED, BadFrame, Line
@@ -27,7 +29,7 @@ from toolspan_relay.settings import RelaySettings
 log = logging.getLogger("toolspan")
 
 INTRODUCTION_SECONDS = 10.0
-_ENDED_CALLS_KEPT = 10_000
+_CLAIM_SECONDS = 86_400.0  # No call lasts longer.
 
 
 class RelayServer(Starlette, ABC):
@@ -35,6 +37,7 @@ class RelayServer(Starlette, ABC):
 
     Attributes:
         calls: Those in progress, by the key that `find_key` gave.
+        store: Holds a claim on each call, so that only one conversation is ever opened for it.
         on_call: Told of each new call.
     """
 
@@ -49,7 +52,8 @@ class RelayServer(Starlette, ABC):
         self.settings = settings
         self.calls: dict[str, RelayCall] = {}
         self.on_call: Callable[[RelayCall], None] | None = None
-        self._ended: dict[str, None] = {}
+        url = settings.store.get_secret_value() if settings.store else None
+        self.store = open_store(url, settings.workers)
         self.add_middleware(LoopbackGuard, settings, authenticated=bool(settings.secret))
         self.add_middleware(GracefulShutdown, settings.drain_timeout)
         hide_websocket_urls()
@@ -89,7 +93,7 @@ class RelayServer(Starlette, ABC):
 
         async def listen() -> None:
             nonlocal call
-            call = self._call_for(await self.find_key(line), line)
+            call = await self._call_for(await self.find_key(line), line)
             await call.listen(line)
 
         deadline = asyncio.get_running_loop().call_later(INTRODUCTION_SECONDS, close_if_unknown)
@@ -102,27 +106,31 @@ class RelayServer(Starlette, ABC):
             if call and call.line is line:
                 await self._end(call)
 
-    def _call_for(self, key: str, line: Line) -> RelayCall:
-        if key in self._ended:  # A new conversation would run the last turn's tools again.
-            raise BadFrame("This call is over.", REFUSED)
-        if call := self.calls.get(key):
+    async def _call_for(self, key: str, line: Line) -> RelayCall:
+        if (call := self.calls.get(key)) and not call.is_released:
             call.switch_to(line)
-        else:
-            call = self.calls[key] = self.call_type(self.plan, self.settings, key, line)
-            if self.on_call:
-                self.on_call(call)
+            return call
+        claim = self._claim_on(key)
+        # A second conversation would run the last turn's tools again.
+        if not await self.store.set_if({claim: None}, {claim: ("taken", _CLAIM_SECONDS)}):
+            raise BadFrame("This call is over, or another process holds it.", REFUSED)
+        call = self.calls[key] = self.call_type(self.plan, self.settings, key, line)
+        if self.on_call:
+            self.on_call(call)
         return call
+
+    def _claim_on(self, key: str) -> str:
+        return f"relay:{digest([self.plan.backend, key])}"
 
     async def _end(self, call: RelayCall) -> None:
         try:
             if call.opened.is_set():
-                self._ended[call.key] = None
-                if len(self._ended) > _ENDED_CALLS_KEPT:
-                    del self._ended[next(iter(self._ended))]
                 await call.release()
         finally:
             del self.calls[call.key]
             call.finished.set()
+        if not call.opened.is_set():  # Nothing has run, so the platform may try again.
+            await self.store.delete(self._claim_on(call.key))
 
     async def _report_health(self, request: Request) -> Response:
         return JSONResponse({"calls": len(self.calls)})

@@ -12,6 +12,8 @@ class RelaySettings(ServerSettings, ModelSettings):
     secret_name: ClassVar[str]
     """The vendor's setting that connections are verified with."""
 
+    store: SecretStr | None = None
+    """Where processes record which of them has each call, such as `redis://host:6379/0`."""
     reconnect_timeout: NonNegativeFloat = 15.0
     """Seconds that a conversation waits for the platform after its socket drops."""
     max_frame_size: int = Field(default=4_000_000, gt=0, le=16_000_000)
