@@ -99,16 +99,32 @@ class TranscriptCall(RelayCall):
         known = min(len(self._taken), len(texts))
         new = texts[known:]
         if known and letters(texts[known - 1]) != letters(self._taken[-1]):
-            # The caller went on with their last line, or the platform has corrected it.
-            added = _added(self._taken[-1], texts[known - 1])
-            new = [added, *new] if added else new or texts[-1:]
-        self._taken = texts or self._taken
+            new = _new_in_rewritten(self._taken, texts, is_answered=lines[-1].role != "user")
+        if new or not _begins_with(self._taken, texts):  # Else it has nothing that they lack.
+            self._taken = texts
         since = lines[places[known - 1] :] if known else lines
         heard = " ".join(content for role, content in since if role == "assistant")
         return " ".join(new), heard, lines[: places[-1]] if places else []
 
 
-def _added(before: str, after: str) -> str:
-    """The words that follow `before`, if that is how `after` begins."""
-    words, count = after.split(), len(before.split())
-    return " ".join(words[count:]) if letters("".join(words[:count])) == letters(before) else ""
+def _new_in_rewritten(taken: list[str], texts: list[str], *, is_answered: bool) -> list[str]:
+    """What the caller has added, when the platform has changed lines that were already taken."""
+    if _begins_with(taken, texts):  # The transcript is old, or only its line breaks have moved.
+        return []
+    last = min(len(taken), len(texts)) - 1
+    # The caller went on. Lines may be joined or split, or else an earlier one may be corrected.
+    if added := _words_after(taken, texts) or _words_after(taken[-1:], texts[last:]):
+        return added
+    # The last line is corrected, which is news only while the caller has heard no answer to it.
+    return texts[last + 1 :] or ([] if is_answered else texts[-1:])
+
+
+def _begins_with(texts: list[str], start: list[str]) -> bool:
+    return letters("".join(texts)).startswith(letters("".join(start)))
+
+
+def _words_after(start: list[str], texts: list[str]) -> list[str]:
+    """The words that follow `start`, if that is how `texts` begin."""
+    words = " ".join(texts).split()
+    count = count_heard(words, "".join(start))
+    return words[count:] if letters("".join(words[:count])) == letters("".join(start)) else []
