@@ -38,7 +38,8 @@ class RelayCall(ToolLoop):
         """Whether the caller stopped the last turn before it was over."""
         self._pronouncer = Pronouncer({} if plan.text_chat else plan.app_spec.pronounce)
         self._uninterruptible: set[str] = set()
-        self._overtakings = 0
+        self._queued_lines: list[str] = []  # The caller's, until the history has them.
+        self._overtakings = 0  # A turn that sees this change before it starts gives no answer.
         self._opening = asyncio.Lock()
         self._wait_is_over = asyncio.Event()
 
@@ -93,6 +94,10 @@ class RelayCall(ToolLoop):
         self.is_released = True
         self.set_busy("hang-up", True)  # No report may start now.
         self.playout.stop()
+        await self.cancel_turns()
+        if not self.conversation.is_closed:
+            for text in self._queued_lines:  # They get no answer, but `on_end` should see them.
+                self.conversation.history.add_user(text)
         await self.close()
 
     def set_busy(self, who: str, is_busy: bool) -> None:
@@ -119,6 +124,8 @@ class RelayCall(ToolLoop):
         self._overtakings += 1
         self.is_cut_short = False
         overtakings = self._overtakings
+        if text:
+            self._queued_lines.append(text)
 
         async def answer() -> None:
             if heard is not None:
@@ -127,6 +134,7 @@ class RelayCall(ToolLoop):
             for role, content in earlier:
                 (history.add_user if role == "user" else history.add_assistant)(content)
             if text:
+                self._queued_lines.remove(text)
                 await self.hear(text)
             if overtakings == self._overtakings:
                 await self.answer()
@@ -186,6 +194,11 @@ class RelayCall(ToolLoop):
         text = self._pronouncer.rewrite(action.text)
         self._say(text, is_last=True, interruptible=action.interruptible)
         return None
+
+    def say_again(self) -> None:
+        """Send the last reply once more. The history already has it."""
+        if words := self.words_said():
+            self._say(self._pronouncer.rewrite(" ".join(words)), is_last=True)
 
     def _say(self, text: str, *, is_last: bool, interruptible: bool = True) -> None:
         if self.ended:

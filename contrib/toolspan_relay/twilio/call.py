@@ -56,6 +56,7 @@ class TwilioCall(RelayCall):
         self._keypad_pause: asyncio.TimerHandle | None = None
         self._words_played = 0
         self._replay_ends = 0.0
+        self._reply_may_be_lost = False
 
     async def listen(self, line: Line) -> None:
         while True:
@@ -86,9 +87,13 @@ class TwilioCall(RelayCall):
                     raise BadFrame(f"A {kind} frame lacks a field, or has one of the wrong type.")
 
     def switch_to(self, line: Line) -> None:
-        if self.turns or self.line.outbox:  # The caller cannot have heard the whole reply.
-            self._replay_ends = time.monotonic() + _REPLAY_SECONDS
+        self._replay_ends = time.monotonic() + _REPLAY_SECONDS
+        # A socket takes frames for a while after it has died, so sent does not mean delivered.
+        self._reply_may_be_lost = not (self.turns or self.line.outbox)
+        is_end_lost = self.ended and not self.line.outbox
         super().switch_to(line)
+        if is_end_lost:
+            self.finish_reply()
         for who in ("caller", "voice"):  # Their ends may have been lost with the socket.
             self.set_busy(who, False)
 
@@ -96,9 +101,14 @@ class TwilioCall(RelayCall):
         # Prompts have no id. The same words count again only once they could be an answer.
         is_unanswered = self.turns or time.monotonic() < self._replay_ends
         self.set_caller_speaking(False)
-        if text.strip() and not (text == self._last_prompt and is_unanswered):
+        if not text.strip():
+            return
+        if text != self._last_prompt or not is_unanswered:
             self._last_prompt = text
             self._take_words(text)
+        elif self._reply_may_be_lost:
+            self.say_again()
+        self._reply_may_be_lost = False
 
     def _take_words(self, text: str) -> None:
         self.barge_in()

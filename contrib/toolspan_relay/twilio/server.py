@@ -84,6 +84,7 @@ class TwilioServer(RelayServer):
     def _dial(self, twiml: VoiceResponse, request: Request, form: QueryParams) -> None:
         if isinstance(call := self.calls.get(request.path_params["key"]), TwilioCall):
             call.dialled.set()
+            call.line.close()  # The session is over, even if its socket has not said so yet.
             call.stop_waiting()
         match _handoff_data(form):
             case {"transferred_to": str(number), "briefing": str(briefing)}:

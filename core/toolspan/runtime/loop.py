@@ -144,12 +144,16 @@ class ToolLoop(StepLoop):
         if self.speech:
             self.speech.interrupt()
 
-    async def close(self, reason: Literal["idle", "error"] | None = None) -> None:
-        """The caller has gone. Give a reason if the platform ended the call by itself."""
+    async def cancel_turns(self) -> None:
+        """Stop all that `start_turn` began. Their tools go on."""
         for turn in self.turns:
             turn.cancel()
         if self.turns:
             await asyncio.wait(self.turns)
+
+    async def close(self, reason: Literal["idle", "error"] | None = None) -> None:
+        """The caller has gone. Give a reason if the platform ended the call by itself."""
+        await self.cancel_turns()
         await self.interrupt()
         await self.conversation.close(reason)
 
