@@ -167,7 +167,7 @@ class Vendor:
         self.name, self.backend, self.model, self.stack = name, BACKENDS[name], model, stack
         self.kind = {"twilio": Twilio, "elevenlabs": ElevenLabs, "retell": Retell}[name]
         self.credentials = {self.kind.secret_name: SECRET}
-        self.platforms = []
+        self.platforms, self.servers = [], []
 
     async def serve(self, app, *steps, **settings):
         from toolspan_relay.standin import listening
@@ -175,6 +175,7 @@ class Vendor:
         self.model.add(*steps)
         settings = {**self.credentials, **settings}
         self.server = app.build(self.backend, model=self.model.model, **settings)
+        self.servers.append(self.server)
         self.address = await self.stack.enter_async_context(listening(self.server))
 
     def platform(self, *arguments, **options):
@@ -203,6 +204,6 @@ async def vendor(request, scripted_model, monkeypatch):
         for platform in made.platforms:
             for socket in platform.sockets:
                 await socket.close()
-        for call in list(made.server.calls.values()) if hasattr(made, "server") else ():
+        for call in [call for server in made.servers for call in server.calls.values()]:
             call.stop_waiting()
             await call.finished.wait()

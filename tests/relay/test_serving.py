@@ -113,6 +113,11 @@ async def test_check_for_production(vendor):
     assert errors(**vendor.credentials) == []
 
 
+async def test_several_workers_need_a_shared_store(vendor):
+    with pytest.raises(ConfigError, match="shared store"):
+        await vendor.serve(app_with(), workers=2)
+
+
 async def test_an_agents_option_is_not_ignored(vendor):
     with pytest.raises(DefinitionError, match="Set the voice"):
         await vendor.serve(App(Agent(options={vendor.name: {"voice": "Ada"}})))
@@ -122,7 +127,8 @@ async def test_deploy(vendor, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     write_deploy(tmp_path, vendor.name)
     assert f'"serve", "--backend", "{vendor.name}"' in (tmp_path / "Dockerfile").read_text()
-    assert f"[{vendor.name}]" in (tmp_path / "requirements.txt").read_text()
+    extras = ",".join(sorted([vendor.name, "redis"]))
+    assert f"[{extras}]" in (tmp_path / "requirements.txt").read_text()
 
 
 async def test_sigterm_lets_a_served_call_finish(vendor, tmp_path, start_server, free_port):

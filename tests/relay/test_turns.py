@@ -26,7 +26,8 @@ class Till:
             ctx.userdata["paid"] = True
             return "Charged."
 
-        self.app = app_with(function_tool(charge, **options), on_end=self.note_end)
+        self.charge = function_tool(charge, **options)
+        self.app = app_with(self.charge, on_end=self.note_end)
 
     def note_end(self, ctx):
         self.ends.append((ctx.session.end_reason, ctx.userdata))
@@ -230,7 +231,7 @@ async def test_after_the_grace_period_the_call_is_over(vendor):
     await platform.connect()
     if vendor.name == "elevenlabs":
         await platform.introduce()
-    assert await platform.closure() == (1008, "This call is over.")
+    assert await platform.closure() == (1008, "This call is over, or another process holds it.")
     assert (till.charges, len(till.ends)) == (1, 1)
 
 
@@ -242,3 +243,95 @@ async def test_a_hang_up_stops_the_model(vendor):
     await platform.socket.close()
     await eventually(lambda: not vendor.server.calls)
     assert (till.charges, len(till.ends)) == (0, 1)
+
+
+async def test_a_reconnect_that_reaches_another_process_runs_nothing(vendor):
+    till = Till()
+    platform = await vendor.call(till.app, call("charge"), "Done.")
+    await platform.say("Pay.")
+    await eventually(lambda: till.charges)
+    platform.drop()
+    await vendor.serve(till.app)
+    vendor.server.store = vendor.servers[0].store
+    own, platform.address = platform.address, vendor.address
+    await platform.connect()
+    if vendor.name == "elevenlabs":
+        await platform.introduce()
+    assert (await platform.closure())[0] == 1008
+    platform.address = own
+    await platform.dial()
+    await platform.ask()
+    await platform.ping()
+    till.released.set()
+    assert (await platform.reply(), till.charges) == ("Done.", 1)
+
+
+async def test_a_reply_that_went_into_a_dead_socket_is_only_said_again(vendor):
+    till = Till(is_released=True)
+    platform = await vendor.call(till.app, call("charge"), "Done.", call("charge"), "Twice.")
+    await platform.say("Pay.")
+    await platform.reply()
+    await platform.dial()
+    await platform.ask()
+    assert (await platform.reply(), till.charges) == ("Done.", 1)
+
+
+@with_transcripts
+@pytest.mark.parametrize(
+    ("lines", "added"),
+    [
+        (["Pay the bill.", "By card."], []),
+        (["Pay the bill."], []),
+        (["Pay the bill, by card."], []),
+        (["Pay", "the bill.", "By card."], []),
+        (["Pay the bill by card. The red one."], ["The red one."]),
+        (["Pay", "the bill.", "By card.", "The red one."], ["The red one."]),
+    ],
+)
+async def test_lines_that_are_joined_split_or_stale_are_not_new(vendor, lines, added):
+    platform = await vendor.call(app_with(), "One.", "Two.", "Three.")
+    for line in ("Pay the bill.", "By card."):
+        await platform.say(line)
+        await platform.reply()
+    platform.transcript, platform.turn = [("user", each) for each in lines], 3
+    await platform.ask()
+    assert await platform.reply() == ("Three." if added else "Two.")
+    assert vendor.history() == ["Pay the bill.", "By card.", *added]
+
+
+@with_transcripts
+async def test_correcting_a_line_that_has_been_answered_is_no_turn(vendor):
+    till = Till(is_released=True)
+    platform = await vendor.call(till.app, call("charge"), "Done.", call("charge"), "Twice.")
+    await platform.talk("Pay forty.")
+    platform.transcript[0], platform.turn = ("user", "Pay 40."), 2
+    await platform.ask()
+    assert (await platform.reply(), till.charges) == ("", 1)
+
+
+async def test_last_words_before_a_hang_up_reach_on_end(vendor):
+    histories = []
+    till = Till()
+    app = app_with(till.charge, on_end=lambda ctx: histories.append(ctx.session.history))
+    platform = await vendor.call(app, call("charge"))
+    await platform.say("Pay.")
+    await eventually(lambda: till.charges)
+    for line in ("By card.", "Call me back."):
+        await platform.say(line)
+    await platform.socket.close()
+    (held,) = vendor.server.calls.values()
+    await eventually(lambda: held.conversation.is_closed)
+    till.released.set()
+    await eventually(lambda: histories)
+    said = [text for role, text in histories[0] if role == "user"]
+    assert said == ["Pay.", "By card.", "Call me back."]
+
+
+async def test_a_socket_that_drops_before_the_call_opens_may_try_again(vendor):
+    await vendor.serve(app_with(), "Hello.")
+    await (platform := vendor.platform()).connect()
+    await platform.ping()
+    platform.drop()
+    await eventually(lambda: not vendor.server.calls)
+    await platform.dial()
+    assert await platform.talk("Hi.") == "Hello."

@@ -128,3 +128,26 @@ async def test_on_an_outbound_call_the_caller_is_who_was_dialled(vendor):
     await platform.send(type="setup", callSid="CA1", direction="outbound-api", **numbers)
     await eventually(lambda: callers)
     assert callers == ["+15550199"]
+
+
+async def test_a_transfer_that_went_into_a_dead_socket_is_sent_again(vendor):
+    def person(ctx: RunContext) -> None:
+        ctx.session.transfer("+15550199")
+
+    platform = await vendor.call(app_with(person), call("person"), "One moment.")
+    await platform.say("A person.")
+    while (end := await platform.read())["type"] != "end":
+        pass
+    await platform.dial()
+    assert await platform.read() == end
+    await platform.twiml(f"http://{vendor.address}/after/call-1", HandoffData=end["handoffData"])
+
+
+async def test_the_call_ends_when_twilio_asks_what_follows(vendor):
+    ended = []
+    app = app_with(on_end=ended.append)
+    platform = await vendor.call(app, "Hello.", reconnect_timeout=600)
+    await platform.talk("Hi.")
+    await platform.twiml(f"http://{vendor.address}/after/call-1", SessionStatus="completed")
+    platform.drop()
+    await eventually(lambda: ended)
