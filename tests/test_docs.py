@@ -43,8 +43,6 @@ async def test_samples(page, tmp_path, monkeypatch, request, scripted_model):
         pytest.skip("the manual uses every SDK")
     if page.parent.name == "frameworks":
         pytest.importorskip(page.stem.replace("-", "_"))
-    if page.stem in ("twilio", "elevenlabs", "retell") and page.stem not in plugins.backends:
-        pytest.skip("toolspan was installed before it had this backend")
     scripted_model.otherwise = "OK."
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -7,6 +7,7 @@ import pytest
 from toolspan import Agent, App, Model, ModelError, RunContext, ToolError, function_tool
 from toolspan.adapter import model_error
 from toolspan.testing import Step, call
+from toolspan_local.adapter import LocalLoop
 
 
 @pytest.fixture
@@ -201,3 +202,21 @@ async def test_half_an_emoji_does_not_spoil_later_requests(scripted_model):
         await chat.send("Heard \ud83d")
         assert (await chat.send("Again.")).text == "Two."
     assert {"Heard ?", "Said ?"} <= set(scripted_model.last.texts("user", "assistant"))
+
+
+async def test_without_generate_reply_a_tool_steers_the_next_answer(scripted_model, monkeypatch):
+    def steer(ctx: RunContext) -> str:
+        ctx.session.generate_reply(instructions="Be brief.")
+        return "Found."
+
+    lacking = LocalLoop.capabilities._replace(generate_reply="absent")
+    monkeypatch.setattr(LocalLoop, "capabilities", lacking)
+    scripted_model.add(call("steer"), "Yes.", "Again.")
+    async with App(Agent(tools=[steer])).chat("local", model=scripted_model.model) as chat:
+        await chat.send("Go.")
+        await chat.send("More.")
+    assert ["Be brief." in each.instructions for each in scripted_model.requests] == [
+        False,
+        True,
+        False,
+    ]

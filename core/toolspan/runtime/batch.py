@@ -46,6 +46,8 @@ class Batch:
         self._spec, self._agents, self._session = spec, agents, agents.session
         self._offer, self._handoff, self._history, self._work = offer, handoff, history, work
         self.tasks: list[asyncio.Task[Outcome]] = []
+        self.instructions_read = 0
+        """How many `reply_instructions` the model had read when it made these calls."""
         self.pauses = Pauses(self._session)
         self.background = BackgroundCalls(self._session, history, work)
         self._session.has_filled = False
@@ -98,6 +100,8 @@ class Batch:
     ) -> asyncio.Task[Outcome]:
         """Run the context's call, and record its outcome."""
         call, bound = ctx.function_call, self._agents.active
+        if not self.tasks:
+            self.instructions_read = len(self._session.reply_instructions)
         shown: dict[str, Any] = {}
         if resolver:
             key, shown, resolver = self.pauses.resume(call.id, resolver)

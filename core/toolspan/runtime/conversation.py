@@ -313,7 +313,8 @@ class Conversation:
             self.timings.finish_turn()
             return Settled.PAUSED
         if not self._offer.is_loop_remote:
-            self.session.reply_instructions.clear()
+            # Those that this step's tools have added are for the next reply.
+            del self.session.reply_instructions[: self._batch.instructions_read if tasks else None]
             self._progress.steps += bool(finished) and not handoff.in_farewell
         if handoff.target is None:
             if finished and self._offer.is_over_limit() and self.session.host.apology:
