@@ -4,6 +4,7 @@ Name some of `turns`, `tail` and `cache`, or some platforms, to run only those.
 """
 
 import asyncio
+import functools
 import gc
 import importlib
 import itertools
@@ -27,16 +28,17 @@ TURNS = {
     "answer": "No tool",
     "lookup": "One lookup",
     "batch": "A `read_only` lookup and two quick calls",
-    "handoff": "A handoff",
     "outage": "One 503",
     "filler": "First sound, with a filler",
     "stall": "One request stalls for 6 s",
+    "handoff": "A handoff",
 }
-ROUNDS = 7
+ROUNDS, CALLS_IN_ROUND = 2, 5
 TAIL_CALLS, TAIL_AT_ONCE = 100, 20
 PAUSE = 0.3
 
 numbers = itertools.count()
+model_at = functools.cache(Model)
 
 
 class Heard:
@@ -56,14 +58,15 @@ class Heard:
         await asyncio.sleep(PAUSE)
 
 
-async def waits_in_call(platform, side, url, key, lines):
-    """The seconds after each line. Every reply is checked."""
+async def waits_in_call(platform, side, url, key, lines, cue=lambda: asyncio.sleep(0)):
+    """The seconds after each line, which is said once `cue()` is over. Every reply is checked."""
     # LiveKit gives each call a process, which knows nothing of how fast the model was for others.
     name = f"paced-{next(numbers)}" if platform == "livekit" else "paced"
     dial = getattr(importlib.import_module(f"phone.on_{platform}"), side)
     heard, waits = Heard(), []
-    async with dial(Model(name, url, key), heard) as say:
+    async with dial(model_at(name, url, key), heard) as say:
         for line in lines:
+            await cue()
             heard.text, heard.first_at, began = "", None, time.monotonic()
             await say(line)
             await heard.until_answered()
@@ -85,22 +88,21 @@ def floor(platform, kind):
 
 
 async def turns(platform, url):
-    async def measure(side, kind, delay):
-        await asyncio.sleep(delay)  # So that the sides overlap, but do not start together.
-        # The first lines earn the second request that a stall takes.
-        lines = ["hello"] * (10 if kind == "stall" else 1) + [kind]
-        lines = [f"{line} {next(numbers)}" for line in lines]
-        return (await waits_in_call(platform, side, url, side, lines))[-1]
+    async def place_call(side, place):
+        async def cue():  # The calls keep in step, and take turns so that none slows another.
+            await everyone.wait()
+            await asyncio.sleep(place * 0.23)
 
+        lines = [f"{kind} {next(numbers)}" for kind in ("hello", *TURNS)]
+        waits = await waits_in_call(platform, side, url, side, lines, cue)
+        calls[side].append(dict(zip(TURNS, waits[1:], strict=True)))
+
+    calls, everyone = {side: [] for side in SIDES}, asyncio.Barrier(2 * CALLS_IN_ROUND)
+    for number in range(ROUNDS):
+        sides = SIDES[:: -1 if number % 2 else 1] * CALLS_IN_ROUND
+        await asyncio.gather(*map(place_call, sides, itertools.count()))
     for kind, title in TURNS.items():
-        runs = [(side, n) for n in range(ROUNDS) for side in SIDES[:: -1 if n % 2 else 1]]
-        waits = await asyncio.gather(
-            *(measure(side, kind, 0.7 * place) for place, (side, _) in enumerate(runs))
-        )
-        plain, ours = (
-            statistics.median(w for w, (s, _) in zip(waits, runs, strict=True) if s == side)
-            for side in SIDES
-        )
+        plain, ours = (statistics.median(call[kind] for call in calls[side]) for side in SIDES)
         times = (f"{each:.2f} s" for each in (floor(platform, kind), plain, ours))
         row(platform, title, *times, f"{ours / plain:.2f}")
 

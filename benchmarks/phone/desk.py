@@ -1,6 +1,7 @@
 """The desk's prompts and tools, and the toolspan app that is made of them."""
 
 import asyncio
+import functools
 
 from toolspan import Agent, App, function_tool
 
@@ -70,3 +71,9 @@ class Front(Agent):
 
 
 app = App(Front)
+
+
+@functools.cache
+def built(backend, model):
+    """Once for all calls, as a server does."""
+    return app.build(backend, model=model)

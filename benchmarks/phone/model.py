@@ -80,7 +80,10 @@ class PacedModel:
         dice = random.Random(f"{line} {attempt}")  # Both contenders meet the same slow requests.
         if kind == "tail" and dice.random() < TAIL_SHARE:
             delay = dice.uniform(*TAIL_SECONDS)
-        calls = CALLS.get(kind) if not attempt else None
+        offered = {each["function"]["name"] for each in body.get("tools", ())}
+        calls = [each for each in CALLS.get(kind, ()) if each[0] in offered]
+        if calls and any(each["role"] == "tool" for each in messages[messages.index(lines[-1]) :]):
+            calls = []
         deltas = call_deltas(calls) if calls else answer_deltas()
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):  # A request that has lost is dropped.

@@ -82,5 +82,5 @@ def plain(model, heard):
 
 @contextlib.asynccontextmanager
 async def toolspan(model, heard):
-    async with call(await desk.app.build("pipecat", model=model)(), LLMContext(), heard) as say:
+    async with call(await desk.built("pipecat", model)(), LLMContext(), heard) as say:
         yield say

@@ -101,4 +101,4 @@ async def plain(model, heard):
 
 
 def toolspan(model, heard):
-    return call(desk.app.build("smallest", model=model).setup_handler, heard)
+    return call(desk.built("smallest", model).setup_handler, heard)
