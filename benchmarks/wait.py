@@ -34,7 +34,7 @@ TURNS = {
     "handoff": "A handoff",
 }
 ROUNDS, CALLS_IN_ROUND = 2, 5
-TAIL_CALLS, TAIL_AT_ONCE = 100, 20
+TAIL_CALLS, TAIL_AT_ONCE = 100, 6
 PAUSE = 0.3
 
 numbers = itertools.count()

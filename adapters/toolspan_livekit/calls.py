@@ -108,9 +108,7 @@ class CallLog:
 
         LiveKit copies it early, and a model that is not shown a call makes it again.
         """
-        self._recent = [
-            i for i in self._recent if whole.get_by_id(i.id) and not chat.get_by_id(i.id)
-        ]
+        self._recent = [i for i in self._recent if not _has(chat, i) and _has(whole, i)]
         if self._recent:
             stale = {item.call_id for item in self._recent if item.type == "function_call"}
             chat.items[:] = [i for i in chat.items if getattr(i, "call_id", None) not in stale]
@@ -119,6 +117,11 @@ class CallLog:
             return chat
         pairs = ((item, self._media.get(item.id)) for item in chat.items)
         return llm.ChatContext([item for pair in pairs for item in pair if item])
+
+
+def _has(chat: llm.ChatContext, recent: llm.ChatItem) -> bool:
+    """LiveKit's `get_by_id` would search a long call from its start."""
+    return any(item.id == recent.id for item in reversed(chat.items))
 
 
 def _is_object(text: str) -> bool:
