@@ -46,7 +46,7 @@ def docs(session):
 
 @nox.session
 def benchmarks(session):
-    """Print the speed ratios. `-- load`, `-- faults` or `-- speed_agno` runs those scripts."""
+    """Print the speed ratios. `-- wait`, `-- load`, `-- faults` or `-- speed_agno` runs those."""
     session.install("-e", EVERYTHING)
     for prefix in session.posargs or ["speed"]:
         for script in sorted(Path("benchmarks").glob(f"{prefix}*.py")):

@@ -9,6 +9,7 @@ import gc
 import importlib
 import itertools
 import logging
+import random
 import statistics
 import sys
 import time
@@ -108,11 +109,13 @@ async def turns(platform, url):
 
 
 async def tail(platform, url):
+    def cue():  # Otherwise the sides stay in step, and one always waits for the other's CPU time.
+        return asyncio.sleep(random.uniform(0, PAUSE))
+
     async def place_call(side, number):
         async with lines_free[side]:
-            await asyncio.sleep(number % TAIL_AT_ONCE * 0.1)
             lines = [f"tail {number} {turn}" for turn in range(10)]
-            return await waits_in_call(platform, side, url, f"tail-{platform}-{side}", lines)
+            return await waits_in_call(platform, side, url, f"tail-{platform}-{side}", lines, cue)
 
     async def calls_of(side):
         calls = await asyncio.gather(*(place_call(side, n) for n in range(TAIL_CALLS)))
