@@ -8,6 +8,7 @@ from typing import Any
 import pydantic_ai as pai
 
 from toolspan import DefinitionError, Tool
+from toolspan.adapter.helpers import RESOLVER_SECONDS
 from toolspan_pydantic_ai.running import run
 
 _CHOOSE = "Write it as a toolspan tool, with enabled= or Choices."
@@ -115,6 +116,7 @@ def _imported(source: pai.Tool[Any], toolset: Any) -> Tool:
         read_only=bool(source.annotations and source.annotations.read_only),
         requires_confirmation=source.requires_approval,
     )
+    tool.approval_timeout = RESOLVER_SECONDS
     vars(tool)["pydantic_ai_tool"] = source
     owner = getattr(source.function, "__self__", None)
     tool.toolkit = owner if isinstance(owner, pai.AbstractToolset) else toolset
@@ -128,4 +130,8 @@ def _returned(tool: Tool, source: pai.Tool[Any]) -> Tool:
         changes["requires_confirmation"] = True
     if source.timeout and not tool.timeout:
         changes["timeout"] = source.timeout
-    return Tool(tool, **changes) if changes else tool
+    if not changes:
+        return tool
+    changed = Tool(tool, **changes)
+    changed.approval_timeout = RESOLVER_SECONDS if "timeout" in changes else tool.approval_timeout
+    return changed

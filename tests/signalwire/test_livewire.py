@@ -55,6 +55,7 @@ def test_what_livewire_cannot_pass_on_is_refused(tool, named):
         export_tools([tool], "livewire")
 
 
-async def test_the_export_for_an_agent_base_is_not_dropped_in_silence(build):
-    with pytest.raises(DefinitionError, match='"livewire"'):
-        await build(export_tools([weekdays], "signalwire"))
+async def test_a_tool_without_this_export_is_not_dropped_in_silence(build):
+    for tools in ([weekdays], export_tools([weekdays], "signalwire")):
+        with pytest.raises(DefinitionError, match='"livewire"'):
+            await build(tools)

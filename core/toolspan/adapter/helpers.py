@@ -1,6 +1,7 @@
 """Small things that several adapters need."""
 
 from toolspan.backends.backend import install_command
+from toolspan.calls.approval import RESOLVER_SECONDS
 from toolspan.calls.digests import digest
 from toolspan.calls.dispatch import log_call, unavailable
 from toolspan.calls.exported import offers_exported, shown_exported, start_to_finish
@@ -15,6 +16,7 @@ from toolspan.tools.arguments import invalid_arguments
 from toolspan.tools.leftovers import Leftovers
 
 __all__ = [
+    "RESOLVER_SECONDS",
     "Leftovers",
     "Playout",
     "Pronouncer",

@@ -36,7 +36,7 @@ async def approved(
     changed = (each.replace(ctx.idempotency_key, "") for each in set(leaves(call.arguments)) ^ sent)
     mark = digest(leaves(ctx.function_call.parsed_arguments()), changed)
     request = ToolCall(call.id, tool.name, shown, tool.needs, tool.requires_user_input, mark)
-    seconds = tool.timeout or RESOLVER_SECONDS
+    seconds = tool.approval_timeout or tool.timeout or RESOLVER_SECONDS
     try:
         async with asyncio.timeout(seconds):
             answer = await call_hook(resolver, ctx, request)

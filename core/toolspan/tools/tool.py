@@ -35,6 +35,16 @@ class _Approved(dict[str, Any]):
     """Arguments that need no more checks. Nothing outside this module can pass for one."""
 
 
+class _NotForLivewire:
+    """livewire's `Agent` tests this mark on each tool, and drops one without it in silence."""
+
+    def __bool__(self) -> bool:
+        raise DefinitionError(
+            "livewire's Agent cannot run a toolspan tool as it is. Pass it "
+            'export_tools(tools, "livewire"), or use toolspan\'s Agent.'
+        )
+
+
 def snake_case(name: str) -> str:
     """`FrontDesk` as `front_desk`."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
@@ -64,7 +74,10 @@ class Tool(Generic[P, R]):
     """For an imported tool: the platform's toolkit that it works on. Conversations copy that."""
     instructions: Sequence[str] = ()
     """For an imported tool: what its platform would add to the prompt while it is on offer."""
+    approval_timeout: float | None = None
+    """For an imported tool whose `timeout` covers only its body: how long approval may take."""
     _shown: Schema | None = None
+    _livewire_tool = _NotForLivewire()
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
