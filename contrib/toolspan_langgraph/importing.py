@@ -12,7 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 
 from toolspan import DefinitionError, Tool
 from toolspan_langgraph.running import run
-from toolspan_langgraph.toolkits import owner_of, refuse_loose_data
+from toolspan_langgraph.toolkits import functions_of, owner_of, refuse_loose_data
 
 _USE_CONTEXT = "Write it as a toolspan tool, which takes `ctx: RunContext` and uses ctx.userdata."
 
@@ -27,6 +27,11 @@ def import_tools(source: Any) -> list[Tool] | None:
         return [_imported(each, source) for each in members]
     if inspect.isroutine(source):
         for name, hint in _hints(source).items():
+            if name == "return" and _is_command(hint):
+                raise DefinitionError(
+                    f"Tool {source.__name__!r} returns a Command, which only LangGraph carries "
+                    f"out. {_USE_CONTEXT}"
+                )
             if hint is RunnableConfig or _marks(hint) or _is_runtime(hint):
                 raise DefinitionError(
                     f"Tool {source.__name__!r} has the parameter {name!r}, which only LangChain "
@@ -43,7 +48,7 @@ def original_of(tool: Tool) -> BaseTool | None:
 def _imported(source: BaseTool, toolkit: BaseToolkit | None) -> Tool:
     if exported := getattr(source, "toolspan_tool", None):
         return exported  # type: ignore[no-any-return]
-    functions = {name: f for name in ("func", "coroutine") if (f := getattr(source, name, None))}
+    functions = functions_of(source)
     owner, find = owner_of(source, toolkit, functions)
     tool = Tool.from_schema(
         partial(run, find),
@@ -70,7 +75,7 @@ def _changes_needed(source: BaseTool, functions: dict[str, Any]) -> Iterator[str
         parameters = inspect.signature(body).parameters
         for name, hint in (declared | _hints(body)).items():
             if name == "return":
-                if "langgraph.types.Command" in str(hint):
+                if _is_command(hint):
                     yield f"It returns a Command. {_USE_CONTEXT}"
             elif _is_unfilled(hint, parameters.get(name)):
                 yield f"Only LangChain fills its parameter `{name}`. {_USE_CONTEXT}"
@@ -82,6 +87,10 @@ def _is_unfilled(hint: Any, parameter: inspect.Parameter | None) -> bool:
     if marks == [InjectedToolCallId] or (marks == [InjectedToolArg] and has_default):
         return False
     return bool(marks) or _is_runtime(hint)
+
+
+def _is_command(hint: Any) -> bool:
+    return "langgraph.types.Command" in str(hint)
 
 
 def _is_runtime(hint: Any) -> bool:

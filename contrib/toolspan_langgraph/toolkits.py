@@ -12,6 +12,11 @@ from toolspan import DefinitionError
 from toolspan.adapter.helpers import is_mutable
 
 
+def functions_of(tool: BaseTool) -> dict[str, Any]:
+    """The functions that a tool was made from, by field. A subclass with methods has none."""
+    return {name: each for name in ("func", "coroutine") if (each := getattr(tool, name, None))}
+
+
 def owner_of(
     source: BaseTool, toolkit: BaseToolkit | None, functions: dict[str, Any]
 ) -> tuple[Any, Callable[[], BaseTool]]:
@@ -78,3 +83,13 @@ def refuse_loose_data(toolkit: BaseToolkit, members: list[BaseTool]) -> None:
                 f"{type(toolkit).__name__}, and pass it to the tool in get_tools()."
             )
         seen |= loose
+        for function in functions_of(member).values():
+            if any(_is_container(each) and id(each) not in kept for each in _held_by(function)):
+                raise DefinitionError(
+                    f"Tool {member.name!r} works on data that its toolkit does not hold, so all "
+                    f"callers would share it. Make it a field of {type(toolkit).__name__}."
+                )
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, list | dict | set)

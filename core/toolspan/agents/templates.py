@@ -10,7 +10,7 @@ from toolspan.agents.agent import Agent
 from toolspan.agents.shared import SharedObjects
 from toolspan.objects.building import set_attributes
 from toolspan.objects.classes import Kind, is_holder, is_toolkit, layout_of
-from toolspan.objects.contents import attributes_of, holds_live, is_only_data, same
+from toolspan.objects.contents import attributes_of, holds_live, is_mutable, is_only_data, same
 from toolspan.objects.copying import Copier, copy_class_members, rebound
 from toolspan.objects.scalars import JSON_SCALARS
 from toolspan.tools.holder import CONTAINERS, SEARCH_DEPTH, ToolHolder, holder_of
@@ -103,6 +103,12 @@ class Templates:
             return tool
         own = copy.copy(tool)
         own.function = rebound(tool.function, template, toolkit)
+        copies = attributes_of(toolkit)
+        # A function may hold one of the toolkit's attributes directly, as `self.cart.add` does.
+        for name, data in attributes_of(template).items():
+            copied = copies.get(name, data)
+            if copied is not data and type(copied) is type(data) and is_mutable(data):
+                own.function = rebound(own.function, data, copied)
         return own
 
     def renewed(self, agent: Agent) -> Agent:
