@@ -22,8 +22,12 @@ def toolspan_export_targets() -> list[Backend]:
 
 @hookimpl
 def toolspan_import_tools(source: object) -> Sequence[Tool] | None:
-    if not (_is_langchains(source) or _may_be_injected(source)):
-        return None
+    if not _is_langchains(source):
+        from toolspan_langgraph.leftovers import LEFTOVERS
+
+        LEFTOVERS.refuse(source)
+        if not _may_need_a_graph(source):
+            return None
     from toolspan_langgraph.importing import import_tools
 
     return import_tools(source)
@@ -33,9 +37,9 @@ def _is_langchains(source: object) -> bool:
     return any(cls.__module__.startswith("langchain_core.") for cls in type(source).__mro__)
 
 
-def _may_be_injected(source: object) -> bool:
-    """LangGraph also fills some parameters of a plain function. Here the model would fill them."""
+def _may_need_a_graph(source: object) -> bool:
+    """LangGraph also fills parameters of a plain function, and carries out its `Command`."""
     if "langchain_core" not in sys.modules:
         return False
     hints = str(getattr(source, "__annotations__", ""))
-    return any(mark in hints for mark in ("Injected", "ToolRuntime", "RunnableConfig"))
+    return any(mark in hints for mark in ("Injected", "ToolRuntime", "RunnableConfig", "Command"))

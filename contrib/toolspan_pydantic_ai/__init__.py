@@ -22,6 +22,9 @@ def toolspan_export_targets() -> list[Backend]:
 @hookimpl
 def toolspan_import_tools(source: object) -> Sequence[Tool] | None:
     if not any(cls.__module__.startswith("pydantic_ai.") for cls in type(source).__mro__):
+        from toolspan_pydantic_ai.leftovers import LEFTOVERS
+
+        LEFTOVERS.refuse(source)
         return None
     from toolspan_pydantic_ai.importing import import_tools
 

@@ -346,3 +346,26 @@ async def test_listed_tools_may_share_only_a_global(play):
         "a",
         "a+b",
     ]
+
+
+def refuses():
+    raise ToolException("No.")
+
+
+def steers() -> Command:
+    return Command(goto="end")
+
+
+class Forgetful(BaseToolkit):
+    def get_tools(self):
+        lines = []
+        return [Tool("write", lambda text: lines.append(text), "Write.")]
+
+
+@pytest.mark.parametrize(
+    ("source", "fix"),
+    [(refuses, "ToolError"), (steers, "returns a Command"), (Forgetful(), "field of Forgetful")],
+)
+def test_what_would_go_wrong_in_silence_is_refused(source, fix, scripted_model):
+    with pytest.raises(DefinitionError, match=fix):
+        App(Agent(tools=[source])).build("local", model=scripted_model.model)

@@ -11,7 +11,7 @@ pytest.importorskip("pydantic_ai")
 import pydantic_ai as pai
 from pydantic import BaseModel, field_validator
 
-from toolspan import Agent, App, DefinitionError
+from toolspan import Agent, App, DefinitionError, RunContext, export_tools
 from toolspan.backends.discovery import installed_plugins
 from toolspan.testing import call
 
@@ -134,6 +134,20 @@ async def test_approval_goes_to_the_resolver(source, play):
     assert "not approved" in refused and approved == '["tea"]'
 
 
+@pytest.mark.parametrize("is_ours", [False, True])
+async def test_a_timeout_does_not_hurry_the_approver(is_ours, play):
+    async def pay() -> str:
+        return "Paid."
+
+    async def slowly(ctx, call):
+        await asyncio.sleep(0.3)
+        return True
+
+    tools = export_tools([pay], "pydantic-ai") if is_ours else [pay]
+    toolset = pai.FunctionToolset(tools, timeout=0.25).approval_required()
+    assert await play(App(Agent(tools=[toolset]), resolver=slowly), call("pay")) == ["Paid."]
+
+
 async def test_a_pause_from_the_body_is_an_error_with_the_fix(play, caplog):
     def pay():
         raise pai.ApprovalRequired
@@ -173,9 +187,36 @@ class Notes(pai.FunctionToolset):
         return "+".join(self.lines)
 
 
+class Pad:
+    def __init__(self, lines):
+        self.lines = lines
+
+    write = Notes.write
+
+
+class NotesOnAHelper(pai.FunctionToolset):
+    def __init__(self):
+        super().__init__()
+        self.lines = []
+        self.pad = Pad(self.lines)
+        self.add_function(self.pad.write)
+
+
+class NotesInAClosure(pai.FunctionToolset):
+    def __init__(self):
+        super().__init__()
+        lines = self.lines = []
+
+        @self.tool_plain
+        def write(text: str) -> str:
+            lines.append(text)
+            return "+".join(lines)
+
+
+@pytest.mark.parametrize("kind", [Notes, NotesOnAHelper, NotesInAClosure])
 @pytest.mark.parametrize("backend", BACKENDS)
-async def test_a_toolsets_data_belongs_to_one_conversation(backend, play):
-    app = App(Agent(tools=[(notes := Notes()).prefixed("my")]))
+async def test_a_toolsets_data_belongs_to_one_conversation(backend, kind, play):
+    app = App(Agent(tools=[(notes := kind()).prefixed("my")]))
     for text in "ab":
         calls = [call("my_write", text=text)] * 2
         assert await play(app, *calls, backend=backend) == [text, f"{text}+{text}"]
@@ -187,9 +228,24 @@ class Guarded(pai.FunctionToolset):
         return "Refused."
 
 
+def retries():
+    raise pai.ModelRetry("Again.")
+
+
+def returns_more():
+    return pai.ToolReturn("Here.", metadata="Not for the model.")
+
+
+def reads_deps(ctx: RunContext):
+    return ctx.deps
+
+
 @pytest.mark.parametrize(
     ("source", "fix"),
     [
+        (retries, "ToolError"),
+        (returns_more, "ToolResult"),
+        (reads_deps, "ctx.userdata"),
         (pai.Tool(add, prepare=lambda ctx, definition: None), "enabled="),
         (pai.Tool(add, sequential=True), "lock"),
         (pai.Tool(add, strict=True), "tool_schema"),
