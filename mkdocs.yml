@@ -48,6 +48,7 @@ nav:
       - Model providers: providers.md
       - Commands: commands.md
       - Testing: testing.md
+      - Evaluating a real model: eval.md
       - Deploying: deploying.md
       - Operations: operations.md
   - Backends:

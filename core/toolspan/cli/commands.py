@@ -17,6 +17,10 @@ cli = typer.Typer(
 ProjectPath = Annotated[
     Path | None, typer.Argument(help="toolspan.toml or its folder. The default is the nearest one.")
 ]
+ConversationPaths = Annotated[
+    list[Path] | None,
+    typer.Argument(help="A project, or conversation files. The default is this folder."),
+]
 OneBackend = Annotated[str | None, typer.Option("--backend", "-b", help="Overrides config.")]
 Backends = Annotated[
     list[str] | None,
@@ -62,18 +66,37 @@ def init(
 
 
 @cli.command(epilog="Example: toolspan simulate examples/clinic -b livekit -b agno")
-def simulate(
-    paths: Annotated[
-        list[Path] | None,
-        typer.Argument(help="A project, or conversation files. The default is this folder."),
-    ] = None,
-    backend: Backends = None,
-    json: Json = False,
-) -> None:
+def simulate(paths: ConversationPaths = None, backend: Backends = None, json: Json = False) -> None:
     """Play conversation files on each backend, and compare."""
     from toolspan.cli.simulate import run
 
     raise typer.Exit(0 if run(paths or [], backend or [], json) else 1)
+
+
+@cli.command("eval", epilog="Example: toolspan eval --runs 20 --threshold 0.9 --html report.html")
+def evaluate(
+    paths: ConversationPaths = None,
+    backend: OneBackend = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="Repeatable. Another model at the same endpoint.")
+    ] = None,
+    runs: Annotated[int, typer.Option(min=1, help="How often to play each file.")] = 5,
+    concurrency: Annotated[int, typer.Option(min=1, help="How many runs go at a time.")] = 4,
+    threshold: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of each file's runs that must pass.")
+    ] = 1.0,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TOOL.ARGUMENT", help="Repeatable. Do not compare this argument."),
+    ] = None,
+    html: Annotated[Path | None, typer.Option(help="Write a report with transcripts.")] = None,
+    json: Json = False,
+) -> None:
+    """Play conversation files against the real model. Tools really run."""
+    from toolspan.cli.evaluation.command import Options, run
+
+    options = Options(backend, model or [], runs, concurrency, threshold, ignore or [], html, json)
+    raise typer.Exit(run(paths or [], options))
 
 
 @cli.command(epilog="Example: toolspan chat -b smallest --save conversations/refund.yaml")

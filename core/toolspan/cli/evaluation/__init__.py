@@ -1,0 +1,1 @@
+"""`toolspan eval`: conversation files against a real model."""

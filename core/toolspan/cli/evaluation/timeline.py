@@ -1,0 +1,63 @@
+"""Writes down a turn's events as steps."""
+
+import time
+
+from toolspan.cli.evaluation.records import Step, TurnRecord
+from toolspan.cli.playback import as_data
+from toolspan.types import events
+from toolspan.types.calls import FunctionCall
+
+
+class Timeline:
+    """Pass `observe` to a chat, and call `begin_turn` before each line of the caller."""
+
+    def __init__(self) -> None:
+        self.turns: list[TurnRecord] = []
+        self._running: dict[int, Step] = {}
+        self.begin_turn()
+
+    def begin_turn(self) -> None:
+        self.turns.append(TurnRecord())
+        self._began = time.perf_counter()
+        self._speech: Step | None = None
+
+    def end_turn(self) -> None:
+        turn = self.turns[-1]
+        turn.seconds = time.perf_counter() - self._began
+        turn.steps.sort(key=lambda step: step.start)  # A request is only known once it is over.
+
+    def observe(self, event: events.Event) -> None:
+        now, turn = time.perf_counter() - self._began, self.turns[-1]
+        match event:
+            case events.ModelAnswered(model, seconds, _, usage, error):
+                start = max(0.0, now - seconds)
+                self._add(Step("model", start, now, model or "", error or "", is_error=bool(error)))
+                if usage:
+                    turn.input_tokens = (turn.input_tokens or 0) + (usage.get("prompt_tokens") or 0)
+                    written = usage.get("completion_tokens") or 0
+                    turn.output_tokens = (turn.output_tokens or 0) + written
+            case events.Spoke(text, final) if text or self._speech:
+                speech = self._speech or self._add(Step("speech", now, now))
+                speech.text, speech.end = speech.text + text, now
+                self._speech = None if final else speech
+            case events.CallStarted(call):
+                self._running[id(call)] = self._add_call(call, now)
+            case events.CallFinished(call, outcome):
+                # A call that the platform refused itself was never started.
+                step = self._running.pop(id(call), None) or self._add_call(call, now)
+                step.end, step.text, step.is_error = now, outcome.text, outcome.is_error
+            case events.ResultArrived(call, outcome):
+                step = self._add_call(call, now)
+                step.kind, step.text, step.is_error = "late_call", outcome.text, outcome.is_error
+            case events.Paused(call):
+                arguments = as_data(call.arguments)
+                self._add(Step("waiting_call", now, now, call.name, arguments=arguments))
+            case events.HandedOff(_, target):
+                self._add(Step("handoff", now, now, target))
+
+    def _add_call(self, call: FunctionCall, now: float) -> Step:
+        return self._add(Step("call", now, now, call.name, arguments=call.parsed_arguments()))
+
+    def _add(self, step: Step) -> Step:
+        self.turns[-1].steps.append(step)
+        return step
