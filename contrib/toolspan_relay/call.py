@@ -8,7 +8,7 @@ from functools import partial
 
 from toolspan.adapter import Caller, Ended, Failed, Message, Plan, ToolLoop
 from toolspan.adapter.actions import Action, Say
-from toolspan.adapter.helpers import Playout, Pronouncer
+from toolspan.adapter.helpers import Playout, Pronouncer, words_of
 from toolspan_relay.heard import count_heard
 from toolspan_relay.line import REPLACED, Line
 from toolspan_relay.settings import RelaySettings
@@ -169,7 +169,7 @@ class RelayCall(ToolLoop):
             if message["role"] == "user":
                 break
             if message["role"] == "assistant" and message["content"]:
-                words[:0] = message["content"].split()
+                words[:0] = words_of(message["content"] + " ")
         return words
 
     def keep_only_heard(self, heard: str, played: int = 0) -> None:
@@ -178,7 +178,7 @@ class RelayCall(ToolLoop):
         count = played + count_heard(list(map(self._pronouncer.rewrite, words[played:])), heard)
         if count < len(words):
             history = self.conversation.history
-            history.keep_only_heard(" ".join(words[:count]), self._uninterruptible)
+            history.keep_only_heard("".join(words[:count]), self._uninterruptible)
 
     def speak(self, text: str, final: bool) -> None:
         """The model's words. Exact text comes to `perform`."""
@@ -198,7 +198,7 @@ class RelayCall(ToolLoop):
     def say_again(self) -> None:
         """Send the last reply once more. The history already has it."""
         if words := self.words_said():
-            self._say(self._pronouncer.rewrite(" ".join(words)), is_last=True)
+            self._say(self._pronouncer.rewrite("".join(words).rstrip()), is_last=True)
 
     def _say(self, text: str, *, is_last: bool, interruptible: bool = True) -> None:
         if self.ended:

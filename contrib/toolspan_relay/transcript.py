@@ -4,12 +4,12 @@ That transcript has no tool calls, so the model's history is kept apart. The tra
 what the caller has added, and how much of the agent's last reply was heard.
 """
 
-import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 from toolspan.adapter import Message, Plan
+from toolspan.adapter.helpers import words_of
 from toolspan_relay.call import RelayCall
 from toolspan_relay.heard import count_heard, letters
 from toolspan_relay.line import BadFrame, Line
@@ -88,7 +88,7 @@ class TranscriptCall(RelayCall):
             self.finish_reply()
 
     def _unheard(self, heard: str) -> str:
-        words = re.findall(r"\S+\s*", "".join(self._reply))
+        words = words_of("".join(self._reply))
         return "".join(words[count_heard(words, heard) :])
 
     def _read(self, lines: Sequence[Message]) -> tuple[str, str, Sequence[Message]]:
@@ -114,7 +114,7 @@ def _new_in_rewritten(taken: list[str], texts: list[str], *, is_answered: bool) 
     last = min(len(taken), len(texts)) - 1
     # The caller went on. Lines may be joined or split, or else an earlier one may be corrected.
     if added := _words_after(taken, texts) or _words_after(taken[-1:], texts[last:]):
-        return added
+        return [added]
     # The last line is corrected, which is news only while the caller has heard no answer to it.
     return texts[last + 1 :] or ([] if is_answered else texts[-1:])
 
@@ -123,8 +123,9 @@ def _begins_with(texts: list[str], start: list[str]) -> bool:
     return letters("".join(texts)).startswith(letters("".join(start)))
 
 
-def _words_after(start: list[str], texts: list[str]) -> list[str]:
+def _words_after(start: list[str], texts: list[str]) -> str:
     """The words that follow `start`, if that is how `texts` begin."""
-    words = " ".join(texts).split()
+    words = words_of(" ".join(texts))
     count = count_heard(words, "".join(start))
-    return words[count:] if letters("".join(words[:count])) == letters("".join(start)) else []
+    is_same = letters("".join(words[:count])) == letters("".join(start))
+    return "".join(words[count:]) if is_same else ""

@@ -335,3 +335,11 @@ async def test_a_socket_that_drops_before_the_call_opens_may_try_again(vendor):
     await eventually(lambda: not vendor.server.calls)
     await platform.dial()
     assert await platform.talk("Hi.") == "Hello."
+
+
+async def test_speech_with_no_spaces_is_cut_to_what_was_heard(vendor):
+    platform = await vendor.call(app_with(), "五千円です。予約しますか。", "はい。")
+    await platform.talk("いくら")
+    await platform.hear_only("五千円です")
+    await platform.talk("なるほど")
+    assert vendor.history() == ["いくら", "五千円です。", "なるほど"]

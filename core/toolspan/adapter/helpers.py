@@ -9,6 +9,7 @@ from toolspan.calls.repeats import Repeats
 from toolspan.context.context import new_id
 from toolspan.context.threads import background_loop, in_thread, run_sync
 from toolspan.objects.contents import is_mutable
+from toolspan.runtime.history import words_of
 from toolspan.runtime.playout import Playout
 from toolspan.runtime.pronunciation import Pronouncer
 from toolspan.settings import validated
@@ -35,4 +36,5 @@ __all__ = [
     "start_to_finish",
     "unavailable",
     "validated",
+    "words_of",
 ]

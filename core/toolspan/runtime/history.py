@@ -1,6 +1,7 @@
 """What has been said and called, in an order that every model provider accepts."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from toolspan.model.calls import new_call_id
@@ -9,6 +10,14 @@ from toolspan.types.calls import FunctionCall, Media, Outcome
 
 STILL_RUNNING = "The tool is still running. Its result will follow, so do not call it again."
 WAITING = "The tool has not run: it was waiting for approval."
+
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese.
+_WORD = re.compile(rf"(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)\s*")
+
+
+def words_of(text: str) -> list[str]:
+    """Each word with the space after it. In a script with no spaces, each character is a word."""
+    return _WORD.findall(text)
 
 
 class History:
@@ -97,12 +106,12 @@ class History:
         """
         roles = [each["role"] for each in reversed(self.messages)]
         start = len(roles) - roles.index("user") if "user" in roles else 0
-        left, kept = len(heard.split()), []
+        left, kept = len(words_of(heard)), []
         for message in self.messages[start:]:
             if message["role"] == "assistant" and message["content"]:
-                words = message["content"].split()
+                words = words_of(message["content"])
                 if len(words) > left and message["content"] not in uninterruptible:
-                    message["content"] = " ".join(words[:left])
+                    message["content"] = "".join(words[:left]).rstrip()
                 left = max(0, left - len(words))
             if message["content"] or message["role"] == "tool" or "tool_calls" in message:
                 kept.append(message)
