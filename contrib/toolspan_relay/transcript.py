@@ -77,13 +77,15 @@ class TranscriptCall(RelayCall):
             said, heard = self._taken[-1], ""
         else:
             earlier = []
+        # A first line that came before the greeting was sent has cut none of it off.
+        has_cut_speech = has_stopped and not (is_first and not self._reply)
         if said:
             self._reply = [unheard]
         self._reply.append(held)
         if (unheard + held).strip():
             self.send_piece(unheard + held)
         if said or (self.is_cut_short and not is_wordless):
-            self.take_line(said, heard + held if has_stopped else None, earlier)
+            self.take_line(said, heard + held if has_cut_speech else None, earlier)
         elif not self.turns:
             self.finish_reply()
 

@@ -343,3 +343,18 @@ async def test_speech_with_no_spaces_is_cut_to_what_was_heard(vendor):
     await platform.hear_only("五千円です")
     await platform.talk("なるほど")
     assert vendor.history() == ["いくら", "五千円です。", "なるほど"]
+
+
+async def test_a_greeting_that_follows_the_first_line_stays_in_the_history(vendor):
+    loaded = asyncio.Event()
+
+    async def on_start(ctx):
+        await loaded.wait()
+        ctx.session.say("Welcome.")
+
+    platform = await vendor.call(app_with(on_start=on_start), "Yes?")
+    await platform.say("Hi.")
+    await platform.ping()
+    loaded.set()
+    await eventually(lambda: vendor.model.requests)
+    assert vendor.history() == ["Welcome.", "Hi."]

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from toolspan import Agent, App, ConfigError, Idle, RunContext, ToolResult
+from toolspan import Agent, App, ConfigError, Idle, RunContext, ToolResult, function_tool
 from toolspan.testing import call
 from toolspan.testing.conformance.rig import app_with, eventually
 
@@ -151,3 +151,22 @@ async def test_the_call_ends_when_twilio_asks_what_follows(vendor):
     await platform.twiml(f"http://{vendor.address}/after/call-1", SessionStatus="completed")
     platform.drop()
     await eventually(lambda: ended)
+
+
+async def test_a_cough_over_the_filler_does_not_lose_the_result(vendor, monkeypatch):
+    monkeypatch.setattr("toolspan.runtime.silence.LULL_SECONDS", 0.01)
+    released = asyncio.Event()
+
+    @function_tool(filler="One moment.")
+    async def pay() -> str:
+        await released.wait()
+        return "Paid."
+
+    platform = await vendor.call(app_with(pay), call("pay"), "It is paid.")
+    assert await platform.talk("Pay.") == "One moment."
+    await platform.hear_only("One")
+    (held,) = vendor.server.calls.values()
+    await eventually(lambda: held.is_cut_short)
+    released.set()
+    assert await platform.reply() == "It is paid."
+    assert vendor.history() == ["Pay.", "One", "Paid."]

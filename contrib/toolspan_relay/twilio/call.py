@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from toolspan.adapter import Plan
 from toolspan.adapter.actions import Action, Native, SpeakUp
@@ -126,6 +127,13 @@ class TwilioCall(RelayCall):
         if self.barge_in():
             self._last_prompt = ""
             self.after_turns(cut)
+            for batch in self._batches:
+                batch.add_done_callback(self._report_if_unasked)
+
+    def _report_if_unasked(self, batch: asyncio.Future[Any]) -> None:
+        """A cough interrupts but brings no prompt, and the caller is still owed the result."""
+        if self.is_cut_short and not batch.cancelled() and any(e.reply for e in batch.result()):
+            self.conversation.silence.set_unread(True)
 
     def _take_key(self, key: str) -> None:
         """Keys make one line, which `#` or a pause ends."""
