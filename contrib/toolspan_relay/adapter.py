@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import SecretStr
 
+from toolspan import ConfigError
 from toolspan.adapter import Adapter, Caller, Driver, Emit, Finding, Plan, serve_asgi
 from toolspan_relay.server import RelayServer
 from toolspan_relay.settings import RelaySettings
@@ -59,8 +60,11 @@ class RelayAdapter(Adapter[S]):
         if production and not (settings.secret or settings.hosting_authenticates):
             variable = f"TOOLSPAN_BACKENDS__{plan.backend}__{settings.secret_name}".upper()
             yield Finding(f"Anyone who finds the server could call it. Set {variable}.", True)
-        if production and not settings.store:
-            yield Finding(_NO_STORE)
+        try:
+            if not settings.open_store().shared and production:
+                yield Finding(_NO_STORE)
+        except ConfigError as error:
+            yield Finding(str(error), is_error=True)
 
 
 def _worker_app(rebuild: Callable[[], tuple[Any, Plan]]) -> RelayServer:

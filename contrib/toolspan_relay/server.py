@@ -20,7 +20,6 @@ from toolspan.adapter.serving import (
     LoopbackGuard,
     hide_websocket_urls,
     is_loopback,
-    open_store,
 )
 from toolspan_relay.call import RelayCall
 from toolspan_relay.line import REFUSED, BadFrame, Line
@@ -52,8 +51,7 @@ class RelayServer(Starlette, ABC):
         self.settings = settings
         self.calls: dict[str, RelayCall] = {}
         self.on_call: Callable[[RelayCall], None] | None = None
-        url = settings.store.get_secret_value() if settings.store else None
-        self.store = open_store(url, settings.workers)
+        self.store = settings.open_store()
         self.add_middleware(LoopbackGuard, settings, authenticated=bool(settings.secret))
         self.add_middleware(GracefulShutdown, settings.drain_timeout)
         hide_websocket_urls()

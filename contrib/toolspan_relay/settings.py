@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, SecretStr
 
-from toolspan.adapter import ModelSettings, ServerSettings
+from toolspan.adapter import ModelSettings, ServerSettings, Store
+from toolspan.adapter.serving import open_store
 
 
 class RelaySettings(ServerSettings, ModelSettings):
@@ -26,6 +27,10 @@ class RelaySettings(ServerSettings, ModelSettings):
         """That setting's value, or empty text."""
         given: SecretStr | None = getattr(self, self.secret_name)
         return given.get_secret_value() if given else ""
+
+    def open_store(self) -> Store:
+        """Raises `ConfigError` if the URL is unknown, or several workers would share nothing."""
+        return open_store(self.store.get_secret_value() if self.store else None, self.workers)
 
 
 def secret_in(variable: str) -> SecretStr | None:

@@ -102,7 +102,8 @@ class TranscriptCall(RelayCall):
         new = texts[known:]
         if known and letters(texts[known - 1]) != letters(self._taken[-1]):
             new = _new_in_rewritten(self._taken, texts, is_answered=lines[-1].role != "user")
-        if new or not _begins_with(self._taken, texts):  # Else it has nothing that they lack.
+        # An old transcript is a shorter start of what was taken, and must not replace that.
+        if new or not _begins_with(self._taken, texts) or _begins_with(texts, self._taken):
             self._taken = texts
         since = lines[places[known - 1] :] if known else lines
         heard = " ".join(content for role, content in since if role == "assistant")

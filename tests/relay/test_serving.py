@@ -111,6 +111,8 @@ async def test_check_for_production(vendor):
         assert "public_url" in errors(**vendor.credentials)[0]
         vendor.credentials["public_url"] = "https://agent.example"
     assert errors(**vendor.credentials) == []
+    assert "shared store" in errors(**vendor.credentials, workers=2)[0]
+    assert "store's URL" in errors(**vendor.credentials, store="nowhere")[0]
 
 
 async def test_several_workers_need_a_shared_store(vendor):

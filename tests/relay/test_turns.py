@@ -300,6 +300,17 @@ async def test_lines_that_are_joined_split_or_stale_are_not_new(vendor, lines, a
 
 
 @with_transcripts
+async def test_the_same_words_after_joined_lines_are_a_turn(vendor):
+    platform = await vendor.call(app_with(), "One.", "Sure?", "Done.")
+    for line in ("Pay.", "Yes."):
+        await platform.say(line)
+        await platform.reply()
+    platform.transcript = []
+    assert await platform.talk("Pay. Yes.") == "Sure?"
+    assert await platform.talk("Yes.") == "Done."
+
+
+@with_transcripts
 async def test_correcting_a_line_that_has_been_answered_is_no_turn(vendor):
     till = Till(is_released=True)
     platform = await vendor.call(till.app, call("charge"), "Done.", call("charge"), "Twice.")
