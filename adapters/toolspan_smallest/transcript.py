@@ -4,11 +4,10 @@ That transcript has no tool calls, and a request may replace all of it. So the m
 kept apart, and takes from the transcript only the lines that it lacks.
 """
 
-import re
 from collections.abc import Sequence
 
 from toolspan.adapter import Message
-from toolspan.adapter.helpers import Pronouncer
+from toolspan.adapter.helpers import Pronouncer, letters
 from toolspan.adapter.model import ChatMessage, as_history
 
 _RECENT_MESSAGES = 100
@@ -30,8 +29,8 @@ class Transcript:
             return fresh
         recent = [text for role, text in as_history(own[-_RECENT_MESSAGES:]) if role == "assistant"]
         # The platform joins our utterances, and cuts them short at an interruption.
-        said = _letters("".join(map(self._pronouncer.rewrite, recent)))
-        return [line for line in fresh if line.role == "user" or _letters(line.content) not in said]
+        said = letters("".join(map(self._pronouncer.rewrite, recent)))
+        return [line for line in fresh if line.role == "user" or letters(line.content) not in said]
 
 
 def _first_unheard(lines: Sequence[Message], heard: Sequence[str]) -> int:
@@ -48,7 +47,3 @@ def _first_unheard(lines: Sequence[Message], heard: Sequence[str]) -> int:
     while start and lines[start - 1].role == "user":
         start -= 1
     return start
-
-
-def _letters(text: str) -> str:
-    return re.sub(r"\W+", "", text).casefold()

@@ -1,14 +1,10 @@
 """Match what a platform says was heard to what the agent sent."""
 
-import re
 from collections.abc import Sequence
 
+from toolspan.adapter.helpers import letters
+
 _ENDING_LETTERS = 16
-
-
-def letters(text: str) -> str:
-    """The text without case, spaces and punctuation, which platforms change."""
-    return re.sub(r"\W+", "", text).casefold()
 
 
 def count_heard(words: Sequence[str], heard: str) -> int:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolspan.adapter import Message, Plan
-from toolspan.adapter.helpers import words_of
+from toolspan.adapter.helpers import letters, words_of
 from toolspan_relay.call import RelayCall
-from toolspan_relay.heard import count_heard, letters
+from toolspan_relay.heard import count_heard
 from toolspan_relay.line import BadFrame, Line
 from toolspan_relay.settings import RelaySettings
 

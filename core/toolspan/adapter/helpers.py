@@ -9,9 +9,9 @@ from toolspan.calls.repeats import Repeats
 from toolspan.context.context import new_id
 from toolspan.context.threads import background_loop, in_thread, run_sync
 from toolspan.objects.contents import is_mutable
-from toolspan.runtime.history import words_of
 from toolspan.runtime.playout import Playout
 from toolspan.runtime.pronunciation import Pronouncer
+from toolspan.runtime.words import letters, words_of
 from toolspan.settings import validated
 from toolspan.tools.arguments import invalid_arguments
 from toolspan.tools.leftovers import Leftovers
@@ -28,6 +28,7 @@ __all__ = [
     "install_command",
     "invalid_arguments",
     "is_mutable",
+    "letters",
     "log_call",
     "new_id",
     "offers_exported",

@@ -1,23 +1,15 @@
 """What has been said and called, in an order that every model provider accepts."""
 
 import json
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from toolspan.model.calls import new_call_id
 from toolspan.model.messages import ChatMessage, assistant_message, tool_message, user_message
+from toolspan.runtime.words import words_of
 from toolspan.types.calls import FunctionCall, Media, Outcome
 
 STILL_RUNNING = "The tool is still running. Its result will follow, so do not call it again."
 WAITING = "The tool has not run: it was waiting for approval."
-
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese.
-_WORD = re.compile(rf"(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)\s*")
-
-
-def words_of(text: str) -> list[str]:
-    """Each word with the space after it. In a script with no spaces, each character is a word."""
-    return _WORD.findall(text)
 
 
 class History:
