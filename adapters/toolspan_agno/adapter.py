@@ -10,6 +10,7 @@ from agno.tools import Toolkit
 
 from toolspan import ConfigError, DefinitionError, Tool
 from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, serve_asgi
+from toolspan.adapter.serving import Endpoint
 from toolspan_agno.agent import AppAgent
 from toolspan_agno.database import open_database
 from toolspan_agno.driver import AgnoDriver
@@ -63,7 +64,8 @@ class AgnoAdapter(Adapter[AgnoSettings]):
         self._require_key()
         from toolspan_agno.serving import agent_os, worker
 
-        serve_asgi(agent_os(built), self.settings, partial(worker, built.runtime.plan.rebuild))
+        factory = partial(worker, built.runtime.plan.rebuild)
+        serve_asgi(agent_os(built), self.settings, factory, Endpoint(f"/agents/{built.id}/runs"))
 
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
         if plan.app_spec.on_end:

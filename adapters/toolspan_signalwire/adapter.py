@@ -9,7 +9,7 @@ from typing import Any
 from toolspan import ConfigError, DefinitionError, Tool
 from toolspan.adapter import Adapter, Caller, Emit, Finding, Plan, Store, serve_asgi
 from toolspan.adapter.schema import Schema
-from toolspan.adapter.serving import AsgiApp, MemoryStore, open_store
+from toolspan.adapter.serving import AsgiApp, Endpoint, MemoryStore, open_store
 from toolspan_signalwire.agent import ToolspanAgent
 from toolspan_signalwire.answers import Answers
 from toolspan_signalwire.driver import SignalWireDriver
@@ -61,7 +61,10 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
     def serve(self, built: ToolspanAgent) -> None:
         if not (self.settings.basic_auth or self.settings.hosting_authenticates):
             log.warning(_NO_CREDENTIALS)
-        serve_asgi(built.get_app(), self.settings, partial(_worker_app, built.plan.rebuild))
+        settings = self.settings
+        user = settings.basic_auth[0] if settings.basic_auth else ""
+        endpoint = Endpoint(settings.route, public_url=str(settings.public_url or ""), user=user)
+        serve_asgi(built.get_app(), settings, partial(_worker_app, built.plan.rebuild), endpoint)
 
     def export(self, tools: Sequence[Tool]) -> list[dict[str, Any]]:
         return exported(tools, Answers(self._open_store(), "exported", self.settings))

@@ -9,7 +9,7 @@ from smallestai.atoms.crew.clients.base import BaseLLMClient
 
 from toolspan import ConfigError, DefinitionError, Tool
 from toolspan.adapter import Adapter, Caller, Deployment, Driver, Emit, Finding, Plan, serve_asgi
-from toolspan.adapter.serving import AsgiApp
+from toolspan.adapter.serving import AsgiApp, Endpoint
 from toolspan_smallest.deploy import DEPLOYMENT
 from toolspan_smallest.driver import call_in
 from toolspan_smallest.export import ExportedRegistry
@@ -37,7 +37,8 @@ class SmallestAdapter(Adapter[SmallestSettings]):
         return CrewApp(plan, self.settings)
 
     def serve(self, built: CrewApp) -> None:
-        serve_asgi(built.app, self.settings, partial(_worker_app, built.plan.rebuild))
+        factory = partial(_worker_app, built.plan.rebuild)
+        serve_asgi(built.app, self.settings, factory, Endpoint("/ws", is_websocket=True))
 
     def deployment(self) -> Deployment:
         return DEPLOYMENT

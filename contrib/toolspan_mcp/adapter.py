@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 from toolspan.adapter import Adapter, Caller, Deployment, Emit, Finding, Plan, serve_asgi
-from toolspan.adapter.serving import server_deployment
+from toolspan.adapter.serving import Endpoint, server_deployment
 from toolspan_mcp.driver import ChatHost
 from toolspan_mcp.server import ToolServer
 from toolspan_mcp.settings import MCPSettings
@@ -24,7 +24,8 @@ class MCPAdapter(Adapter[MCPSettings]):
         if self.settings.transport == "stdio":
             asyncio.run(serve_stdio(built))
         else:
-            serve_asgi(built.streamable_http_app(), self.settings, built.streamable_http_app)
+            factory = built.streamable_http_app
+            serve_asgi(factory(), self.settings, factory, Endpoint("/mcp"))
 
     def deployment(self) -> Deployment:
         over_http = {"TOOLSPAN_BACKENDS__MCP__TRANSPORT": "streamable-http"}

@@ -40,7 +40,7 @@ class RelayAdapter(Adapter[S]):
         return self.server_type(plan, settings)
 
     def serve(self, built: RelayServer) -> None:
-        serve_asgi(built, self.settings, partial(_worker_app, built.plan.rebuild))
+        serve_asgi(built, self.settings, partial(_worker_app, built.plan.rebuild), built.endpoint())
 
     @asynccontextmanager
     async def connect(

@@ -16,6 +16,7 @@ from starlette.websockets import WebSocket
 from toolspan.adapter import Plan
 from toolspan.adapter.helpers import digest
 from toolspan.adapter.serving import (
+    Endpoint,
     GracefulShutdown,
     LoopbackGuard,
     hide_websocket_urls,
@@ -55,6 +56,10 @@ class RelayServer(Starlette, ABC):
         self.add_middleware(LoopbackGuard, settings, authenticated=bool(settings.secret))
         self.add_middleware(GracefulShutdown, settings.drain_timeout)
         hide_websocket_urls()
+
+    def endpoint(self) -> Endpoint:
+        """What the platform must be given."""
+        return Endpoint(self.socket_path, is_websocket=True)
 
     @abstractmethod
     def verify(self, connection: HTTPConnection, body: bytes) -> None:

@@ -7,6 +7,7 @@ from typing import ClassVar
 from pydantic import SecretStr, field_validator
 from starlette.requests import HTTPConnection
 
+from toolspan.adapter.serving import Endpoint
 from toolspan_relay.line import REFUSED, BadFrame, Line
 from toolspan_relay.retell.call import RetellCall
 from toolspan_relay.server import RelayServer
@@ -32,6 +33,9 @@ class RetellSettings(RelaySettings):
 class RetellServer(RelayServer):
     socket_path = "/llm/{token_and_call:path}"
     call_type = RetellCall
+
+    def endpoint(self) -> Endpoint:
+        return Endpoint("/llm/<token>" if self.settings.secret else "/llm", is_websocket=True)
 
     def verify(self, connection: HTTPConnection, body: bytes) -> None:
         token = connection.path_params["token_and_call"].rpartition("/")[0]

@@ -13,6 +13,7 @@ from twilio.twiml.voice_response import VoiceResponse
 
 from toolspan.adapter import Plan
 from toolspan.adapter.helpers import new_id
+from toolspan.adapter.serving import Endpoint
 from toolspan_relay.line import Line
 from toolspan_relay.server import RelayServer
 from toolspan_relay.twilio.call import TwilioCall
@@ -35,6 +36,9 @@ class TwilioServer(RelayServer):
         writers = {"/voice": self._connect, "/after/{key}": self._dial, "/briefing": self._brief}
         for path, write in writers.items():
             self.add_route(path, partial(self._answer, write), methods=["POST"])
+
+    def endpoint(self) -> Endpoint:
+        return Endpoint("/voice", public_url=self.settings.public_url or "")
 
     def verify(self, connection: HTTPConnection, body: bytes) -> None:
         scope, headers = connection.scope, connection.headers

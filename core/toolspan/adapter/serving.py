@@ -2,6 +2,7 @@
 
 from toolspan.serving.asgi import AsgiApp, Receive, Scope, Send, has_bearer, refuse, route
 from toolspan.serving.deployment import server_deployment
+from toolspan.serving.endpoint import Endpoint
 from toolspan.serving.logs import hide_websocket_urls
 from toolspan.serving.loopback import LoopbackGuard
 from toolspan.serving.naming import import_name
@@ -12,6 +13,7 @@ from toolspan.serving.store import MemoryStore
 
 __all__ = [
     "AsgiApp",
+    "Endpoint",
     "GracefulShutdown",
     "LoopbackGuard",
     "MemoryStore",

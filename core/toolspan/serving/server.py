@@ -1,5 +1,6 @@
 """Runs a backend's ASGI app under uvicorn, in one process or several."""
 
+import logging
 import math
 import pickle
 import socket
@@ -7,25 +8,34 @@ from collections.abc import Callable
 from functools import partial
 
 from toolspan.serving.asgi import AsgiApp
+from toolspan.serving.endpoint import Endpoint
 from toolspan.serving.logs import hide_websocket_urls, log_to_stderr
 from toolspan.serving.loopback import LoopbackGuard
 from toolspan.serving.settings import ServerSettings
 from toolspan.serving.shutdown import GracefulShutdown, seconds_for_calls
 from toolspan.types.errors import ConfigError
 
+log = logging.getLogger("toolspan")
+
 # Uvicorn kills a worker that is silent for 5 s, which importing an SDK can take on a busy machine.
 _WORKER_PATIENCE_SECONDS = 60
 
 
-def serve_asgi(app: AsgiApp, settings: ServerSettings, factory: Callable[[], AsgiApp]) -> None:
+def serve_asgi(
+    app: AsgiApp,
+    settings: ServerSettings,
+    factory: Callable[[], AsgiApp],
+    endpoint: Endpoint | None = None,
+) -> None:
     """Run `app` under uvicorn, inside `LoopbackGuard` and `GracefulShutdown`.
 
-    Each of several workers calls `factory`, which must pickle.
+    Each of several workers calls `factory`, which must pickle. The URL of `endpoint` is logged.
     """
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
     _check_address(settings)
+    log.info("The URL to call is %s", (endpoint or Endpoint()).url(settings))
     # An adapter's own settings may hold clients, which cannot be sent to a worker.
     common = ServerSettings(**settings.model_dump(include=set(ServerSettings.model_fields)))
     wrap = partial(_wrapped, settings=common, authenticated=settings._has_credentials)
