@@ -4,11 +4,12 @@ import json
 import uuid
 from datetime import time
 from html.parser import HTMLParser
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel, Field
 
-from toolspan import Agent, App, Model, RunContext, ToolError, function_tool
+from toolspan import Agent, App, Choices, Model, RunContext, ToolError, function_tool
 from toolspan.backends.discovery import installed_plugins
 from toolspan.cli.evaluation.records import RunRecord, TurnRecord
 from toolspan.cli.evaluation.run import model_under_test, play_once
@@ -32,7 +33,7 @@ def add(ctx: RunContext, item: str, count: int = 1, note: str | None = None) -> 
 
 
 @function_tool
-def book(at: time, guest: Guest | None = None) -> str:
+def book(at: Annotated[time, Choices(lambda ctx: ["09:00"])], guest: Guest | None = None) -> str:
     """Book a table."""
     return "Booked."
 
@@ -92,6 +93,11 @@ ALLOWED = {
         "errors: add, results: [did not run, pie]",
         PIE,
     ),
+    "only the choices on offer": (
+        "{call: book, with: {at: '10:00'}}",
+        "results: must be one of",
+        "Ten is taken.",
+    ),
     "an expected error": ("{call: add, with: {item: eel}}", "errors: add", call("add", item="eel")),
 }
 
@@ -118,6 +124,7 @@ WRONG = {
     ),
     'expected says "6", but got "that is 16."': ("Six.", "says: 6", "That is 16."),
     'did not call add(itme="pie")': ("{call: add, with: {itme: pie}}", "results: Added", "No."),
+    'expected results ["Added"], but got []': ("Done.", "results: Added", "Done."),
     "add gave an error": ("{call: add, with: {item: eel}}", "", call("add", item="eel")),
     "its reply was empty": ("Hello.", "", *[""] * 5),
 }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from toolspan.cli.comparison import call_text
 from toolspan.cli.evaluation.matching import ToolRules, WantedCall, pair, wanted_calls, was_refused
 from toolspan.cli.evaluation.records import Step
-from toolspan.cli.expectations import contains, unmet
+from toolspan.cli.expectations import unmet
 from toolspan.cli.scenario import Exchange
 
 
@@ -30,7 +30,8 @@ class Judge:
     ) -> Fault | None:
         """`seen` is as `observed` gives it. Without it, only the calls that were made count."""
         scripted = wanted_calls(exchange.steps, exchange.expect.get("results", ()))
-        wanted = [each for each in scripted if not self._is_slip(each, exchange.expect)]
+        errors = exchange.expect.get("errors", ())
+        wanted = [each for each in scripted if not self._rules.is_slip(each, errors)]
         made = [each for each in steps if each.kind in ("call", "waiting_call")]
         spare = pair(wanted, made, self._rules)
         if fault := next(self._wrong_calls(wanted, made), None):
@@ -46,14 +47,6 @@ class Judge:
         slips = [each for each in scripted if each.made is None]
         reason = next(self._unmet(exchange.expect, wanted, slips, seen), None)
         return Fault(reason) if reason else None
-
-    def _is_slip(self, call: WantedCall, expect: dict[str, Any]) -> bool:
-        """A real model need not make a call that the file expects to be refused."""
-        if (refusal := self._rules.refusal(call.name, call.arguments)) is None:
-            return False
-        if call.result is None:
-            return call.name in expect.get("errors", ())
-        return contains(refusal, call.result) or call.result.startswith(refusal)
 
     def _wrong_calls(self, wanted: list[WantedCall], made: list[Step]) -> Iterator[Fault]:
         """Calls with side effects that the file does not have, or has later."""
@@ -88,7 +81,8 @@ class Judge:
         ]
         expect, seen = dict(expect), seen | {"calls": calls}
         if "results" in expect:
-            expect["results"] = [each.result for each in wanted if each.result is not None]
+            unscripted = expect["results"][len(wanted) + len(slips) :]
+            expect["results"] = [e.result for e in wanted if e.result is not None] + unscripted
         if "errors" in expect:
             expect["errors"] = _without(expect["errors"], [each.name for each in slips])
         for key in expect.keys() & {"says", "briefing"}:

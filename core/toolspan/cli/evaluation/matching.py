@@ -18,6 +18,7 @@ from toolspan.types.calls import FunctionCall
 _REFUSAL = re.compile(
     r"The tool did not run, because of its arguments|The tool .* is not available now"
 )
+_NO_CHOICE = "must be one of"
 
 
 def was_refused(made: Step) -> bool:
@@ -43,7 +44,17 @@ class ToolRules:
         tools = self._tools.get(name, [])
         return bool(tools) and all(each.read_only and not each.signature.targets for each in tools)
 
-    def refusal(self, name: str, arguments: Any) -> str | None:
+    def is_slip(self, call: "WantedCall", errors: Collection[str]) -> bool:
+        """Whether the file expects this call to be refused, so that no model need make it."""
+        refusal = self._refusal(call.name, call.arguments)
+        if call.result is None:
+            return refusal is not None and call.name in errors
+        if refusal is None:  # What `Choices` allow depends on the moment, so the result must say.
+            has_choices = any(each.has_choices for each in self._tools[call.name])
+            return has_choices and bool(_REFUSAL.match(call.result) or _NO_CHOICE in call.result)
+        return contains(refusal, call.result) or bool(_REFUSAL.match(call.result))
+
+    def _refusal(self, name: str, arguments: Any) -> str | None:
         """What the model would be told, if no tool can take this call."""
         text = unavailable(name).text
         for tool in self._tools.get(name, []):
