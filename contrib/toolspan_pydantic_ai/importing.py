@@ -97,15 +97,19 @@ def _changed(tool: pai.Tool[Any], **options: Any) -> pai.Tool[Any]:
 
 
 def _imported(source: pai.Tool[Any], toolset: Any) -> Tool:
-    if exported := getattr(source, "toolspan_tool", None):
-        return _returned(exported, source)
+    exported = getattr(source, "toolspan_tool", None)
     used = {option: fix for option, fix in _UNSUPPORTED.items() if getattr(source, option)}
+    if exported:
+        used.pop("prepare", None)  # The export set it, for enabled= and Choices.
     if source.ui_visibility not in (None, "public"):
         used["ui_visibility"] = "Remove it. Only session.send_event reaches the caller's page."
-    for option, fix in used.items():
+    if used:
+        option, fix = next(iter(used.items()))
         raise DefinitionError(
             f"Tool {source.name!r} has the option {option}, which only Pydantic AI can serve. {fix}"
         )
+    if exported:
+        return _returned(exported, source)
     tool = Tool.from_schema(
         # Core points these functions at each conversation's copy of the toolset.
         partial(run, source, source.function_schema.function, source.args_validator),

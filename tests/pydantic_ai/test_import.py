@@ -228,6 +228,10 @@ class Guarded(pai.FunctionToolset):
         return "Refused."
 
 
+def greet():
+    return "Hello."
+
+
 def retries():
     raise pai.ModelRetry("Again.")
 
@@ -248,6 +252,7 @@ def reads_deps(ctx: RunContext):
         (reads_deps, "ctx.userdata"),
         (pai.Tool(add, prepare=lambda ctx, definition: None), "enabled="),
         (pai.Tool(add, sequential=True), "lock"),
+        (pai.FunctionToolset(export_tools([greet], "pydantic-ai"), sequential=True), "lock"),
         (pai.Tool(add, strict=True), "tool_schema"),
         (pai.Tool(add, defer_loading=True), "defer_loading"),
         (pai.Tool(add, include_return_schema=True), "docstring"),
