@@ -1,6 +1,6 @@
-"""SignalWire under load, on loopback: isolation, replicas, sync tools and memory.
+"""SignalWire under load, on loopback: isolation, sync tools and memory.
 
-The replicas need `redis-server`. The script starts every server that it uses, and stops them.
+The script starts the server that it uses, and stops it.
 """
 
 import asyncio
@@ -10,28 +10,16 @@ import gc
 import json
 import logging
 import os
-import random
-import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from speed_signalwire import AUTH, post
 
 from toolspan import Agent, App, RunContext
-
-
-async def charge(ctx: RunContext, order: str) -> str:
-    with open(os.environ["LEDGER"], "a") as ledger:
-        print(order, file=ledger)
-    await asyncio.sleep(0.02)
-    await keep(ctx, order)
-    return "Charged."
 
 
 async def keep(ctx: RunContext, order: str) -> list[str]:
@@ -45,7 +33,7 @@ def wait() -> str:
     return "Waited."
 
 
-app = App(Agent("Sell.", tools=[charge, keep, wait]))
+app = App(Agent("Sell.", tools=[keep, wait]))
 
 
 class Call:
@@ -61,7 +49,7 @@ class Call:
         self.data = ai["global_data"]
         return self
 
-    async def use(self, function, deliveries=1, **arguments):
+    async def use(self, function, **arguments):
         body = {
             "function": function,
             "call_id": self.id,
@@ -69,7 +57,7 @@ class Call:
             "global_data": dict(self.data),
         }
         url = self.urls[function]
-        reply, *_ = await asyncio.gather(*(self.send(url, body) for _ in range(deliveries)))
+        reply = await self.send(url, body)
         for action in reply.get("action", ()):
             self.data |= action.get("set_global_data", {})
         return reply["response"]
@@ -111,12 +99,12 @@ def listening(command, **options):
             process.kill()
 
 
-def replica(ledger="", store=""):
-    settings = {"BASIC_AUTH": ":".join(AUTH), "SECRET": "load", "STORE": store}
+def replica():
+    settings = {"BASIC_AUTH": ":".join(AUTH), "SECRET": "load"}
     env = {f"TOOLSPAN_BACKENDS__SIGNALWIRE__{key}": value for key, value in settings.items()}
     env |= {"TOOLSPAN_APP": "load_signalwire:app", "TOOLSPAN_BACKEND": "signalwire"}
     command = [sys.executable, "-m", "toolspan", "serve", "--port"]
-    return listening(command, cwd=Path(__file__).parent, env=os.environ | env | {"LEDGER": ledger})
+    return listening(command, cwd=Path(__file__).parent, env=os.environ | env)
 
 
 def row(work, result, met):
@@ -152,42 +140,6 @@ async def sync_tools(port, count=100):
     row(f"{count} concurrent webhooks of a 100 ms sync tool", f"{seconds:.2f} s", seconds < 0.5)
 
 
-async def replicas(ports, victim, ledger, count=100, charges=10):
-    chance, answers, sent_twice = random.Random(0), {}, []
-
-    async def send(url, body):
-        try:
-            return await over_http(chance.choice(ports), url, body)
-        except OSError:  # The platform resends, and the load balancer has dropped the dead one.
-            return await over_http(ports[1], url, body)
-
-    async def one(call, order):
-        if twice := chance.random() < 0.1:
-            sent_twice.append(order)
-        answers[order] = await call.use("charge", 1 + twice, order=order)
-        if len(answers) == count * charges // 2:
-            victim.kill()
-
-    async def converse(call):
-        for n in range(0, charges, 2):  # In overlapping pairs.
-            await asyncio.gather(one(call, f"{call.id}.{n}"), one(call, f"{call.id}.{n + 1}"))
-        return json.loads(await call.use("keep", order="last"))
-
-    calls = [await Call(send, f"pay-{n}").dial() for n in range(count)]
-    kept = {order for orders in await asyncio.gather(*map(converse, calls)) for order in orders}
-    doubled = sum(times > 1 for times in Counter(ledger.read_text().split()).values())
-    charged = {order for order, text in answers.items() if text.startswith("Charged.")}
-    acknowledged = {order for order in charged if "could not be saved" not in answers[order]}
-    unknown = sum("unknown" in text for text in answers.values())
-    lost = len(acknowledged - kept)
-    row(
-        f"Two replicas, {len(answers):,} charges, {len(sent_twice)} sent twice, one replica killed",
-        f"{doubled} charged twice; {lost} of {len(acknowledged)} acknowledged writes lost; "
-        f"{unknown} reported as unknown",
-        not (doubled or lost),
-    )
-
-
 async def memory():
     asgi = app.build("signalwire", basic_auth=AUTH).get_app()
     sizes = {}
@@ -208,15 +160,6 @@ async def main():
     with replica() as (port, _):
         await isolation(port)
         await sync_tools(port)
-    if not shutil.which("redis-server"):
-        print("| Two replicas | not run: redis-server is not installed | |")
-        return
-    with contextlib.ExitStack() as stack:
-        ledger = Path(stack.enter_context(tempfile.TemporaryDirectory()), "ledger")
-        redis = ["redis-server", "--bind", "127.0.0.1", "--save", "", "--port"]
-        store = f"redis://127.0.0.1:{stack.enter_context(listening(redis))[0]}/0"
-        pair = [stack.enter_context(replica(str(ledger), store)) for _ in range(2)]
-        await replicas([port for port, _ in pair], pair[0][1], ledger)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def build(scripted_model, tmp_path, monkeypatch):
 def native_model(scripted_model):
     from agno.models.openai import OpenAIChat
 
-    return OpenAIChat(id="native", base_url=scripted_model.url, api_key="key", max_retries=0)
+    # The SDK allows 5 s to connect, which a garbage collection on a busy machine can outlast.
+    options = {"api_key": "key", "max_retries": 0, "timeout": 60}
+    return OpenAIChat(id="native", base_url=scripted_model.url, **options)
 
 
 @pytest.fixture(params=["sync", "sync-stream", "async", "async-stream"])
