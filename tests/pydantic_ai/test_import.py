@@ -202,6 +202,15 @@ class NotesOnAHelper(pai.FunctionToolset):
         self.add_function(self.pad.write)
 
 
+class NotesFurtherIn(pai.FunctionToolset):
+    def __init__(self):
+        super().__init__()
+        self.lines = []
+        self.desk = Pad([])
+        self.desk.pad = Pad(self.lines)
+        self.add_function(self.desk.pad.write)
+
+
 class NotesInAClosure(pai.FunctionToolset):
     def __init__(self):
         super().__init__()
@@ -213,7 +222,7 @@ class NotesInAClosure(pai.FunctionToolset):
             return "+".join(lines)
 
 
-@pytest.mark.parametrize("kind", [Notes, NotesOnAHelper, NotesInAClosure])
+@pytest.mark.parametrize("kind", [Notes, NotesOnAHelper, NotesFurtherIn, NotesInAClosure])
 @pytest.mark.parametrize("backend", BACKENDS)
 async def test_a_toolsets_data_belongs_to_one_conversation(backend, kind, play):
     app = App(Agent(tools=[(notes := kind()).prefixed("my")]))

@@ -102,13 +102,9 @@ class Templates:
         if template is None or (toolkit := self.own(template)) is template:
             return tool
         own = copy.copy(tool)
-        own.function = rebound(tool.function, template, toolkit)
-        copies = attributes_of(toolkit)
-        # A function may hold one of the toolkit's attributes directly, as `self.cart.add` does.
-        for name, data in attributes_of(template).items():
-            copied = copies.get(name, data)
-            if copied is not data and type(copied) is type(data) and is_mutable(data):
-                own.function = rebound(own.function, data, copied)
+        # A function may hold a part of the toolkit directly, as `self.cart.add` does.
+        for data, copied in _with_copies(template, toolkit):
+            own.function = rebound(own.function, data, copied)
         return own
 
     def renewed(self, agent: Agent) -> Agent:
@@ -173,6 +169,20 @@ class Templates:
             if value or not made.get(name) or not hasattr(type(own), name):
                 object.__setattr__(own, name, value)  # Unless the class's was filled since.
         own._given = own._given or list(template._given)  # They may have come from an iterator.
+
+
+def _with_copies(template: Any, own: Any) -> list[tuple[Any, Any]]:
+    """The template and what its attributes lead to, each with its counterpart in the copy."""
+    pairs, seen = [(template, own)], {id(template)}
+    for old, new in pairs:
+        copies = attributes_of(new)
+        for name, data in attributes_of(old).items():
+            copied = copies.get(name, data)
+            is_copy = copied is not data and type(copied) is type(data) and is_mutable(data)
+            if is_copy and id(data) not in seen:
+                seen.add(id(data))
+                pairs.append((data, copied))
+    return pairs
 
 
 def _is_service(value: Any) -> bool:
