@@ -1,6 +1,7 @@
 """Every sample in the manual runs. A block with a title is a file, and the rest are one script."""
 
 import ast
+import asyncio
 import inspect
 import logging
 import os
@@ -37,7 +38,7 @@ def run(*arguments, **variables):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-async def test_samples(page, tmp_path, monkeypatch, request, scripted_model):
+def test_samples(page, tmp_path, monkeypatch, request, scripted_model):
     plugins = installed_plugins()
     if not all(backend.installed for backend in plugins.backends.values()):
         pytest.skip("the manual uses every SDK")
@@ -54,6 +55,7 @@ async def test_samples(page, tmp_path, monkeypatch, request, scripted_model):
     log = logging.getLogger("toolspan")  # A sample may set it up.
     monkeypatch.setattr(log, "handlers", [])
     request.addfinalizer(lambda: log.setLevel(logging.NOTSET))
+    request.addfinalizer((runner := asyncio.Runner()).close)
     write_files(page)
     for language, title, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if language == "toml":
@@ -63,7 +65,7 @@ async def test_samples(page, tmp_path, monkeypatch, request, scripted_model):
         elif language == "python" and not title:
             code = compile(text, page.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
             if inspect.iscoroutine(running := eval(code, vars(module))):
-                await running
+                runner.run(running)
     for file in Path().glob("*.py"):
         if file.name.startswith("test_"):
             run("pytest", file, "--toolspan-backend", "local")
