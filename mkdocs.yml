@@ -41,7 +41,7 @@ nav:
       - Handoffs: handoffs.md
       - Tasks: tasks.md
       - Voice: voice.md
-      - Start and end of a call: lifecycle.md
+      - Start and end of a conversation: lifecycle.md
       - Approval and middleware: approval.md
       - Existing agents and tools: adopting.md
       - Config: config.md
@@ -83,4 +83,5 @@ nav:
       - State format: state-format.md
       - Performance: performance.md
       - Limits and security: limits.md
+      - Glossary: glossary.md
       - API: api.md
