@@ -14,6 +14,7 @@ from pathlib import Path
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: toolspan\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _WITHOUT_ENTRY_POINT = ("toolspan_otel",)
+_SUFFIXES = (".py", ".tmpl", ".css", ".typed")
 
 
 def build_wheel() -> tuple[str, bytes]:
@@ -43,7 +44,7 @@ def _files_of(package: str) -> Iterator[tuple[str, bytes]]:
     assert spec and spec.origin
     folder = Path(spec.origin).parent
     for file in sorted(folder.rglob("*")):
-        if file.suffix in (".py", ".tmpl", ".typed"):  # A checkout may hold other things too.
+        if file.suffix in _SUFFIXES:  # A checkout may hold other things too.
             yield file.relative_to(folder.parent).as_posix(), file.read_bytes()
 
 
