@@ -200,7 +200,7 @@ def shop_model(request):
         return DOWN
     if request.body["model"] == "bad":
         return "Done." if request.results else call("add_item", item=HOSTILE)
-    if request.texts("user")[-1] != "no":
+    if request.texts("user")[-1] != "That is all. What do I owe?":
         return HOSTILE if request.results else call("add_item", item="soup")
     if "total" not in request.tools:
         return call("to_checkout")

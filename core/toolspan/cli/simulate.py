@@ -7,36 +7,16 @@ from pathlib import Path
 
 from toolspan.backends.backend import Backend
 from toolspan.cli.comparison import Comparison
+from toolspan.cli.conversation_files import find_files
 from toolspan.cli.playback import Run, play
 from toolspan.cli.project import Project
 from toolspan.cli.scenario import Scenario, read_scenario
 from toolspan.cli.terminal import errors, line, plain, print_json, reporting
-from toolspan.config import FILE_NAME
-from toolspan.types.errors import ConfigError
-
-SUFFIXES = (".yaml", ".yml")
 
 
 @reporting()
 def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
-    projects = [
-        each for each in paths if each.suffix.lower() not in SUFFIXES and not _files_in(each)
-    ]
-    files = [
-        f.absolute() for each in paths if each not in projects for f in _files_in(each) or [each]
-    ]
-    if len(projects) > 1:
-        raise ConfigError(
-            "Name one project, and any number of conversation files or their folders."
-        )
-    above = [each for each in (files[0].parents if files else ()) if (each / FILE_NAME).is_file()]
-    project = Project(next(iter(projects + above), None))
-    folder = project.folder / "conversations"
-    files = files or _files_in(folder)
-    if not files:
-        raise ConfigError(
-            f"There are no .yaml files in {folder}. `toolspan chat --save` writes one."
-        )
+    project, files = find_files(paths)
     scenarios = [read_scenario(each) for each in files]
     if not as_json:
         line(plain("The model is scripted. The SDKs, tools, state and handoffs are real.", "dim"))
@@ -95,9 +75,3 @@ def _runs_on(backend: Backend, scenario: Scenario, project: Project) -> dict[str
         if pair.differences or other.failures != usual.failures:
             runs[f"{backend.name} ({name})"] = other
     return runs
-
-
-def _files_in(folder: Path) -> list[Path]:
-    """The conversation files in and under a folder that is not a project itself."""
-    found = [] if (folder / FILE_NAME).is_file() else sorted(folder.rglob("*"))
-    return [each for each in found if each.suffix.lower() in SUFFIXES]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rich.progress import MofNCompleteColumn, Progress
 
+from toolspan.cli.conversation_files import find_files
 from toolspan.cli.evaluation import summary
 from toolspan.cli.evaluation.processes import Job, play_all
 from toolspan.cli.evaluation.records import RunRecord
@@ -15,11 +16,8 @@ from toolspan.cli.evaluation.report import html_report
 from toolspan.cli.evaluation.run import model_under_test
 from toolspan.cli.evaluation.scores import Score, Verdict, score
 from toolspan.cli.playback import check_names
-from toolspan.cli.project import Project
 from toolspan.cli.scenario import Scenario, read_scenario
-from toolspan.cli.simulate import SUFFIXES, _files_in
 from toolspan.cli.terminal import errors, line, plain, print_json, reporting
-from toolspan.config import FILE_NAME
 from toolspan.runtime.plan import Plan
 from toolspan.types.capabilities import Capabilities
 from toolspan.types.errors import ConfigError, suggest
@@ -45,7 +43,7 @@ class Options(NamedTuple):
 def run(paths: Sequence[Path], options: Options) -> int:
     """Gives the exit code."""
     html = options.html.absolute() if options.html else None
-    project, files = _find(paths)
+    project, files = find_files(paths)
     scenarios, app = [read_scenario(each) for each in files], project.load_app()
     backend, _, plan = app.prepare(options.backend, text_chat=True)
     names: Sequence[str | None] = options.models or [None]
@@ -71,18 +69,6 @@ def run(paths: Sequence[Path], options: Options) -> int:
     else:
         _show(scores, verdict, options.threshold)
     return EXIT_CODES[verdict]
-
-
-def _find(paths: Sequence[Path]) -> tuple[Project, list[Path]]:
-    named = [each for each in paths if each.suffix.lower() in SUFFIXES or _files_in(each)]
-    files = [file.absolute() for each in named for file in _files_in(each) or [each]]
-    if len(projects := [each for each in paths if each not in named]) > 1:
-        raise ConfigError("Name one project, and any number of conversation files or folders.")
-    projects += [e for file in files[:1] for e in file.parents if (e / FILE_NAME).is_file()]
-    project = Project(next(iter(projects), None))
-    if not (files := files or _files_in(project.folder / "conversations")):
-        raise ConfigError(f"There are no .yaml files in {project.folder / 'conversations'}.")
-    return project, list(dict.fromkeys(files))
 
 
 def _check_ignored(ignored: Sequence[str], plan: Plan) -> None:

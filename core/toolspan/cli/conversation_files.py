@@ -1,0 +1,34 @@
+"""From a command's paths to a project and its conversation files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from toolspan.cli.project import Project
+from toolspan.config import FILE_NAME
+from toolspan.types.errors import ConfigError
+
+_SUFFIXES = (".yaml", ".yml")
+
+
+def find_files(paths: Sequence[Path]) -> tuple[Project, list[Path]]:
+    """With no project named, it is the one above the first file. With no file, all of its own."""
+    named = [each for each in paths if each.suffix.lower() in _SUFFIXES or _files_in(each)]
+    files = [file.absolute() for each in named for file in _files_in(each) or [each]]
+    if len(projects := [each for each in paths if each not in named]) > 1:
+        raise ConfigError(
+            "Name one project, and any number of conversation files or their folders."
+        )
+    projects += [e for file in files[:1] for e in file.parents if (e / FILE_NAME).is_file()]
+    project = Project(next(iter(projects), None))
+    folder = project.folder / "conversations"
+    if not (files := files or _files_in(folder)):
+        raise ConfigError(
+            f"There are no .yaml files in {folder}. `toolspan chat --save` writes one."
+        )
+    return project, list(dict.fromkeys(files))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """The conversation files in and under a folder that is not a project itself."""
+    found = [] if (folder / FILE_NAME).is_file() else sorted(folder.rglob("*"))
+    return [each for each in found if each.suffix.lower() in _SUFFIXES]
