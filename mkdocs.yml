@@ -51,6 +51,7 @@ nav:
       - Evaluating a real model: eval.md
       - Deploying: deploying.md
       - Operations: operations.md
+      - Troubleshooting: troubleshooting.md
   - Backends:
       - Capabilities: backends/index.md
       - LiveKit: backends/livekit.md
