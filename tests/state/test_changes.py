@@ -160,7 +160,9 @@ async def test_a_login_is_an_error_and_is_not_stored(desk, installed, site, make
     def use(client):
         return getattr(client, "_http", client).get(f"{site}/{cookie}").status_code
 
-    replica = desk(vars(installed).get(make, make), use)
+    make = vars(installed).get(make, make)
+    make()  # Inside a tool, a skip for a missing library would pass for the tool's failure.
+    replica = desk(make, use)
     assert (await replica.call("use"), "private" in replica.state) == ("204", False)
     assert ["cookies" in each for each in replica.errors] == [True] * errors
 
@@ -174,6 +176,7 @@ async def test_a_login_is_an_error_and_is_not_stored(desk, installed, site, make
     ],
 )
 async def test_a_new_header_is_an_error_and_is_not_stored(desk, make, sign_in):
+    make()
     await (replica := desk(make, sign_in)).call("use")
     assert "headers" in replica.errors[0] and "private" not in replica.state
 
@@ -214,8 +217,10 @@ async def test_what_a_function_gives_to_every_caller_is_not_rolled_back(desk, in
 
 
 async def test_using_an_sdks_client_is_no_change(desk, site):
+    openai = pytest.importorskip("openai")
+
     def make():
-        return pytest.importorskip("openai").AsyncOpenAI(api_key="private", base_url=site)
+        return openai.AsyncOpenAI(api_key="private", base_url=site)
 
     def use(client):
         return asyncio.run(client.get("/__cf_bm", cast_to=httpx.Response)).status_code
