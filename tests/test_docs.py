@@ -1,8 +1,6 @@
 """Every sample in the manual runs. A block with a title is a file, and the rest are one script."""
 
-import ast
 import asyncio
-import inspect
 import logging
 import os
 import re
@@ -21,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 TUTORIAL = ROOT / "docs" / "adapters" / "tutorial.md"
 OWN_LOOP = TUTORIAL.with_name("own-loop.md")
 PAGES = [ROOT / "README.md", *sorted(set((ROOT / "docs").rglob("*.md")) - {TUTORIAL, OWN_LOOP})]
+AS_A_SCRIPT = 'if __name__ == "__main__":\n    asyncio.run(main())'
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
@@ -55,7 +54,6 @@ def test_samples(page, tmp_path, monkeypatch, request, scripted_model):
     log = logging.getLogger("toolspan")  # A sample may set it up.
     monkeypatch.setattr(log, "handlers", [])
     request.addfinalizer(lambda: log.setLevel(logging.NOTSET))
-    request.addfinalizer((runner := asyncio.Runner()).close)
     write_files(page)
     for language, title, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if language == "toml":
@@ -63,14 +61,15 @@ def test_samples(page, tmp_path, monkeypatch, request, scripted_model):
             for name, table in load_config(Path("sample.toml")).backends.items():
                 plugins.backend(name).load().Settings.model_validate(table)
         elif language == "python" and not title:
-            code = compile(text, page.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-            if inspect.iscoroutine(running := eval(code, vars(module))):
-                runner.run(running)
+            exec(compile(text, page.name, "exec"), vars(module))
+            if AS_A_SCRIPT in text:
+                asyncio.run(module.main())
     for file in Path().glob("*.py"):
         if file.name.startswith("test_"):
             run("pytest", file, "--toolspan-backend", "local")
         else:
-            runpy.run_path(str(file))
+            is_script = AS_A_SCRIPT in file.read_text(encoding="utf-8")
+            runpy.run_path(str(file), run_name="__main__" if is_script else None)
     if Path("conversations").exists():
         run("toolspan", "simulate", "-b", "local", TOOLSPAN_APP="shop:app")
 

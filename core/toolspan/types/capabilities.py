@@ -11,7 +11,9 @@ class Capabilities(NamedTuple):
     """For each feature: the platform's own, emulated by toolspan, or absent."""
 
     handoff: Annotated[Support, "A tool hands the conversation to another agent"] = "absent"
-    batches: Annotated[Support, "Calls that the model makes together settle together"] = "absent"
+    batches: Annotated[Support, "Tool calls that the model makes together settle together"] = (
+        "absent"
+    )
     step_control: Annotated[Support, "Tools can be withheld for one step or turn"] = "absent"
     greeting: Annotated[Support, "The first agent speaks before the caller does"] = "absent"
     say: Annotated[Support, "`session.say` speaks exact text"] = "absent"
@@ -25,7 +27,7 @@ class Capabilities(NamedTuple):
     live_state: Annotated[
         Support, "State stays in one process, so it may hold live objects and run-time tools"
     ] = "absent"
-    pause: Annotated[Support, "A call can wait for approval with no resolver"] = "absent"
+    pause: Annotated[Support, "A tool call can wait for approval with no resolver"] = "absent"
     media: Annotated[Support, "`ctx.media` and `ToolResult(media=)`"] = "absent"
     # Only a tool server lacks this, so it alone is there unless a backend says otherwise.
     turns: Annotated[
