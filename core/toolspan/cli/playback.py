@@ -14,7 +14,7 @@ from toolspan.backends.backend import Backend
 from toolspan.chat import Call, Chat, Turn
 from toolspan.cli.expectations import unmet
 from toolspan.cli.scenario import Scenario
-from toolspan.model.repair import standing_instructions
+from toolspan.model.repair import split_one_off
 from toolspan.runtime.background import STARTED
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.summary import SUMMARY_TOOL
@@ -168,7 +168,7 @@ def _next_request(chat: Chat) -> dict[str, Any]:
     if chat.ended:
         return {"prompt": None, "tools": None}
     view = chat._driver.conversation.view()
-    prompt = standing_instructions([{"role": "system", "content": view.instructions}])
+    prompt, _ = split_one_off(view.instructions)
     return {"prompt": prompt, "tools": [tool.definition() for tool in view.enabled]}
 
 

@@ -14,7 +14,7 @@ from toolspan.model.errors import EmptyReplyError, ReplyError, StallError, model
 from toolspan.model.hedging import Latency, first_to_begin
 from toolspan.model.messages import ChatMessage
 from toolspan.model.providers import model_key
-from toolspan.model.repair import Repairer, standing_instructions
+from toolspan.model.repair import Repairer, instructions_in, split_one_off
 from toolspan.model.request import Request, connect
 from toolspan.model.watching import watcher
 from toolspan.tools.dialects import Dialect
@@ -142,10 +142,8 @@ class ModelClient:
 
     def _withheld(self, messages: Sequence[ChatMessage], tools: Tools) -> Tools:
         """In a step with no tools, the last step's. Providers' caches begin with the tools."""
-        instructions, (last_instructions, last_tools) = (
-            standing_instructions(messages),
-            self._last_prefix,
-        )
+        instructions, _ = split_one_off(instructions_in(messages))
+        last_instructions, last_tools = self._last_prefix
         if tools or instructions != last_instructions:
             self._last_prefix = instructions, tools
             return ()

@@ -34,15 +34,16 @@ def with_one_off(instructions: str, one_off: str) -> str:
     return f"{standing}{_OPENING}{once}{_CLOSING}" if once else standing
 
 
-def standing_instructions(messages: Sequence[ChatMessage]) -> str:
-    return _split_instructions(messages)[0]
-
-
-def _split_instructions(messages: Sequence[ChatMessage]) -> tuple[str, str]:
-    is_system = messages and messages[0]["role"] in ("system", "developer")
-    before, _, rest = (text_of(messages[0]) if is_system else "").partition(_OPENING)
+def split_one_off(instructions: str) -> tuple[str, str]:
+    """The standing instructions, and the part that `with_one_off` marked."""
+    before, _, rest = instructions.partition(_OPENING)
     one_off, _, after = rest.partition(_CLOSING)
     return before + after, one_off
+
+
+def instructions_in(messages: Sequence[ChatMessage]) -> str:
+    is_system = messages and messages[0]["role"] in ("system", "developer")
+    return text_of(messages[0]) if is_system else ""
 
 
 def repaired(messages: Sequence[ChatMessage], *, join: bool = True) -> list[ChatMessage]:
@@ -64,7 +65,7 @@ class Repairer:
         self._before_calls: tuple[list[ChatMessage], str, set[str]] = ([], "system", set())
 
     def repair(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-        standing, one_off = _split_instructions(messages)
+        standing, one_off = split_one_off(instructions_in(messages))
         first = [each for each in messages[:1] if each["role"] in ("system", "developer")]
         rest = list(messages[len(first) :])
         if one_off and self._join:

@@ -1,7 +1,6 @@
 """Tools that go on while the conversation does. Each result joins the history once."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import asdict, dataclass, field
@@ -97,10 +96,9 @@ class BackgroundCalls:
     def _record(self, tool: Tool, call: FunctionCall) -> str:
         if sum(each["text"] is None for each in self._pending.values()) >= MAX_BACKGROUND_CALLS:
             raise ToolError(_TOO_MANY)
-        id, sent = new_call_id(), call.arguments
-        arguments = sent if isinstance(sent, str) else json.dumps(sent, default=str)
+        id = new_call_id()
         deadline = time.time() + (tool.timeout or MAX_BACKGROUND_SECONDS) + OVERRUN_SECONDS
-        pending = _Pending(call.name, arguments, deadline)
+        pending = _Pending(call.name, call.argument_text(), deadline)
         self._session.adapter_data.setdefault(_KEY, {})[id] = asdict(pending)
         return id
 

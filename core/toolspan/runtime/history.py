@@ -1,6 +1,5 @@
 """What has been said and called, in an order that every model provider accepts."""
 
-import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from toolspan.model.calls import new_call_id
@@ -54,7 +53,7 @@ class History:
     def add_call(self, call: FunctionCall) -> ChatMessage:
         """Add a call to the open batch. Gives the message that `set_result` completes."""
         if not isinstance(call.arguments, str):
-            call = call._replace(arguments=json.dumps(call.arguments, default=str))
+            call = call._replace(arguments=call.argument_text())
         self._calls.append(call)
         self._results.append(tool_message(call.id, STILL_RUNNING))
         return self._results[-1]

@@ -94,16 +94,20 @@ class Silence:
             return _Due(idle.after, partial(self._nudge, idle.instructions), is_idle=True)
         return _Due(idle.hang_up_after, self._hang_up, True) if idle.hang_up_after else None
 
+    def _due_by_clock(self) -> _Due | None:
+        due = self._due()
+        return None if due and due.is_idle and self._is_typed else due
+
     def _reschedule(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if not self._busy and (due := self._due()) and not (due.is_idle and self._is_typed):
+        if not self._busy and (due := self._due_by_clock()):
             waited = 0 if due.is_idle else time.monotonic() - self._since
             self._timer = asyncio.get_running_loop().call_later(due.seconds - waited, self._act)
 
     def _act(self) -> None:
-        if (due := self._due()) and not (due.is_idle and self._is_typed):
+        if due := self._due_by_clock():
             due.act()
 
     def _report(self) -> None:

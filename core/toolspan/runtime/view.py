@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from toolspan.agents.tables import ToolList
 from toolspan.model.messages import ChatMessage
-from toolspan.model.repair import standing_instructions, with_one_off
+from toolspan.model.repair import split_one_off, with_one_off
 from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.types.model import Model
 
@@ -31,7 +31,7 @@ class View(NamedTuple):
 
     def for_hold_message(self, instructions: str) -> "View":
         """The view for one line that the model speaks while a tool is running."""
-        standing = standing_instructions([{"role": "system", "content": self.instructions}])
+        standing, _ = split_one_off(self.instructions)
         prompt = with_one_off(standing, instructions)
         return self._replace(instructions=prompt, tools=NO_TOOLS)
 

@@ -33,6 +33,13 @@ class FunctionCall(NamedTuple):
     name: str
     arguments: str | Mapping[str, Any]
 
+    def argument_text(self) -> str:
+        """The arguments as the history holds them."""
+        import json
+
+        sent = self.arguments
+        return sent if isinstance(sent, str) else json.dumps(sent, default=str)
+
     def parsed_arguments(self) -> Any:
         """The arguments as data, or as text if they are not JSON."""
         from pydantic_core import from_json
