@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from toolspan.agents.agent import Agent
 from toolspan.agents.instances import AgentInstances
 from toolspan.agents.shared import SharedObjects
+from toolspan.agents.tables import Fixed
 from toolspan.context.session import LiveSession
 from toolspan.objects.classes import is_holder
 from toolspan.objects.contents import reachable
@@ -200,7 +201,7 @@ class StoredInstances(AgentInstances):
         arguments = set(map(id, reachable(source))) if isinstance(source, partial) else set()
 
         def is_foreign(each: Any) -> bool:
-            if id(each) in arguments or self.names.name_of(each):
+            if id(each) in arguments or type(each) is Fixed or self.names.name_of(each):
                 return True
             return bool(arguments) and isinstance(each, ToolHolder) and each._born < value._born
 
