@@ -19,9 +19,11 @@ from agno.run.cancel import araise_if_cancelled
 
 from toolspan import Media, ModelError, Outcome, ToolCall, ToolError
 from toolspan.adapter import (
+    Caller,
     Ended,
     Failed,
     FunctionCall,
+    Message,
     Plan,
     Speech,
     ToolLoop,
@@ -29,13 +31,23 @@ from toolspan.adapter import (
     model_error,
     openai_tool,
 )
-from toolspan.adapter.actions import Action, AddResult, GenerateReply, Native, Save, Say, SendEvent
+from toolspan.adapter.actions import (
+    Action,
+    AddResult,
+    GenerateReply,
+    HandOff,
+    Native,
+    Save,
+    Say,
+    SendEvent,
+)
 from toolspan.adapter.model import ChatMessage, assistant_message
 from toolspan_agno import CAPABILITIES
 from toolspan_agno.events import NATIVE_ACTIONS, as_event, hold, take_held
 from toolspan_agno.journal import Journal
 from toolspan_agno.messages import (
     arguments_of,
+    as_history,
     attached,
     calls_in,
     describe,
@@ -87,10 +99,22 @@ class AgnoLoop(ToolLoop):
     def native_context(self) -> RunContext:
         return self.context
 
+    async def open(self, caller: Caller, state: str | None = None) -> None:
+        await super().open(caller, state)
+        self.conversation.history.on_line = self.conversation.lines.add
+
+    def history(self) -> Sequence[Message]:
+        """Core's history has only this run, as a long session would be slow to convert."""
+        return [
+            *as_history(self.transcript.all_earlier()),
+            *self.conversation.session.own_history(),
+        ]
+
     async def play(self, prompt: Prompt, request: Mapping[str, Any]) -> None:
         """Take the turn. `request` holds the arguments that Agno gives a model for a whole run."""
         self._prompt, self._request, self.run = prompt, request, request["run_response"]
         self.tools = list(map(as_tool, request["tools"] or ()))
+        self.transcript.reserve_earlier_ids()
         self._earlier = self.transcript.earlier() if prompt.has_history else []
         media = attached(prompt.own, self.run.input)
         self._is_playing = True
@@ -240,6 +264,10 @@ class AgnoLoop(ToolLoop):
                 hold(self.conversation.session, action)
             case SendEvent() | Native():
                 self.report(as_event(action))
+            case HandOff():
+                messages = [*self.transcript.all_earlier(), *self.transcript.own()]
+                self.conversation.mark_takeover(messages, describe)
+                return super().perform(action)
             case AddResult(call, outcome):
                 self.transcript.add_background_result(call, outcome)
                 self.journal.keys.finish_in_background(call, outcome)

@@ -1,9 +1,11 @@
-"""A session's runs as core's history, and that history as Agno's messages again.
+"""A session's earlier runs, and the part of core's history that this run adds, as Agno's messages.
 
 Agno's own message rides along in each entry, so its provider data, media and metrics are kept.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import TypeVar
 
 from agno.agent import Agent
@@ -28,20 +30,29 @@ class Transcript:
     def __init__(self, history: History, earlier: Iterable[RunOutput], agent: Agent) -> None:
         self._history = history
         self._agent = agent
-        self._earlier = [messages for run in earlier if (messages := _as_history(run))]
-        history.extend(_entries(each for run in self._earlier for each in run))
-        self._start = len(history.messages)
+        self._runs = list(earlier)
         self._results: dict[str, AgnoMessage] = {}
         self._background: dict[str, AgnoMessage] = {}
         self._media: list[Media] = []
         self.input: list[AgnoMessage] | None = None
         """What Agno made of the caller's line. It stands where core puts that line."""
 
+    @cached_property
+    def _earlier(self) -> list[list[AgnoMessage]]:
+        return [messages for run in self._runs if (messages := _as_history(run))]
+
+    def all_earlier(self) -> list[AgnoMessage]:
+        return list(chain.from_iterable(self._earlier))
+
+    def reserve_earlier_ids(self) -> None:
+        asking = filter(None, [each.tool_calls for each in self.all_earlier()])
+        self._history.reserve_ids(chain.from_iterable(asking))
+
     def earlier(self) -> list[AgnoMessage]:
         """The earlier runs' messages, within the agent's limits."""
         agent = self._agent
         runs = _last(self._earlier, agent.num_history_runs)
-        messages = _last([each for run in runs for each in run], agent.num_history_messages)
+        messages = _last(list(chain.from_iterable(runs)), agent.num_history_messages)
         while messages and messages[0].role == "tool":  # The limit has cut off its call.
             del messages[0]
         if agent.max_tool_calls_from_history is not None:
@@ -80,7 +91,7 @@ class Transcript:
         messages: list[AgnoMessage] = []
         asking: list[AgnoMessage] = []
         line = self.input
-        for entry in self._history.messages[self._start :]:
+        for entry in self._history.messages:
             if "tool_calls" in entry:  # Agno has the text and the calls in one message.
                 background = self._background.get(entry["tool_calls"][0]["id"])
                 messages += [background] if background else asking[-1:]
@@ -98,7 +109,7 @@ class Transcript:
         `running` has the text for each call that has started, by its id.
         """
         messages = self.own()
-        natives = (each.get(_NATIVE) for each in reversed(self._history.messages[self._start :]))
+        natives = (each.get(_NATIVE) for each in reversed(self._history.messages))
         asking = next((each for each in natives if each and each.tool_calls), None)
         if asking and not any(each is asking for each in messages):  # Its batch is still open.
             messages.append(asking)

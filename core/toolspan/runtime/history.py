@@ -1,6 +1,7 @@
 """What has been said and called, in an order that every model provider accepts."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from toolspan.model.calls import new_call_id
 from toolspan.model.messages import ChatMessage, assistant_message, tool_message, user_message
@@ -31,7 +32,11 @@ class History:
         """Add messages that the platform has kept, or that it said by itself."""
         for message in messages:
             self.messages.append(message)
-            self._call_ids.update(call["id"] for call in message.get("tool_calls") or ())
+            self.reserve_ids(message.get("tool_calls") or ())
+
+    def reserve_ids(self, calls: Iterable[Mapping[str, Any]]) -> None:
+        """No new call may have the id of one of these, which are in OpenAI's format."""
+        self._call_ids.update([call.get("id") or "" for call in calls])
 
     def add_user(self, text: str, media: Sequence[Media] = ()) -> None:
         self.messages.append(user_message(text, media))
