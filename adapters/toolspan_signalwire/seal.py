@@ -2,19 +2,19 @@
 
 import hashlib
 import os
-import zlib
 from binascii import a2b_base64, b2a_base64
 from typing import Any, NamedTuple
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from isal import isal_zlib  # It has zlib's format, at three times the speed.
 from pydantic_core import from_json, to_json
 
 from toolspan import StateError
 
 FIRST_PREFIX, _PREFIX = "v1.", "v2."  # 0.1.0 sealed with the first, and had fewer fields.
 _NONCE_BYTES = 12
-_COMPRESS_FROM_BYTES = 4096  # Below this, zlib takes longer to start than the bytes to send.
+_COMPRESS_FROM_BYTES = 4096  # Smaller state is not worth the time.
 
 
 class StoredCall(NamedTuple):
@@ -61,7 +61,7 @@ class Sealer:
     def encrypt(self, owner: str, plain: bytes) -> str:
         """Text that opens only for the same owner. `plain` begins with a JSON array."""
         if len(plain) >= _COMPRESS_FROM_BYTES:
-            plain = zlib.compress(plain, 1)
+            plain = isal_zlib.compress(plain, 1)
         nonce = os.urandom(_NONCE_BYTES)
         return _PREFIX + _as_text(nonce + self._cipher.encrypt(nonce, plain, owner.encode()))
 
@@ -79,7 +79,7 @@ class Sealer:
                 "The state cannot be opened: it was altered, belongs to another call, or was "
                 "sealed with another secret. Give every replica the same `secret`."
             ) from None
-        return plain if plain.startswith(b"[") else zlib.decompress(plain)
+        return plain if plain.startswith(b"[") else isal_zlib.decompress(plain)
 
 
 def _as_text(sealed: bytes) -> str:
