@@ -6,12 +6,13 @@ import getpass
 import glob
 import json
 import os
+import runpy
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -28,22 +29,7 @@ os.environ.update(LANGSMITH_TRACING_V2="false", LOGFIRE_SEND_TO_LOGFIRE="false")
 os.environ.update(DO_NOT_TRACK="1", SMALLESTAI_TELEMETRY="0", NO_PROXY="127.0.0.1,localhost")
 os.environ["PYRIGHT_PYTHON_IGNORE_WARNINGS"] = "1"  # Otherwise it asks the web for a newer release.
 
-outside = []
-
-
-def refuse_other_hosts(event, args):
-    if event == "socket.getaddrinfo":
-        host = args[0].decode() if isinstance(args[0], bytes) else args[0]
-    elif event == "socket.connect" and isinstance(args[1], tuple):
-        host = args[1][0]
-    else:
-        return
-    if host not in (None, "", "127.0.0.1", "::1", "localhost"):
-        outside.append(host)
-        raise OSError(f"A test tried to reach {host}.")
-
-
-sys.addaudithook(refuse_other_hosts)
+outside = runpy.run_path(str(Path(__file__).parent / "guard" / "sitecustomize.py"))["outside"]
 
 
 @pytest.fixture(autouse=True)
