@@ -82,7 +82,10 @@ def test_the_adapter_tutorial_passes_the_suite(tmp_path, monkeypatch):
     monkeypatch.chdir("toolspan-langchain")
     run("hatchling", "build", "-t", "wheel")
     run("zipfile", "-e", *Path("dist").iterdir(), "../site")
-    run("pytest", "-q", PYTHONPATH=str(tmp_path / "site"))
+    site = os.pathsep.join([str(tmp_path / "site"), os.environ.get("PYTHONPATH", "")])
+    run("pytest", "-q", PYTHONPATH=site)
+    clinic = ROOT / "examples" / "clinic"
+    run("toolspan", "simulate", clinic, "-b", "langchain", "-b", "local", PYTHONPATH=site)
 
 
 def test_the_own_loop_example_passes_the_suite(tmp_path, monkeypatch):

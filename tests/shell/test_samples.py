@@ -80,7 +80,7 @@ def check_help(terminal, words):
 
 
 def check_adapter_tests(terminal, words):
-    """test_docs.py installs these adapters, and runs their tests."""
+    """test_docs.py installs these adapters, and runs the same command."""
     (folder,) = words[1:]
     assert list((terminal.folder / folder).glob("tests/test_*.py"))
 
