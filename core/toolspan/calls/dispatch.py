@@ -6,7 +6,6 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import partial
 from typing import Any
 
 from toolspan.calls.approval import Resolver, approved
@@ -59,7 +58,7 @@ async def dispatch(
     if shown:
         values |= {name: each for name, each in shown.items() if name in values}
     if middleware or tool.needs:
-        outcome = await _guarded(tool, values, ctx, middleware, resolver, run)
+        outcome = await _through_middleware(tool, values, ctx, middleware, resolver, run)
     else:
         outcome = await run(values, ctx)
     if outcome.native is not None:
@@ -111,7 +110,7 @@ async def rehearse(
     return found[0]
 
 
-async def _guarded(
+async def _through_middleware(
     tool: Tool,
     values: dict[str, Any],
     ctx: Context,
@@ -124,17 +123,21 @@ async def _guarded(
     sent = set(leaves(values)) if tool.needs else set()
 
     async def proceed(depth: int, ctx: Any, call: ToolCall) -> Outcome:
+        if depth == len(middleware):
+            return await approve_and_run(ctx, call)
+        inner: list[Outcome] = []
+
+        async def call_next(ctx: Any, call: ToolCall) -> Outcome:
+            inner.append(await proceed(depth + 1, ctx, call))
+            return inner[-1]
+
+        value = middleware[depth](ctx, call, call_next)
+        if inspect.isawaitable(value):  # A sync one may answer by itself.
+            value = await value
+        return _answer_of_middleware(tool.name, value, inner[-1] if inner else None)
+
+    async def approve_and_run(ctx: Any, call: ToolCall) -> Outcome:
         nonlocal was_cut_short
-        if depth < len(middleware):
-            value = middleware[depth](ctx, call, partial(proceed, depth + 1))
-            if inspect.isawaitable(value):  # A sync one may answer by itself.
-                value = await value
-            outcome = outcome_of(tool.name, value)
-            if ran and not isinstance(value, Outcome | ToolResult):  # It only reworded the result.
-                if outcome.handoff is None:
-                    outcome.handoff, outcome.farewell = ran[-1].handoff, ran[-1].farewell
-                outcome.native = ran[-1].native
-            return outcome
         try:
             given = call.arguments
             if changed := [
@@ -150,20 +153,39 @@ async def _guarded(
             return failure_of(tool.name, error)
         if not outcome.is_error:
             ran.append(outcome)
+            was_cut_short = False
         return outcome
 
     try:
-        return await proceed(0, ctx, ToolCall(ctx.function_call.id, tool.name, dict(values)))
+        outcome = await proceed(0, ctx, ToolCall(ctx.function_call.id, tool.name, dict(values)))
     except BaseException as error:
         if is_cancellation(error):
             raise
         if was_cut_short:
             return unknown_outcome(tool.name, read_only=tool.read_only)
         if ran and isinstance(error, ToolError):
-            return outcome_of(tool.name, f"The tool did run. {error}")
-        if ran:
-            return replace(unshown(tool.name, error), handoff=ran[-1].handoff)
-        return failure_of(tool.name, error)
+            outcome = outcome_of(tool.name, f"The tool did run. {error}")
+        elif ran:
+            outcome = replace(unshown(tool.name, error), handoff=ran[-1].handoff)
+        else:
+            return failure_of(tool.name, error)
+    # However middleware words the result, a retry may need this call's idempotency key.
+    is_unknown = was_cut_short or bool(ran and ran[-1].is_unknown)
+    return replace(outcome, is_unknown=True) if is_unknown else outcome
+
+
+def _answer_of_middleware(name: str, value: Any, inner: Outcome | None) -> Outcome:
+    """The outcome for what a middleware returned. `inner` is what its `next` gave, if it asked."""
+    if inner and value is None:
+        return inner
+    outcome = outcome_of(name, value)
+    if inner and not isinstance(value, Outcome | ToolResult):  # It only reworded the result.
+        if outcome.handoff is None:
+            outcome.handoff, outcome.farewell = inner.handoff, inner.farewell
+        outcome.native = inner.native
+        if bool(outcome.text) == bool(inner.text):
+            outcome.reply = inner.reply
+    return outcome
 
 
 def unavailable(name: str, offered: Iterable[str] = ()) -> Outcome:

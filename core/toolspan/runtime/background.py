@@ -41,12 +41,14 @@ class _Pending:
     """If there is no result by then, the process that ran it has died."""
     text: str | None = None
     is_error: bool = False
+    is_unknown: bool = True
+    error_id: str | None = None
     reply: bool = True
     media: list[tuple[Any, ...]] = field(default_factory=list)
 
 
 class BackgroundCalls:
-    """One conversation's. `on_result` is called whenever one has finished."""
+    """Runs a conversation's background tools, and calls `on_result` when one has finished."""
 
     def __init__(self, session: LiveSession, history: History, work: Work) -> None:
         self._session, self._history, self._work = session, history, work
@@ -91,7 +93,7 @@ class BackgroundCalls:
         running = self._work.spawn(start(begin), tool.timeout)
         either: list[asyncio.Future[Any]] = [running, begun]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        return Outcome(STARTED) if begun.done() else running.result()
+        return Outcome(STARTED, in_background=True) if begun.done() else running.result()
 
     def _record(self, tool: Tool, call: FunctionCall) -> str:
         if sum(each["text"] is None for each in self._pending.values()) >= MAX_BACKGROUND_CALLS:
@@ -106,11 +108,17 @@ class BackgroundCalls:
         await asyncio.wait([running], timeout=None if tool.timeout else MAX_BACKGROUND_SECONDS)
         if running.cancel():
             outcome = unknown_outcome(tool.name, read_only=tool.read_only)
-        elif (outcome := Outcome(CUT_SHORT) if running.cancelled() else running.result()).handoff:
+        elif running.cancelled():
+            outcome = Outcome(CUT_SHORT, is_unknown=True)
+        elif (outcome := running.result()).handoff:
             outcome = Outcome(_NO_HANDOFF, is_error=True)
-        media = list(map(tuple, outcome.media))
         self._pending[id].update(
-            text=outcome.text, is_error=outcome.is_error, reply=outcome.reply, media=media
+            text=outcome.text,
+            is_error=outcome.is_error,
+            is_unknown=outcome.is_unknown,
+            error_id=outcome.error_id,
+            reply=outcome.reply,
+            media=list(map(tuple, outcome.media)),
         )
         del self._running[id]
         self.on_result()
@@ -138,6 +146,7 @@ class BackgroundCalls:
             media = [Media(*each) for each in pending.media]
             call = FunctionCall(id, pending.name, pending.arguments)
             outcome = Outcome(text, pending.is_error, pending.reply, media=media)
+            outcome.is_unknown, outcome.error_id = pending.is_unknown, pending.error_id
             self._history.set_result(self._history.add_call(call), outcome)
             self._history.close_batch()
             session.host.perform(AddResult(call, outcome))

@@ -147,7 +147,7 @@ class Batch:
                 return await self.background.run(tool, ctx.function_call, start)
             return await start()
         except asyncio.CancelledError:  # It cancelled its own task, or the process is stopping.
-            return Outcome(CUT_SHORT)
+            return Outcome(CUT_SHORT, is_unknown=True)
 
     async def _finish(
         self,

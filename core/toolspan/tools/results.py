@@ -20,24 +20,25 @@ from toolspan.types.text import encodable
 log = logging.getLogger("toolspan")
 
 UNAPPROVED = "The tool did not run: it was not approved."
-CUT_SHORT = (
-    "The tool was cut short, so its outcome is unknown: it may have taken effect. Do not repeat it "
-    "without checking."
-)
+_UNKNOWN = "so its outcome is unknown: it may have taken effect. Do not repeat it without checking."
+CUT_SHORT = f"The tool was cut short, {_UNKNOWN}"
 
-_MEANINGFUL = (tuple, HandoffTarget, type)
+_MAY_HOLD_HANDOFF = (tuple, HandoffTarget, type)
 
 
 def outcome_of(name: str, value: Any) -> Outcome:
     """The outcome of a tool that returned. It did run, so this is never an error."""
     if type(value) is str:
         outcome = Outcome(value)
-    elif not isinstance(value, _MEANINGFUL) or (result := _as_result(value)) is None:
+    elif not isinstance(value, _MAY_HOLD_HANDOFF) or (result := _as_result(value)) is None:
         outcome = _rendered(name, value)
     else:
         outcome = _rendered(name, result.value)
-        media = [result.media] if isinstance(result.media, Media) else result.media or ()
-        outcome.handoff, outcome.media, outcome.native = result.handoff, tuple(media), result.native
+        try:
+            outcome.media = _checked_media(result.media)
+        except TypeError as error:
+            outcome = unshown(name, error)
+        outcome.handoff, outcome.native = result.handoff, result.native
         outcome.farewell = bool(outcome.text) and not isinstance(value, ToolResult)
         outcome.reply = result.reply and (outcome.reply or bool(result.media))
     if len(outcome.text) > MAX_RESULT_CHARACTERS:
@@ -51,6 +52,13 @@ def outcome_of(name: str, value: Any) -> Outcome:
     elif not outcome.text.isascii():
         outcome.text = encodable(outcome.text)
     return outcome
+
+
+def _checked_media(given: Any) -> tuple[Media, ...]:
+    media = (given,) if isinstance(given, Media) else tuple(given or ())
+    if not all(isinstance(each, Media) for each in media):
+        raise TypeError('media takes Media objects, such as Media("image/png", url="https://...").')
+    return media
 
 
 def _as_result(value: Any) -> ToolResult | None:
@@ -127,11 +135,10 @@ def unknown_outcome(name: str, *, read_only: bool = False) -> Outcome:
     """The outcome of a tool that may or may not have done its work."""
     log.warning("Tool %s did not answer in time", name)
     if read_only:
-        return Outcome("The tool did not answer in time. It changes nothing, so it may run again.")
-    return Outcome(
-        "The tool did not answer in time, so its outcome is unknown: it may have "
-        "taken effect. Do not repeat it without checking."
-    )
+        text = "The tool did not answer in time. It changes nothing, so it may run again."
+    else:
+        text = f"The tool did not answer in time, {_UNKNOWN}"
+    return Outcome(text, is_unknown=True)
 
 
 def failure_of(name: str, error: BaseException) -> Outcome:

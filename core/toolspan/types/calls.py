@@ -99,3 +99,7 @@ class Outcome:
     farewell: bool = False
     """Whether the outgoing agent speaks once more before the handoff."""
     native: Any = None
+    is_unknown: bool = False
+    """The tool timed out or was cut short, so nobody knows whether it took effect."""
+    in_background: bool = False
+    """The tool has only started, and its result will follow."""
