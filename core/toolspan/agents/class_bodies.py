@@ -1,12 +1,10 @@
 """Refuses what is in a class body and cannot be copied for each conversation."""
 
 import dis
-import inspect
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from toolspan.objects.classes import Kind, OwnedByApp, is_library, layout_of
@@ -15,10 +13,10 @@ from toolspan.objects.contents import reachable
 from toolspan.objects.copying import mutable_members, own_members
 from toolspan.objects.live_data import is_buffer
 from toolspan.tools.annotations import innermost
+from toolspan.tools.mentions import mentioned
 from toolspan.types.errors import DefinitionError
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def check_no_buffer(cls: type) -> None:
@@ -59,7 +57,7 @@ def _classes_used(functions: list[Any]) -> Iterator[tuple[Any, FunctionType]]:
         if type(function) is not FunctionType or function in seen:
             continue
         seen.add(function)
-        for each in () if is_library(function.__module__ or "") else _mentioned(function):
+        for each in () if is_library(function.__module__ or "") else mentioned(function):
             is_class = issubclass(type(each), type)
             cls = each if is_class else type(each)
             if cls is FunctionType:
@@ -106,24 +104,3 @@ def _methods(cls: type, besides: tuple[str, ...] = ()) -> Iterator[FunctionType]
             member = member.__func__ if type(member) in (classmethod, staticmethod) else member
             if type(member) is FunctionType and name not in besides:
                 yield member
-
-
-def _mentioned(function: FunctionType) -> Iterator[Any]:
-    """The globals and closure values that it uses. `Menu.prices` is no use of `Menu` itself."""
-    scope = dict(function.__globals__)
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # The cell is empty.
-            scope[name] = cell.cell_contents
-    for code in (codes := [function.__code__]):
-        codes += [each for each in code.co_consts if type(each) is CodeType]
-        value = None
-        for step in dis.get_instructions(code):
-            if step.opname in _ATTRIBUTE_LOADS and issubclass(type(value), type | ModuleType):
-                member = inspect.getattr_static(value, step.argval, None)
-                if type(member) not in (classmethod, staticmethod):
-                    value = member
-                    continue
-            if value is not None:
-                yield value
-            is_name = step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
-            value = scope.get(step.argval) if is_name else None

@@ -9,8 +9,9 @@ from typing import Any
 from toolspan.agents.task import Task
 from toolspan.objects.classes import is_holder
 from toolspan.objects.contents import attributes_of, is_importable, is_live, is_value, items_of
-from toolspan.tools.annotations import Scope, innermost, looks_like_context
-from toolspan.tools.choosers import named_in, names_in
+from toolspan.tools.annotations import Scope, innermost, is_context
+from toolspan.tools.choosers import named_in
+from toolspan.tools.mentions import names_in
 from toolspan.tools.tool import Tool, wrapped_tool
 from toolspan.types.calls import HandoffTarget
 from toolspan.types.errors import DefinitionError
@@ -28,7 +29,7 @@ def as_tool(then: Callable[..., Any], answer: Any) -> Tool:
     values = {
         name: each.default
         for name, each in inspect.signature(then).parameters.items()
-        if each.default is not each.empty and not looks_like_context(each.annotation)
+        if each.default is not each.empty and not is_context(then, each)
     }
     values[_answer_parameter(then)] = answer
     tool.injected = {name: partial(_constant, value) for name, value in values.items()}
@@ -78,7 +79,7 @@ def _answer_parameter(then: Callable[..., Any]) -> str:
         for name, each in parameters.items()
         if each.default is each.empty
         and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        and not looks_like_context(each.annotation)
+        and not is_context(then, each)
     ]
     names = list(dict.fromkeys([*unfilled, *parameters.keys() & {"answer"}]))
     if len(names) == 1 and names[0] not in ("ctx", "context"):

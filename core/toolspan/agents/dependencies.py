@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import inspect
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from toolspan.types.errors import DefinitionError
+
+log = logging.getLogger("toolspan")
 
 
 class Dependencies:
@@ -52,8 +55,9 @@ class Dependencies:
                     await entered.get_loop().create_future()
         except Exception as error:
             if entered.done():
-                raise
-            entered.set_exception(self._explained(error))
+                log.exception("The dependencies raised while they were being closed")
+            else:
+                entered.set_exception(self._explained(error))
         finally:
             entered.cancel()
             del self._open[entered.get_loop()]

@@ -185,10 +185,11 @@ class AgentInstances(Mapping[str, Agent]):
 
     def bind(self, name: str) -> BoundAgent:
         """This conversation's agent of that declared name."""
-        if name not in self.bound:
-            spec = self.registry.agents[name]
-            self.bound[name] = BoundAgent(self, spec, self.construct(spec))
-        return self.bound[name]
+        with self.templates.lock:
+            if name not in self.bound:
+                spec = self.registry.agents[name]
+                self.bound[name] = BoundAgent(self, spec, self.construct(spec))
+            return self.bound[name]
 
     def construct(self, spec: AgentSpec) -> Agent:
         """A new agent, made by its declaration."""

@@ -65,7 +65,7 @@ class Task(Agent, Generic[T]):
     then: Callable[..., Any] | None = None
     _answer_type: Any = T  # type: ignore[misc]
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         # Where state is stored a constructor's arguments are copied, and `then` holds an agent.
         if (then := kwargs.get("then")) is not None:
             kwargs["then"] = None

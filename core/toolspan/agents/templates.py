@@ -1,6 +1,7 @@
 """A conversation's own copies of the agents, toolsets and toolkits that existed before it."""
 
 import copy
+import threading
 from collections.abc import Callable, Container
 from functools import partial
 from types import MethodType
@@ -29,6 +30,8 @@ class Templates:
         on_copy: Callable[[Any, Any], None],
     ) -> None:
         self._shared, self._dependency_ids, self._on_copy = shared, dependency_ids, on_copy
+        self.lock = threading.RLock()
+        """Held while an agent or a copy is made, since the sync tools of a batch run in threads."""
         self.copies: dict[int, Any] = {}
         """Each copy, by the id of its template."""
         self.originals: dict[int, Any] = {}
@@ -43,18 +46,22 @@ class Templates:
         """The conversation's copy of a template. Anything else is its own already."""
         if getattr(holder, "shared", False) is True or id(holder) in self._dependency_ids:
             return holder
-        if not self.is_template(holder):
-            return self.localised(holder)
-        if id(holder) not in self.copies:
-            cls: Any = type(holder)
-            if is_toolkit(holder):
-                own = self.add(holder, object.__new__(cls))
-                set_attributes(own, self.copied(attributes_of(holder), holder, own))
-            else:
-                own = self.add(holder, cls.__new__(cls))
-                self._construct_like(own, holder)
-            self._on_copy(self.localised(own), holder)
-        return self.copies[id(holder)]
+        with self.lock:
+            if not self.is_template(holder):
+                return self.localised(holder)
+            if id(holder) not in self.copies:
+                self._make_copy(holder)
+            return self.copies[id(holder)]
+
+    def _make_copy(self, template: Any) -> None:
+        cls: Any = type(template)
+        if is_toolkit(template):
+            own = self.add(template, object.__new__(cls))
+            set_attributes(own, self.copied(attributes_of(template), template, own))
+        else:
+            own = self.add(template, cls.__new__(cls))
+            self._construct_like(own, template)
+        self._on_copy(self.localised(own), template)
 
     def is_template(self, holder: Any) -> bool:
         if is_toolkit(holder):

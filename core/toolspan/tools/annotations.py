@@ -1,6 +1,5 @@
 """Resolve annotations one at a time, so that one unresolvable name spoils no other."""
 
-import contextlib
 import inspect
 import re
 import sys
@@ -10,6 +9,7 @@ from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
+from toolspan.tools.mentions import closure_values
 from toolspan.types.context import RunContext
 
 _CONTEXT_TEXT = re.compile(
@@ -46,9 +46,7 @@ class Scope:
             if isinstance(value, type)
         }
         if inspect.isfunction(inner):
-            for name, cell in zip(inner.__code__.co_freevars, inner.__closure__ or (), strict=True):
-                with contextlib.suppress(ValueError):  # Not assigned yet.
-                    self._locals[name] = cell.cell_contents
+            self._locals |= closure_values(inner)
 
     def resolve(self, annotation: Any, **extra: Any) -> Any:
         """The annotation with all its strings evaluated."""
@@ -78,8 +76,18 @@ def mentioned_classes(annotation: Any) -> Iterator[type]:
         yield from mentioned_classes(argument)
 
 
+def is_context(function: Callable[..., Any], parameter: inspect.Parameter) -> bool:
+    """Whether the function's parameter is annotated with `RunContext`, or with an alias of it."""
+    if looks_like_context(parameter.annotation):
+        return True
+    try:
+        return looks_like_context(Scope(function).resolve(parameter.annotation))
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return False
+
+
 def looks_like_context(annotation: Any) -> bool:
-    """Whether an annotation that cannot be resolved names `RunContext`."""
+    """Whether an annotation names `RunContext`. One in quotes is judged by its text alone."""
     text = getattr(annotation, "__forward_arg__", annotation)
     if isinstance(text, str):
         return bool(_CONTEXT_TEXT.match(text))

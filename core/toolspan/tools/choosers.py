@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from inspect import Parameter
 from typing import Any
 
 from toolspan.context.threads import is_async
-from toolspan.tools.annotations import Scope, innermost, looks_like_context
+from toolspan.tools.annotations import Scope, innermost, is_context
+from toolspan.tools.mentions import imported_by, mentioned
 from toolspan.tools.tool import Tool, wrapped_tool
 from toolspan.types.checks import wrong_value
 
@@ -20,8 +20,7 @@ def is_chooser(given: Any) -> bool:
     required = [each for each in signature.parameters.values() if each.default is each.empty]
     if len(required) != 1:
         return False
-    annotation = required[0].annotation
-    if not (annotation is Parameter.empty or looks_like_context(annotation)):
+    if not (required[0].annotation is Parameter.empty or is_context(given, required[0])):
         return False
     if signature.return_annotation is Parameter.empty:
         return True
@@ -43,21 +42,13 @@ def as_sources(chosen: Any) -> list[Any]:
 
 
 def named_in(function: Any) -> Iterator[Any]:
-    """The globals and closure values that a function mentions, with lists opened."""
+    """What a function mentions or imports. A list, tuple or dict stands for its values."""
     function = innermost(function)
     if not inspect.isfunction(function):
         return
-    found = [function.__globals__[n] for n in names_in(function) if n in function.__globals__]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # It is not assigned yet.
-            found.append(cell.cell_contents)
-    for value in found:
-        yield from value if isinstance(value, list | tuple) else [value]
-
-
-def names_in(function: Any) -> list[str]:
-    """The global and attribute names in a function's code, comprehensions included."""
-    codes = [function.__code__] if inspect.isfunction(function) else []
-    for code in codes:
-        codes += filter(inspect.iscode, code.co_consts)
-    return list(dict.fromkeys(name for code in codes for name in code.co_names))
+    found = {id(each): each for each in (*mentioned(function), *imported_by(function))}
+    for value in found.values():
+        if issubclass(type(value), dict):
+            yield from list(dict.values(value))
+        else:
+            yield from value if issubclass(type(value), list | tuple) else [value]

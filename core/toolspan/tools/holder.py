@@ -4,7 +4,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from types import MethodType
 from typing import Any, ClassVar, Self
 
@@ -45,7 +45,7 @@ class ToolHolder(OwnedByApp):
     _lists_given: list[tuple[Any, Any]]
     """Each list, dict or set among the arguments, with a copy, as the constructor may use it up."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         holder = super().__new__(cls)
         holder._born, holder._is_local, holder._given = next_birth(), False, list(cls._listed)
         holder._call, holder._lists_given = partial(cls, *args, **kwargs), []
@@ -60,11 +60,10 @@ class ToolHolder(OwnedByApp):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         note_app_module(cls.__module__)
-        if "tools" in vars(cls):
-            cls._take_declared_tools(vars(cls)["tools"])
+        cls._take_declared_tools()
         for name, each in list(vars(cls).items()):  # Those with a decorator above @function_tool.
             if type(each) is classmethod and isinstance(tool := each.__func__, Tool):
-                setattr(cls, name, Tool(MethodType(tool.function, cls), **tool._options))
+                setattr(cls, name, tool._with_function(MethodType(tool.function, cls)))
             elif inspect.isfunction(each) and wrapped_tool(each):
                 setattr(cls, name, outer := Tool(each))
                 outer.__set_name__(cls, name)
@@ -77,8 +76,18 @@ class ToolHolder(OwnedByApp):
         cls._transient = _BOOKKEEPING.union(cls._methods)
 
     @classmethod
-    def _take_declared_tools(cls, declared: Any) -> None:
-        """Left in the class body, a list or a function would hide the property and be ignored."""
+    def _take_declared_tools(cls) -> None:
+        """Read a `tools` list, method or property, which overrides that of a parent class."""
+        agent_or_toolset = next(each for each in cls.__mro__ if ToolHolder in each.__bases__)
+        default = vars(agent_or_toolset)["tools"]
+        if (declared := inspect.getattr_static(cls, "tools")) is default:
+            return
+        cls._chooser = None
+        if isinstance(declared, property | cached_property):
+            if issubclass(cls, HandoffTarget):  # A toolset's property is read at each step anyway.
+                getter: Any = declared.fget if isinstance(declared, property) else declared.func
+                cls._chooser = wraps(getter)(lambda self, ctx: self.tools)  # type: ignore[assignment]
+            return
         if isinstance(declared, list | tuple):
             cls._listed = list(declared)
         elif inspect.isfunction(declared) or type(declared) is staticmethod:
@@ -87,11 +96,9 @@ class ToolHolder(OwnedByApp):
             if names in ([], ["self"]):
                 raise DefinitionError(f"{cls.__name__}.tools takes the context: tools(self, ctx).")
             cls._chooser = declared if len(names) > 1 else staticmethod(declared)
-        elif isinstance(declared, property | cached_property):
-            return
         else:
             raise wrong_value(f"{cls.__name__}.tools", declared, "a list or a function")
-        delattr(cls, "tools")
+        cls.tools = default  # type: ignore[attr-defined]
 
     def _give(self, tools: Any) -> None:
         if type(tools) in (str, dict) and tools:

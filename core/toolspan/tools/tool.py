@@ -30,6 +30,9 @@ R = TypeVar("R", default=Any)
 Q = ParamSpec("Q")
 T = TypeVar("T")
 
+# What `from_schema` and the importers set on a tool after they have made it.
+_INHERITED = ("_schema", "platform", "injected", "toolkit", "instructions", "approval_timeout")
+
 
 class _Approved(dict[str, Any]):
     """Arguments that need no more checks. Nothing outside this module can pass for one."""
@@ -76,6 +79,7 @@ class Tool(Generic[P, R]):
     """For an imported tool: what its platform would add to the prompt while it is on offer."""
     approval_timeout: float | None = None
     """For an imported tool whose `timeout` covers only its body: how long approval may take."""
+    _schema: Schema | None = None
     _shown: Schema | None = None
     _livewire_tool = _NotForLivewire()
 
@@ -86,7 +90,7 @@ class Tool(Generic[P, R]):
         given: dict[str, Any] = dict(options)
         if wrapped := wrapped_tool(function):  # Wrapping a tool must not drop its approval.
             given = wrapped._options | given
-            self.platform, self.injected = wrapped.platform, wrapped.injected
+            self._inherit(wrapped)
         self._options: dict[str, Any] = dict(given)
         self.name: str = (
             given.pop("name", None)
@@ -111,8 +115,16 @@ class Tool(Generic[P, R]):
         self._is_async = is_async(function)
         self._owner: type | None = None
         self._attribute = ""
-        self._schema: Schema | None = wrapped._schema if wrapped else None
         self._derived: dict[object, Any] = {}
+
+    def _inherit(self, other: "Tool[..., Any]") -> None:
+        vars(self).update({name: vars(other)[name] for name in _INHERITED if name in vars(other)})
+
+    def _with_function(self, function: Callable[..., Any]) -> "Tool[..., Any]":
+        """The same tool with another function, which is this one's method bound anew."""
+        tool: Tool[..., Any] = Tool(function, **self._options)
+        tool._inherit(self)
+        return tool
 
     def _fault(self, reason: str) -> DefinitionError:
         return DefinitionError(f"Tool {self.name!r} cannot work: {reason}")
@@ -285,7 +297,7 @@ class Tool(Generic[P, R]):
         """This bound tool, on another instance of the class."""
         if self.origin is not self:
             return self.origin.bound_to(holder)
-        return Tool(MethodType(self.function.__func__, holder), **self._options)  # type: ignore[attr-defined]
+        return self._with_function(MethodType(self.function.__func__, holder))  # type: ignore[attr-defined]
 
     def bound_to(self, holder: object) -> "Tool[..., Any]":
         """The holder's own copy, if this is a method that is not bound yet."""
