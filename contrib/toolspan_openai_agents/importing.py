@@ -35,11 +35,10 @@ def imported(source: agents.FunctionTool) -> Tool:
         if re.search(r"\b(RunContextWrapper|ToolContext)\b", str(parameter.annotation)):
             fix = f"Use toolspan's function_tool, and write `{name}: toolspan.RunContext`."
             raise _refusal(source, "takes the Runner's context", fix)
-    is_docstring = source.description in (inspect.getdoc(function) or "")
     return Tool(
         function,
         name=source.name,
-        description=None if is_docstring else source.description,
+        description=source.description,
         requires_confirmation=bool(source.needs_approval),
         timeout=source.timeout_seconds,
     )

@@ -25,6 +25,24 @@ def test_options_are_kept():
 
 
 @pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ({}, "Refund an order.\n\nLarge refunds skip review."),
+        ({"description_override": "Refund an order."}, "Refund an order."),
+        ({"use_docstring_info": False}, ""),
+    ],
+)
+def test_the_description_is_the_one_that_the_sdk_shows(options, shown):
+    def refund(amount: int) -> str:
+        """Refund an order.
+
+        Large refunds skip review.
+        """
+
+    assert imported(agents.function_tool(refund, **options)).description == shown
+
+
+@pytest.mark.parametrize(
     ("options", "fix"),
     [
         ({"is_enabled": False}, "enabled="),
