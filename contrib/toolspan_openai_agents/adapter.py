@@ -1,6 +1,7 @@
 """Conversations through the SDK's Runner and model client, and tools for its own agents."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import fields
@@ -33,6 +34,8 @@ from toolspan.adapter.openai import routed_client
 from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents import CAPABILITIES
 from toolspan_openai_agents.run import LiveAgent, TurnRun, native_tool, translate
+
+log = logging.getLogger("toolspan")
 
 
 class AgentsSettings(ModelSettings):
@@ -148,8 +151,14 @@ def _exported(tool: Tool, dialect: Dialect) -> agents.FunctionTool:
 
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
         call = FunctionCall(context.tool_call_id, tool.name, arguments)
-        running = call_exported(tool, call, session(context), agent=context.agent, native=context)
-        return (await start_to_finish(running)).text
+        live = session(context)
+        running = call_exported(tool, call, live, agent=context.agent, native=context)
+        outcome = await start_to_finish(running)
+        if live.userdata is not context.context:
+            log.error(
+                "Tool %s replaced ctx.userdata, which is lost. Change it in place.", tool.name
+            )
+        return outcome.text
 
     native = native_tool(tool, dialect, invoke)
     if tool.enabled:

@@ -1,11 +1,14 @@
 """Exported tools, for any of Pipecat's LLM services."""
 
+import asyncio
+import logging
 from collections.abc import Awaitable
 from functools import partial
+from weakref import WeakSet
 
 from pipecat.adapters.llm.schemas.direct_function import tool_options
 from pipecat.adapters.llm.schemas.function_schema import FunctionSchema
-from pipecat.frames.frames import Frame, TTSSpeakFrame
+from pipecat.frames.frames import Frame, FunctionCallResultProperties, TTSSpeakFrame
 from pipecat.services.llm_service import FunctionCallParams
 
 from toolspan import Tool
@@ -15,6 +18,12 @@ from toolspan.adapter.helpers import start_to_finish
 from toolspan.adapter.schema import Schema, unroll
 from toolspan.backends import Capabilities
 from toolspan_pipecat.actions import frame_for
+from toolspan_pipecat.private import siblings
+
+log = logging.getLogger("toolspan")
+
+_quiet_calls: WeakSet[object] = WeakSet()
+"""Pipecat's tasks for the calls whose results ask for no reply."""
 
 
 class _ServiceHost(Host):
@@ -45,9 +54,20 @@ def exported(tool: Tool, parameters: Schema) -> FunctionSchema:
 
 
 async def _handle(tool: Tool, params: FunctionCallParams) -> None:
-    caller = Caller(params.pipeline_worker.name)
+    caller, others = Caller(params.pipeline_worker.name), siblings(params)
     session = LiveSession(caller, _ServiceHost(params), params.app_resources)
     call = FunctionCall(params.tool_call_id, tool.name, params.arguments)
     outcome = await start_to_finish(call_exported(tool, call, session, native=params))
+    if session.userdata is not params.app_resources:
+        log.error("Tool %s replaced ctx.userdata, which is lost. Change it in place.", tool.name)
     await session.until_played()
-    await params.result_callback(outcome.text)
+    if outcome.reply:
+        await params.result_callback(outcome.text)
+        return
+    _quiet_calls.add(asyncio.current_task())
+    # Pipecat lets a batch's last result decide, so this one must not silence the others.
+    is_last = all(each.settled for each in others.values())
+    run_llm = is_last and any(task not in _quiet_calls for task in others)
+    properties = FunctionCallResultProperties(run_llm=run_llm)
+    # An empty result never runs the model. Pipecat would write this word in its place.
+    await params.result_callback(outcome.text or "COMPLETED", properties=properties)

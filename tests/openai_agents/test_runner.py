@@ -203,6 +203,17 @@ async def test_exported_tools(scripted_model):
     assert ["clear" in each.tools for each in scripted_model.requests[:2]] == [False, True]
 
 
+async def test_an_exported_tool_that_replaces_the_userdata_is_logged(scripted_model, caplog):
+    def reset(ctx: RunContext) -> None:
+        ctx.userdata = []
+
+    scripted_model.add(call("reset"), "Done.")
+    tools = export_tools([reset], "openai-agents")
+    agent = agents.Agent("own", tools=tools, model=sdk_model(scripted_model))
+    await agents.Runner.run(agent, "Reset.", context=[1])
+    assert "reset replaced ctx.userdata" in caplog.text
+
+
 async def test_a_cancelled_run_does_not_cut_an_exported_tool_short(scripted_model):
     steps, release = [], asyncio.Event()
 

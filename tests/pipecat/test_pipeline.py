@@ -463,6 +463,62 @@ async def test_exported_tools_validate_and_mask(scripted_model):
     assert scripted_model.last.tools["add"]["parameters"]["required"] == ["count"]
 
 
+@pytest.mark.parametrize(
+    ("names", "is_answered"),
+    [
+        (["note"], False),
+        (["note", "note_slowly"], False),
+        (["note", "look"], True),
+        (["look", "note_slowly"], True),
+        (["look", "return_nothing_slowly"], True),
+    ],
+)
+async def test_exported_tools_are_answered_if_any_asks_for_it(scripted_model, names, is_answered):
+    scripted_model.strict = False  # Pipecat makes these requests itself.
+    finished = []
+
+    async def run(name, seconds, result):
+        await asyncio.sleep(seconds)
+        finished.append(name)
+        return result
+
+    async def note():
+        return await run("note", 0, ToolResult("Noted.", reply=False))
+
+    async def look():
+        return await run("look", 0.03, "Nine.")
+
+    async def note_slowly():
+        return await run("note_slowly", 0.1, ToolResult("Noted.", reply=False))
+
+    async def return_nothing_slowly():
+        return await run("return_nothing_slowly", 0.1, None)
+
+    answers = ["At nine."] if is_answered else []
+    scripted_model.add(Step(calls=[call(name) for name in names]), *answers, "Bye.")
+    async with own_bot(scripted_model, [note, look, note_slowly, return_nothing_slowly]) as phone:
+        await phone.say("When?")
+        await eventually(lambda: finished == names)
+        await (phone.hears("At nine.") if is_answered else asyncio.sleep(0.2))
+        await phone.say("Thanks.")
+        await phone.hears("Bye.")
+    assert len(scripted_model.requests) == 2 + is_answered
+    assert scripted_model.last.texts("user")[-1] == "Thanks."
+    assert len(scripted_model.last.results) == len(names)
+
+
+async def test_an_exported_tool_that_replaces_the_userdata_is_logged(scripted_model, caplog):
+    def reset(ctx: RunContext) -> str:
+        ctx.userdata = []
+        return "Reset."
+
+    scripted_model.add(call("reset"), "Done.")
+    async with own_bot(scripted_model, [reset], app_resources=[1]) as phone:
+        await phone.say("Reset.")
+        await phone.hears("Done.")
+    assert "reset replaced ctx.userdata" in caplog.text
+
+
 async def test_exported_tool_survives_an_interruption(scripted_model):
     scripted_model.strict = False  # Pipecat makes these requests itself.
     started, release = asyncio.Event(), asyncio.Event()
