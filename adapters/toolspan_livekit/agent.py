@@ -1,6 +1,7 @@
 """The native agent. It is given core's view, and LiveKit asks the model."""
 
 import asyncio
+import contextlib
 import contextvars
 from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Any, NamedTuple, Protocol
@@ -89,14 +90,30 @@ class NativeAgent(agents.Agent):
         session.update_agent(self)
         await host.unless_hung_up(self.entered)
         session.off("conversation_item_added", stop_keeping)
-        if not (host.is_realtime or host.hung_up.done()):
-            await self.set_history(limited(session.history, limit))
+        if host.hung_up.done():
+            return
+        history = limited(session.history, limit)  # The last agent's tools may have ended by now.
+        if host.is_realtime:
+            await self.add_to_history([i for i in history.items if hasattr(i, "call_id")])
+        else:
+            await self.set_history(history)
             if text := " ".join(missed).strip():
                 session.generate_reply(user_input=text, input_modality="audio")
 
     async def set_history(self, history: llm.ChatContext) -> None:
         """Replace it, and keep even the calls of tools that this agent does not have."""
         await self.update_chat_ctx(history, exclude_invalid_function_calls=False)
+
+    async def add_to_history(self, items: list[llm.ChatItem]) -> None:
+        """Insert the items that it lacks."""
+        known = {item.id for item in self.chat_ctx.items}
+        if missing := [item for item in items if item.id not in known]:
+            history = self.chat_ctx.copy()
+            # A realtime server deletes what it is not sent, and it is ahead of LiveKit's copy.
+            with contextlib.suppress(RuntimeError):  # This agent has no such server now.
+                history.merge(self.realtime_llm_session.chat_ctx)
+            history.insert([item for item in missing if not history.get_by_id(item.id)])
+            await self.set_history(history)
 
     async def show(self, prompt: Prompt) -> None:
         """Take what has changed. What was set through LiveKit's own methods lasts until then."""

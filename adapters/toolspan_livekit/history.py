@@ -26,22 +26,17 @@ class History:
             self._conversation.lines.add(line.role, line.text_content or "")
 
     def add_result(self, call: FunctionCall, outcome: Outcome) -> None:
-        """A background tool has finished. The model reads of it after `with_results`."""
+        """A background tool has finished. The model reads of it after `take_results`."""
         items = self._calls.add_result(call, outcome)
         self._session.history.insert(items)
         self._results += items
         if outcome.reply:
             self._conversation.silence.set_unread(True)
 
-    def with_results(self, chat: llm.ChatContext) -> llm.ChatContext | None:
-        """The agent's history with the results that are new, or None if it has them all."""
-        missing = [item for item in self._results if not chat.get_by_id(item.id)]
-        self._results = []
-        if not missing:
-            return None
-        chat = chat.copy()
-        chat.insert(missing)
-        return chat
+    def take_results(self) -> list[llm.ChatItem]:
+        """The background results that have come since the last call of this."""
+        results, self._results = self._results, []
+        return results
 
     def note_request(self) -> None:
         """The model is being asked. A result that it lacks stays due for the next lull."""

@@ -137,8 +137,8 @@ class Runtime(SessionHost):
     async def _show(self) -> View:
         view = self.conversation.view()
         await self._agent.show(self._prompts.of(view))
-        if history := self._history.with_results(self._agent.chat_ctx):
-            await self._agent.set_history(history)
+        if results := self._history.take_results():
+            await self._agent.add_to_history(results)
         return view
 
     async def _refresh(self) -> None:

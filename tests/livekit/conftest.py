@@ -131,6 +131,14 @@ def realtime(scripted_model):
         for item in items:
             yield item
 
+    def with_open_calls(items):
+        """A realtime model sees a call that has no result yet. The chat format would drop it."""
+        answered = {item.call_id for item in items if item.type == "function_call_output"}
+        for item in items:
+            yield item
+            if item.type == "function_call" and item.call_id not in answered:
+                yield llm.FunctionCallOutput(call_id=item.call_id, output="(open)", is_error=False)
+
     class Connection(llm.RealtimeSession):
         chat_ctx = tools = None
 
@@ -169,7 +177,7 @@ def realtime(scripted_model):
         async def _generate(self, instructions, tools, user_initiated):
             prompt = "\n".join(filter(None, [self.instructions, instructions]))
             system = [llm.ChatMessage(role="system", content=[prompt])] if prompt else []
-            chat = llm.ChatContext([*system, *self.chat_ctx.items])
+            chat = llm.ChatContext([*system, *with_open_calls(self.chat_ctx.items)])
             reply = await self._client.chat(chat_ctx=chat, tools=tools).collect()
             messages, modalities = [], asyncio.Future()
             modalities.set_result(["text"])

@@ -9,6 +9,7 @@ from toolspan.testing import call
 
 pytest.importorskip("livekit.agents")
 
+from livekit.agents import llm
 from livekit.agents.beta.workflows import GetEmailTask
 from livekit.agents.testing import fake_job_context
 
@@ -164,3 +165,56 @@ async def test_a_reply_to_a_result_is_no_turn_of_the_callers(
             await eventually(lambda count=count: len(batches) == count)
             await line.quiet()
     assert paid == []
+
+
+async def test_a_background_result_erases_nothing_from_the_server(
+    dial, realtime, scripted_model, eventually
+):
+    model, release = realtime(), asyncio.Event()
+
+    @function_tool(background=True)
+    async def search() -> str:
+        await release.wait()
+        return "Found."
+
+    pay = function_tool(lambda: "Paid.", name="pay")
+    scripted_model.add(call("search"), "Looking.", call("pay"), "It is paid.")
+    async with dial(App(Agent(tools=[search, pay])), llm=model, **BY_THE_SERVER) as line:
+        await line.session.run(user_input="Search.")
+        model.connection.emit("input_speech_started", llm.InputSpeechStartedEvent())
+        release.set()
+        await line.session.runtime.conversation.background.until_finished()
+        await model.connection.hear("Pay.")  # LiveKit has no transcript of this yet.
+        await eventually(lambda: "It is paid." in line.voice.spoken)
+    assert scripted_model.last.texts("user") == ["Search.", "Pay."]
+    assert "Paid." in scripted_model.last.results
+    assert "Found." in str(scripted_model.last.results)
+
+
+async def test_a_result_that_comes_during_a_handoff_reaches_the_next_agent(
+    dial, realtime, scripted_model, eventually, monkeypatch
+):
+    monkeypatch.setattr("livekit.agents.voice.speech_handle.INTERRUPTION_TIMEOUT", 0.05)
+    monkeypatch.setattr("toolspan.runtime.conversation.CATCH_UP_SECONDS", 0.01)
+    model, started, release = realtime(), asyncio.Event(), asyncio.Event()
+
+    async def pay() -> str:
+        started.set()
+        await release.wait()
+        return "Paid."
+
+    desk = Agent("Desk.", name="desk")
+    app = App(Agent(tools=[pay, function_tool(lambda: desk, name="onward")]), agents=[desk])
+    scripted_model.add(call("pay"), call("onward"))
+    scripted_model.otherwise = lambda request: "Yes."
+    async with dial(app, llm=model, **BY_THE_SERVER) as line:
+        await model.connection.hear("Pay.")
+        await started.wait()
+        await model.connection.hear("The desk.")
+        await eventually(lambda: line.session.runtime.conversation.agent == "desk")
+        await asyncio.sleep(0.1)  # LiveKit now waits for the first agent's tool.
+        release.set()
+        await eventually(lambda: line.session.current_agent.id == "desk")
+        await line.quiet()
+        await model.connection.hear("Did it work?")
+    assert "Paid." in str(scripted_model.last.results)
