@@ -118,7 +118,7 @@ class ModelClient:
                     yield text
                 yield finished
                 return
-        raise ModelError(" ".join(map(str, failures)))
+        raise ModelError(" ".join(map(str, failures)), kind=failures[0].kind)
 
     def _attempts(
         self, model: Model, messages: Sequence[ChatMessage], tools: Tools, params: dict[str, Any]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from toolspan.types.errors import ModelError
+from toolspan.types.errors import ModelError, ModelFailure
 from toolspan.types.model import Model
 
 OWN_ERROR = "toolspan_model_error"
@@ -69,7 +69,7 @@ def model_error(model: Model | None, cause: object) -> ModelError:
         if isinstance(each, ModelError):
             return each
         if isinstance(body := getattr(each, "body", None), dict) and body.get("type") == OWN_ERROR:
-            return ModelError(body["message"])
+            return ModelError(body["message"], kind=body["kind"])
     origin = next((each for each in chain if isinstance(each, ReplyError)), None)
     kind = f"{type(cause).__name__}: " if isinstance(cause, Exception) else ""
     text = str(origin or f"{kind}{cause}")
@@ -80,9 +80,19 @@ def model_error(model: Model | None, cause: object) -> ModelError:
             text = text.replace(spelling, "***")
     text = " ".join(text.split())[:_MAX_SHOWN]
     statuses = (getattr(each, "status", getattr(each, "status_code", None)) for each in chain)
-    if model and not model.has_key and {401, 403} & set(filter(None, statuses)):
+    status = next((each for each in statuses if isinstance(each, int)), None)
+    if model and not model.has_key and status in (401, 403):
         text += (
             " No key was sent. Set TOOLSPAN_MODEL__API_KEY or Model(api_key=...): OPENAI_API_KEY "
             "goes only to OpenAI and to OPENAI_BASE_URL."
         )
-    return ModelError(f"The model{f' {model.name!r}' if model else ''} failed: {text}")
+    message = f"The model{f' {model.name!r}' if model else ''} failed: {text}"
+    return ModelError(message, kind=_kind_of(origin or cause, status))
+
+
+def _kind_of(error: object, status: int | None) -> ModelFailure:
+    if isinstance(error, EmptyReplyError):
+        return "reply"
+    if status is None or status < 400 or RefusedError(status, str(error)).is_passing:
+        return "outage"
+    return "access" if status in (401, 402, 403, 404, 429) else "request"  # 429: a spent quota.

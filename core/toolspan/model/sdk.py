@@ -114,7 +114,7 @@ def _usage(finished: Finished) -> dict[str, Any]:
 
 
 def _error(error: ModelError) -> dict[str, Any]:
-    return {"error": {"message": str(error), "type": OWN_ERROR}}
+    return {"error": {"message": str(error), "type": OWN_ERROR, "kind": error.kind}}
 
 
 def _event(data: dict[str, Any]) -> bytes:

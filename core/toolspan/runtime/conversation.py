@@ -83,7 +83,7 @@ class Conversation:
         self.lines = Lines(self._spec.on_message, self._work, offer.context)
         if type(host).history is Host.history:
             self.history.on_line, self._handoff.messages = self.lines.add, self.history.messages
-        self.timings = Timings(session, self._spec.middleware)
+        self.timings = Timings(session, self._spec.middleware, app.counts_tokens)
         self._catch_ups = 0
         self._starting: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None

@@ -30,7 +30,7 @@ class ModelStep:
         self._batch, self._timings, self._context = batch, timings, context
         self.may_start = True
         self.say_filler: Callable[[str], object] | None = None
-        self.wants_usage = bool(timings.observers)
+        self.wants_usage = timings.wants_usage
         self._first_token: float | None = None
         self._model: str | None = None
         self._usage: Mapping[str, Any] | None = None

@@ -62,6 +62,8 @@ class BoundApp:
     agent_options: Mapping[str, Mapping[str, Any]]
     """This backend's `[agents.<name>.<backend>]` tables, by the agent's name."""
     running: set[asyncio.Task[Any]] = field(default_factory=set)
+    counts_tokens: bool = False
+    """Whether to ask the model for its token usage even if no middleware observes it."""
 
     def options_of(self, name: str, agent: Agent) -> Mapping[str, Any]:
         """An agent's native options for this backend. Config beats code."""

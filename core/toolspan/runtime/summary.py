@@ -44,7 +44,7 @@ async def summarize(
         except ToolError as error:
             fault = str(error)
             messages = [*messages[:2], user_message(f"Your last try failed. {fault}")]
-    raise ModelError(f"The model gave no valid summary in {_ATTEMPTS} tries. {fault}")
+    raise ModelError(f"The model gave no valid summary in {_ATTEMPTS} tries. {fault}", kind="reply")
 
 
 def _tool_for(kind: Any) -> Tool:

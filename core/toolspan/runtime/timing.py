@@ -13,9 +13,12 @@ log = logging.getLogger("toolspan")
 class Timings:
     """One conversation's. A turn begins with its first request, and so includes a greeting."""
 
-    def __init__(self, session: LiveSession, middleware: Sequence[Any]) -> None:
+    def __init__(
+        self, session: LiveSession, middleware: Sequence[Any], counts_tokens: bool
+    ) -> None:
         self._session = session
         self.observers = [each.on_timing for each in middleware if hasattr(each, "on_timing")]
+        self.wants_usage = counts_tokens or bool(self.observers)
         self._is_in_turn = self._is_draft = False
 
     def start_draft(self) -> None:

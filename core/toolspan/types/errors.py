@@ -1,6 +1,9 @@
 """Every error that toolspan raises on purpose."""
 
 from collections.abc import Iterable
+from typing import Literal
+
+ModelFailure = Literal["outage", "access", "request", "reply"]
 
 
 class ToolError(Exception):
@@ -28,7 +31,16 @@ class StoreError(ToolspanError):
 
 
 class ModelError(ToolspanError):
-    """The model's endpoint failed, refused the request or was too slow."""
+    """The model's endpoint failed, refused the request or was too slow.
+
+    Attributes:
+        kind: `outage` if it was down, busy or slow. `access` if the key, the account or the model's
+            name is wrong. `request` if it refused this request. `reply` if its reply was no use.
+    """
+
+    def __init__(self, *args: object, kind: ModelFailure = "outage") -> None:
+        super().__init__(*args)
+        self.kind = kind
 
 
 class UnsupportedError(ToolError, ToolspanError):
