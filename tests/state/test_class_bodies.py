@@ -2,13 +2,16 @@
 
 import queue
 import sys
+import tomllib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
 import pytest
 from pydantic import BaseModel
 
 from toolspan import Agent, App, DefinitionError, RunContext, Toolset, function_tool
+from toolspan.objects.classes import TOOLSPAN_PACKAGES
 
 
 class Ledger:
@@ -268,3 +271,17 @@ async def test_a_table_that_is_only_read_is_allowed(Replica, app_with, line, res
 def test_a_table_that_is_changed_is_refused(app_with, line):
     with pytest.raises(DefinitionError, match=r"Menu\.(sizes|prices|timeout) is mutable"):
         app_with(line).prepare("local")
+
+
+async def test_a_module_named_like_an_adapter_is_the_apps_own(Replica, tmp_path, monkeypatch):
+    (tmp_path / "toolspan_demo.py").write_text("class Cart:\n    items = []\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    app = App(Agent(), userdata=__import__("toolspan_demo").Cart)
+    (await Replica(app).open()).session.userdata.items.append("tea")
+    assert (await Replica(app).open()).session.userdata.items == []
+
+
+def test_every_package_of_the_distribution_counts_as_a_library():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    folders = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    assert {Path(each).name for each in folders} == TOOLSPAN_PACKAGES

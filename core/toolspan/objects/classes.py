@@ -40,6 +40,13 @@ _C_SLOTS: dict[type, tuple[str, ...]] = {
 }
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
+# These are listed, since an app's own module may have a name such as `toolspan_demo`.
+_INTEGRATIONS = (
+    "agno langgraph livekit local mcp openai_agents otel pipecat pydantic_ai redis relay "
+    "signalwire smallest"
+)
+TOOLSPAN_PACKAGES = {"toolspan", *(f"toolspan_{name}" for name in _INTEGRATIONS.split())}
+
 _app_packages: set[str] = set()
 TOOLKITS: set[type] = set()
 
@@ -150,13 +157,9 @@ def is_library(module: str) -> bool:
     if package in _app_packages:
         return False
     file = getattr(sys.modules.get(module), "__file__", None)
-    if _is_ours(package) or (package in sys.stdlib_module_names and _is_pythons(file)):
+    if package in TOOLSPAN_PACKAGES or (package in sys.stdlib_module_names and _is_pythons(file)):
         return not module.startswith("toolspan.testing.conformance")
     return "site-packages" in (file or "") or "dist-packages" in (file or "")
-
-
-def _is_ours(package: str) -> bool:
-    return package == "toolspan" or package.startswith("toolspan_")
 
 
 def _is_pythons(file: str | None) -> bool:
@@ -166,7 +169,11 @@ def _is_pythons(file: str | None) -> bool:
 def note_app_module(module: str) -> None:
     """The app's own code may be installed like a library, so note where it is."""
     package = package_of(module)
-    if is_library(module) and not _is_ours(package) and package not in sys.stdlib_module_names:
+    if (
+        is_library(module)
+        and package not in TOOLSPAN_PACKAGES
+        and package not in sys.stdlib_module_names
+    ):
         _app_packages.add(package)
         _cached_layout.cache_clear()
 
