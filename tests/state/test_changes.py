@@ -258,3 +258,87 @@ async def test_a_property_of_an_object_that_a_tool_makes(Replica):
     await replica.call("add_deeper")
     assert "userdata['visit'] has a cached_property, carts, that holds data" in replica.errors[0]
     assert await replica.call("add") == "[3,3]"
+
+
+class OnDemand:
+    def __init__(self):
+        self.http, self.access_token, self.expires, self.calls = http_client(), None, 0, 0
+
+    def sign_in(self):
+        self.access_token, self.expires = f"private-{uuid4().hex}", 9
+
+    def get(self):
+        if self.access_token is None or self.expires < 5:
+            self.sign_in()
+        self.calls += 1
+        return [self.calls, self.access_token[:7]]
+
+
+class WithProperty:
+    def __init__(self):
+        self.http, self._token, self.calls = http_client(), "", 0
+
+    @property
+    def header(self):
+        if not self._token:
+            self._token = f"private-{uuid4().hex}"
+        return f"Bearer {self._token}"
+
+    def get(self):
+        self.calls += 1
+        return [self.calls, self.header[7:14]]
+
+
+class InConstructor:
+    def __init__(self):
+        self.http, self.access_token, self.calls = http_client(), f"private-{uuid4().hex}", 0
+
+    def get(self):
+        self.calls += 1
+        return [self.calls, self.access_token[:7]]
+
+
+@pytest.mark.parametrize("make", [OnDemand, WithProperty, InConstructor])
+async def test_a_token_that_its_wrapper_fetches_again_is_not_stored(desk, make):
+    replica = desk(make, lambda crm: crm.get())
+    for count in (1, 2, 3):
+        assert await replica.call("use") == f'[{count},"private"]'
+        assert ("private" in replica.state, replica.errors) == (False, [])
+
+
+class CallersOwn(OnDemand):
+    def log_in(self, pin):
+        self.access_token = pin
+
+
+class OnlyOnce(InConstructor):
+    def sign_in(self):
+        if self.access_token != "once":
+            self.access_token = "ONCE".lower()
+
+
+class ReadUnchecked(OnDemand):
+    def peek(self):
+        return self.access_token
+
+
+@pytest.mark.parametrize(
+    ("make", "sign_in"),
+    [
+        (CallersOwn, lambda crm: crm.log_in("ann-1234")),
+        (OnlyOnce, lambda crm: crm.sign_in()),
+        (ReadUnchecked, lambda crm: crm.sign_in()),
+        (InConstructor, lambda crm: setattr(crm, "access_token", "ann-1234")),
+    ],
+)
+async def test_a_token_that_would_not_come_back_is_stored(Replica, make, sign_in):
+    class Desk(Agent):
+        def __init__(self):
+            self.crm = make()
+
+    conversation = await (replica := Replica(App(Desk))).open()
+    sign_in(crm := conversation.session.agents["desk"].crm)
+    for _ in range(2):
+        replica.state = conversation.dump()
+        conversation = await replica.open()
+        assert conversation.session.agents["desk"].crm.access_token == crm.access_token

@@ -28,6 +28,7 @@ from toolspan.objects.live_data import (
 )
 from toolspan.objects.paths import Path, children
 from toolspan.objects.secrets import may_be_key
+from toolspan.objects.sign_in import is_fetched_on_demand
 
 IsShared = Callable[[Any], bool]
 
@@ -66,6 +67,8 @@ class Original:
         parts = (part for _, part, _ in parts_of(value, self._is_shared))
         if secrets and not any(map(is_client, parts)):  # A booking's token is not a client's.
             secrets -= changed | self.always_stored
+        cls: Any = type(value)
+        changed -= {name for name in secrets if is_fetched_on_demand(cls, name)}
         lost = changed & secrets | self._attributes.keys() - attributes_of(value).keys()
         for path, marks in self._marks_of(value, attributes).items():
             lost.update(self._changed_marks(path, marks))
