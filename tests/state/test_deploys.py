@@ -318,3 +318,89 @@ async def test_toolsets_that_only_their_order_tells_apart_are_not_mixed(Replica)
     await Replica(make(2), state).open()
     with pytest.raises(StateError, match="cannot be told apart; give each an id"):
         await Replica(make(1), state).open()
+
+
+def dropped(caplog):
+    return [each.partition("values: ")[2] for each in caplog.messages if "goes on without" in each]
+
+
+class Tab(Notes):
+    def __init__(self, id):
+        Toolset.__init__(self, id)
+        self.rows = []
+
+
+class LockedTab(Tab):
+    def __init__(self, id):
+        super().__init__(id)
+        self.lock = threading.Lock()
+
+
+def with_toolset(make, is_template):
+    return App(Agent(tools=[make()]) if is_template else lambda: Agent(tools=[make()]))
+
+
+@pytest.mark.parametrize("cls", [Tab, LockedTab])
+@pytest.mark.parametrize("is_template", [True, False])
+async def test_a_toolset_with_a_new_id_keeps_its_data(Replica, caplog, cls, is_template):
+    old = Replica(with_toolset(lambda: cls("cart"), is_template))
+    await old.call("note", text="soup")
+    new = Replica(with_toolset(lambda: cls("basket"), is_template), old.state)
+    await new.call("note", text="pie")
+    assert await new.call("note", text="tea") == '["soup","pie","tea"]'
+    (toolset,) = (await new.open()).session.agents["agent"].tools
+    assert (toolset.id, new.errors, dropped(caplog)) == ("basket", [], [])
+
+
+@pytest.mark.parametrize("is_class_gone", [True, False])
+@pytest.mark.parametrize("is_template", [True, False])
+async def test_a_replaced_toolset_starts_afresh_and_is_logged(
+    Replica, caplog, is_template, is_class_gone
+):
+    await (old := Replica(with_toolset(Notes, is_template))).call("note", text="soup")
+    state = old.state if is_class_gone else old.state.replace('"Notes"', f'"{__name__}:Notes"')
+    new = Replica(with_toolset(lambda: Tab("tab"), is_template), state)
+    await new.call("note", text="pie")
+    assert await new.call("note", text="tea") == '["pie","tea"]'
+    assert dropped(caplog) == ["rows of toolset:notes{agent.note}, which the app no longer has."]
+
+
+async def test_a_removed_toolset_is_not_taken_for_one_that_was_there_before(Replica):
+    retail, trade = Tab("retail"), Tab("trade")
+    old = Replica(App(Agent(tools=lambda ctx: [trade if ctx.userdata else retail])))
+    await old.call("note", text="soup")
+    new = Replica(App(Agent(tools=lambda ctx: [trade])), old.state)
+    assert await new.call("note", text="pie") == '["pie"]'
+
+
+@pytest.mark.parametrize("kind", ["dataclass", "slots", "tuple", "model", "plain"])
+async def test_a_renamed_field_is_logged_once_without_its_value(Replica, caplog, kind):
+    state = (await Replica(App(Agent(), userdata=record(kind, paid="visa"))).open()).dump()
+    new = Replica(App(Agent(tools=[look]), userdata=record(kind, is_paid=False)), state)
+    assert [await new.call("look") for _ in range(2)] == ["Fine."] * 2
+    (line,) = dropped(caplog)
+    assert "Order.paid, if it was renamed to is_paid" in line and "visa" not in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["slots", "tuple"])
+async def test_a_removed_field_is_logged_and_an_added_one_is_not(Replica, caplog, kind):
+    state = (await Replica(App(Agent(), userdata=record(kind, a=1, b=2))).open()).dump()
+    await Replica(App(Agent(), userdata=record(kind, a=1, b=2, c=3)), state).open()
+    await Replica(App(Agent(), userdata=record(kind, a=1)), state).open()
+    assert dropped(caplog) == ["Order.b."]
+
+
+async def test_an_inactive_agent_with_no_data_may_be_replaced(Replica, caplog):
+    conversation = await Replica(App(Agent(), agents=[Agent(name="old")])).open()
+    old = conversation.session.agents["old"]
+    await Replica(App(Agent(), agents=[Agent(name="new")]), conversation.dump()).open()
+    old.paid = True
+    await Replica(App(Agent()), conversation.dump()).open()
+    assert dropped(caplog) == ["paid of agent:old, which the app no longer has."]
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 5), (None, 5), (2, None)])
+async def test_a_new_history_limit_applies(Replica, before, after):
+    state = (await Replica(App(Agent(history_limit=before))).open()).dump()
+    conversation = await Replica(App(Agent(history_limit=after)), state).open()
+    assert conversation.session.agents["agent"].history_limit == after

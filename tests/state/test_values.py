@@ -247,3 +247,10 @@ async def test_unusual_values(Replica):
     options, step, text = await replica.carry([Options(), Step.PAY, "half of an emoji: \ud83d"])
     options.paid = True
     assert (options, step, text[-1], replica.errors) == ({"paid": True}, Step.PAY, "\ud83d", [])
+
+
+async def test_a_loss_in_an_adapters_data_is_named_by_its_key(Replica):
+    conversation = await (replica := Replica(App(Agent()))).open()
+    conversation.session.adapter_data["held"] = {"rows": iter([])}
+    conversation.dump()
+    assert "stored: held['rows'] is a list_iterator" in replica.errors[0]

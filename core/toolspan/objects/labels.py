@@ -1,7 +1,8 @@
 """Labels for tools and toolsets that still mean the same ones after a deploy.
 
-A toolset's label has its class and some of its tools, as in `Tab{add,pay}`. If there are others
-of its class, it goes on with its place among those that have the same tools: `Tab{add,pay}1/1`.
+A toolset's label has its class and some of its tools, as in `Tab{add,pay}`. If another has its
+class or one of its tools, the label ends with its place among those that have both:
+`Tab{add,pay}1/1`.
 """
 
 import re
@@ -38,7 +39,8 @@ def toolset_labels(toolsets: Sequence[tuple[str, set[str]]]) -> Iterator[str]:
     for index, (kind, tools) in enumerate(toolsets):
         kin = {i: theirs for i, (other, theirs) in enumerate(toolsets) if other == kind}
         alike = [i for i, theirs in kin.items() if theirs == tools or theirs & tools]
-        place = f"{alike.index(index) + 1}/{len(alike)}" if len(kin) > 1 else ""
+        is_unique = len(kin) == 1 and sum(bool(theirs & tools) for _, theirs in toolsets) <= 1
+        place = "" if is_unique else f"{alike.index(index) + 1}/{len(alike)}"
         yield f"{kind}{{{','.join(sorted(tools))}}}{place}"
 
 
@@ -46,7 +48,10 @@ def counterpart(stored: str, labels: Collection[str]) -> str | None:
     """Today's label for what had the stored one. Raises `ValueError` if several could be it."""
     if stored in labels or not (old := TOOLSET_LABEL.match(stored)):
         return stored if stored in labels else None
-    kin = [new for new in map(TOOLSET_LABEL.match, labels) if new and new["kind"] == old["kind"]]
+    toolsets = list(filter(None, map(TOOLSET_LABEL.match, labels)))
+    kin = [new for new in toolsets if new["kind"] == old["kind"]]
+    if not kin:
+        return next((new.string for new in toolsets if _differ_only_in_id(old, new)), None)
     alike = [new for new in kin if {*new["tools"].split(",")} & {*old["tools"].split(",")}]
     if not alike:  # The only one of its kind may have moved, or have other tools now.
         return kin[0].string if len(kin) == 1 and not old["place"] else None
@@ -57,6 +62,18 @@ def counterpart(stored: str, labels: Collection[str]) -> str | None:
             "was added or removed, so they cannot be told apart; give each an id"
         )
     return placed[0].string
+
+
+def _differ_only_in_id(old: re.Match[str], new: re.Match[str]) -> bool:
+    """Whether they have the same tools, which no other toolset had before the deploy or has now."""
+    has_tools = old["tools"].rpartition(".")[2] != ""
+    is_same = old["kind"].partition(":")[0] == new["kind"].partition(":")[0]
+    return (
+        has_tools
+        and is_same
+        and old["tools"] == new["tools"]
+        and not (old["place"] or new["place"])
+    )
 
 
 def kinds(labels: Collection[str]) -> list[str]:

@@ -29,7 +29,7 @@ from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.toolset import Toolset
 
-_AGENT_SETTINGS = ("name", "instructions", "model", "options")
+AGENT_SETTINGS = ("name", "instructions", "model", "options", "history_limit")
 _TOOLSET_SETTINGS = ("id", "include", "exclude")
 _MAX_FOR_A_CLASS = 16
 
@@ -77,7 +77,7 @@ def _of_sample(name: str, value: Any, global_ids: Container[int]) -> Baseline:
     attributes, members = attributes_of(value), mutable_members(cls)
     settings = _secrets(attributes)
     if is_holder:
-        settings.update(_AGENT_SETTINGS if isinstance(value, Agent) else _TOOLSET_SETTINGS)
+        settings.update(AGENT_SETTINGS if isinstance(value, Agent) else _TOOLSET_SETTINGS)
     if layout_of(cls).fields is None:
         settings.update(members)
         if not is_holder:  # Only a conversation's instance is given its own.

@@ -12,6 +12,7 @@ from toolspan.objects.classes import IMMUTABLE_BASES, is_holder, layout_of
 from toolspan.objects.contents import FIELDS_SET, attributes_of, is_live, is_value, items_of
 from toolspan.objects.copying import copy_class_members
 from toolspan.objects.paths import paths_in
+from toolspan.state.baselines import AGENT_SETTINGS
 from toolspan.state.nodes import MISSING, Node
 from toolspan.state.reader import Reader
 from toolspan.tools.holder import ToolHolder, holder_of, next_birth
@@ -22,7 +23,6 @@ Address = tuple[Any, ...]
 
 _SEQUENCES = ("tuple", "set", "frozenset", "deque")
 _MAPPINGS = ("dict", "OrderedDict", "Counter", "defaultdict")
-_SETTINGS = ("name", "instructions", "model", "options")
 
 
 def _upgraded(node: Any) -> Any:
@@ -99,6 +99,8 @@ class Format1Reader(Reader):
                 vars(holder).pop(name, None)
             if "tools" in changes:
                 self.replacements.append((holder, self.read(changes["tools"])))
+        elif data := changes.get("data"):
+            self._dropped.add(f"{', '.join(data)} of a toolset that the app no longer has")
 
     def _at(self, address: Address) -> Any:
         instances, (kind, key, *part) = self._instances, address
@@ -129,7 +131,7 @@ class Format1Reader(Reader):
             if not record.get("like_sample"):
                 raise
             sample = instances.registry.agents[record["agent"]].sample
-            settings = {k: v for k, v in vars(sample).items() if k in _SETTINGS}
+            settings = {k: v for k, v in vars(sample).items() if k in AGENT_SETTINGS}
             self.fill(holder, settings | {"_given": list(sample._given)})
             copy_class_members(holder)
         holder._is_local = False

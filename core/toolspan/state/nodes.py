@@ -3,6 +3,7 @@
 from typing import Any
 
 from toolspan.objects.classes import TOOLKITS, Kind, layout_of
+from toolspan.objects.labels import kinds
 from toolspan.state.baselines import NO_BASELINE, Baselines
 from toolspan.state.classes import GoneError
 
@@ -35,6 +36,18 @@ def tag_of(node: Any) -> str | None:
     return node.get("$") if type(node) is dict else None
 
 
+def data_names(node: Any) -> list[str]:
+    """The names of the attributes that a stored agent, toolset or toolkit has values for."""
+    if not (tag_of(node) and ("tools" in node or node.get("like", "").startswith("toolkit:"))):
+        return []
+    return [name for name, each in node["v"].items() if each != KEPT] + [*node.get("cached", ())]
+
+
+def is_as_declared(agent: Node) -> bool:
+    """Whether a stored agent has no data, toolsets or changed tools, and so nothing to lose."""
+    return not (data_names(agent) or agent["tools"] or "replacement" in agent)
+
+
 def class_of(node: Any, baselines: Baselines) -> Any:
     """The class of a stored object. Raises `GoneError`."""
     if (tag := tag_of(node)) in (None, "json"):
@@ -44,8 +57,9 @@ def class_of(node: Any, baselines: Baselines) -> Any:
     try:
         cls = baselines.classes.find(node["$"])
     except GoneError:
-        like = baselines.current_name(node.get("like", ""))
-        if "tools" not in node or like not in baselines.by_name:
+        like = baselines.current_name(stored_like := node.get("like", ""))
+        has_new_id = kinds([like]) != kinds([stored_like])  # With a new class too, it is another.
+        if "tools" not in node or like not in baselines.by_name or has_new_id:
             raise
         cls = type(baselines.samples[like])  # Only the class was renamed.
     if layout_of(cls).kind is Kind.LIVE:

@@ -27,6 +27,7 @@ from toolspan.state.nodes import (
     Node,
     class_of,
     class_or_none,
+    data_names,
     is_gap,
     is_removed_toolset,
     tag_of,
@@ -63,6 +64,7 @@ class Reader(Builder):
         self._recipes_to_run: dict[int, Node] = {}
         self._to_refill: list[Callable[[], None]] = []
         self._gaps = 0
+        self._dropped: set[str] = set()
         self._tools: dict[tuple[Any, ...], Any] = {}
         self._records: dict[str, tuple[Any, Any, Any]] = {}
 
@@ -76,6 +78,19 @@ class Reader(Builder):
     def refill(self) -> None:
         """Put the stored data over what those constructors made."""
         self.waiting += self._to_refill
+
+    def log_dropped(self, conversation_id: str) -> None:
+        """Log the stored values that today's program has no place for. Call this last."""
+        for number, node in enumerate(self._table):
+            if number not in self.objects and (names := data_names(node)):
+                owner = node.get("like", node["$"])
+                self._dropped.add(f"{', '.join(names)} of {owner}, which the app no longer has")
+        if self._dropped:
+            log.warning(
+                "The code has changed, so conversation %r goes on without these stored values: %s.",
+                conversation_id,
+                "; ".join(sorted(self._dropped)),
+            )
 
     def _run(self, stored: Node) -> None:
         for number, _ in stored["made"]:
@@ -254,9 +269,9 @@ class Reader(Builder):
         self.cached += [(value, k, self.read(v)) for k, v in node.get("cached", {}).items()]
 
     def _attributes(self, cls: Any, node: Node, baseline: Baseline, value: Any) -> dict[str, Any]:
-        fields = layout_of(cls).fields
-        expected = baseline.attributes.keys() if fields is None else fields
-        attributes, kept = dict(node["v"]), []
+        layout = layout_of(cls)
+        expected = baseline.attributes.keys() if layout.fields is None else layout.fields
+        attributes, kept, added = dict(node["v"]), [], set[str]()
         for name, each in node["v"].items():
             if type(each) not in _NESTED:
                 continue
@@ -269,7 +284,8 @@ class Reader(Builder):
                     continue
                 if name in expected or not expected:
                     raise
-                each = MISSING  # The field went with its class.
+                each = MISSING  # A deploy removed both the field and its class.
+                self._dropped.add(f"{cls.__name__}.{name}")
             if each is UNSTORED and name in expected:
                 attributes[name] = None
             elif is_gap(each):
@@ -277,7 +293,16 @@ class Reader(Builder):
                 kept += [name] if node["v"][name] == KEPT else []
         if missing := expected - attributes.keys():
             missing = {*kept, *missing}.difference(node.get("absent", ()))
+            added = missing.difference(kept)
             self._filler.add_missing(cls, attributes, missing, kept, baseline, value)
+        # An object with a `__dict__` keeps a removed field there, in case of a rollback.
+        has_no_room = (layout.slots and not layout.has_dict) or (
+            layout.fields and layout.base is tuple
+        )
+        if added or has_no_room:
+            hint = f", if it was renamed to {' or '.join(sorted(added))}" if added else ""
+            removed = attributes.keys() - {*expected, *layout.slots, FIELDS_SET}
+            self._dropped.update(f"{cls.__name__}.{name}{hint}" for name in removed)
         return attributes
 
     def _given(self, holder: Any, stored: Node | list[Any] | None, baseline: Baseline) -> list[Any]:

@@ -18,7 +18,7 @@ from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.envelope import Envelope, Progress
 from toolspan.state.format1 import Format1Reader
 from toolspan.state.names import Names
-from toolspan.state.nodes import MISSING, Node
+from toolspan.state.nodes import MISSING, Node, class_or_none, is_as_declared
 from toolspan.state.oversize import encode_within_limit
 from toolspan.state.reader import Reader
 from toolspan.state.recipes import Recipe, Recipes
@@ -69,7 +69,8 @@ class StoredInstances(AgentInstances):
             if envelope.contents is None:
                 self.begin()
             elif envelope.version == 1:
-                self._reader(Format1Reader).open(self, envelope.contents)
+                (reader := self._reader(Format1Reader)).open(self, envelope.contents)
+                reader.log_dropped(self.session.id)
             else:
                 self._read(envelope.contents)
         except Exception as error:
@@ -82,25 +83,32 @@ class StoredInstances(AgentInstances):
 
     def _read(self, contents: Node) -> None:
         reader = self._reader(Reader)
-        reader.load(contents["table"], contents["recipes"])
+        reader.load(table := contents["table"], contents["recipes"])
         for stored_name, node in contents["copies"].items():
             name = self.shared.toolsets.current(stored_name)
-            if name in self.shared.by_name and (own := reader.read(node)) is not MISSING:
-                self.templates.add(self.shared.by_name[name], own)
+            if (template := self.shared.by_name.get(name)) is None:
+                continue
+            if name != stored_name and class_or_none(table[node["v"]], self.baselines) is not type(
+                template
+            ):
+                continue  # A toolset of another class has replaced it.
+            if (own := reader.read(node)) is not MISSING:
+                self.templates.add(template, own)
         reader.refill()
         removed = contents["agents"].keys() - self.registry.agents.keys()
-        # With as many agents as before, this one may have a new name and still need its data.
         for name in removed:
-            is_waiting = any(
-                frame["agent"] == contents["agents"][name] for frame in contents["stack"]
-            )
-            if is_waiting or len(self) >= contents["declared"]:
+            node = contents["agents"][name]
+            is_in_use = any(frame["agent"] == node for frame in contents["stack"])
+            # Unless the app has fewer agents now, it may have been renamed and still need its data.
+            may_be_renamed = len(self) >= contents["declared"]
+            if is_in_use or (may_be_renamed and not is_as_declared(table[node["v"]])):
                 raise ValueError(f"its agent {name!r} is no longer declared")
         agents = {k: reader.read(v) for k, v in contents["agents"].items() if k not in removed}
         stack = [reader.read(frame["agent"]) for frame in contents["stack"]]
         self.session.userdata = userdata = reader.read(contents["userdata"])
         self.session.adapter_data = reader.read(contents["adapter_data"])
         reader.finish()
+        reader.log_dropped(self.session.id)
         self.recipes.surveyed[id(userdata)] = userdata
         self.recipes.tabled.update(map(id, reader.objects.values()))
         self.bound = {name: self.adopt(agent) for name, agent in agents.items()}
@@ -180,7 +188,7 @@ class StoredInstances(AgentInstances):
         """Where each value is and what is wrong with it, once for each."""
         reasons = {id(value): reason for value, reason in lost if id(value) not in self._reported}
         self._reported |= {id(value): value for value, _ in lost}
-        roots = {"userdata": self.session.userdata, "session_state": self.session.adapter_data}
+        roots = {"userdata": self.session.userdata, **self.session.adapter_data}
         roots |= {f"agents[{name!r}]": each.agent for name, each in self.bound.items()}
         roots |= {type(each).__name__: each for each in self.recipes.surveyed.values()}
         paths: dict[int, str] = {}
