@@ -6,15 +6,16 @@ import json
 import logging
 import os
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, DotEnvSettingsSource, SettingsConfigDict, SettingsError
 
+from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import normalised
-from toolspan.settings import explain
+from toolspan.settings import explain, validated
 from toolspan.types.errors import ConfigError, suggest
 from toolspan.types.model import Model
 
@@ -124,6 +125,16 @@ def load_config(file: Path | None) -> Config:
     config.model.read_params()
     config.backends = {normalised(name): table for name, table in config.backends.items()}
     return config
+
+
+def adapter_settings(
+    config: Config, file: Path | None, backend: Backend, overrides: Mapping[str, Any] | None = None
+) -> Any:
+    """The backend's `[backends.<name>]` table, validated as its adapter's `Settings`."""
+    table = config.backends.get(normalised(backend.name), {})
+    origin = sources(file if table else None, f"BACKENDS__{backend.name}__")
+    where = f"{origin}: [backends.{backend.name}]"
+    return validated(backend.load().Settings, {**table, **(overrides or {})}, where)
 
 
 def agent_options(

@@ -77,6 +77,21 @@ def test_a_file_that_git_ignores_stays_out_even_if_it_is_made_later(shop):
     assert [each.name for each in packed if each.suffix in (".yaml", ".wav")] == ["menu.yaml"]
 
 
+def test_what_is_packed_is_what_git_keeps(shop):
+    ignored = ["list-1.csv", "b.tmp", "data/a.csv", "data/x/b.csv", "data/top.txt", "out/menu.json"]
+    ignored += ["[old]/a.txt", "#notes", "logs/a/b.txt"]
+    kept = ["list-a.csv", "a.tmp", "data/menu.csv", "data/x/top.txt", "menu.json", "top.txt"]
+    write(shop, dict.fromkeys(ignored + kept, "text"))
+    lines = "list-[0-9]*.csv\n[!a].tmp\nout/\n*.json\n!menu.json\n\\#notes\nlogs/**\nbin\\\n"
+    write(shop, {".gitignore": lines, "data/.gitignore": "*.csv\n!menu.csv\n/top.txt\n"})
+    write(shop, {"[old]/.gitignore": "*\n", "uploads/.gitignore": "*\n!.gitignore\n"})
+    write_deploy(shop, "mcp")
+    write(shop, {"uploads/later.wav": "text"})
+    patterns = (shop / ".dockerignore").read_text().splitlines()
+    packed = {each.as_posix() for each in packed_files(shop, patterns)}
+    assert packed & {*ignored, *kept, "uploads/later.wav"} == set(kept)
+
+
 def test_a_users_files_stay_and_a_second_run_changes_nothing(shop, capsys):
     pytest.importorskip("livekit.agents")
     own = {"agent.py": "shop = None\n", "Dockerfile": "FROM scratch\n"}

@@ -8,7 +8,7 @@ from string import Template
 
 from toolspan.backends.backend import Backend
 from toolspan.backends.deployment import Deployment
-from toolspan.backends.discovery import installed_plugins, normalised
+from toolspan.backends.discovery import installed_plugins
 from toolspan.cli.deploy import files
 from toolspan.cli.deploy.config_secrets import refuse_secrets
 from toolspan.cli.deploy.dockerfile import dockerfile
@@ -17,10 +17,9 @@ from toolspan.cli.deploy.requirements import declared_requirements, with_wheel
 from toolspan.cli.deploy.wheel import build_wheel
 from toolspan.cli.scaffold import write_project
 from toolspan.cli.terminal import line, plain
-from toolspan.config import FILE_NAME, Config, load_config
+from toolspan.config import FILE_NAME, Config, adapter_settings, load_config
 from toolspan.serving.deployment import server_deployment
 from toolspan.serving.settings import ServerSettings
-from toolspan.settings import validated
 from toolspan.types.errors import ConfigError
 
 
@@ -47,10 +46,8 @@ def write_deploy(project: Path, backend_name: str) -> None:
 
 
 def _deployment(backend: Backend, config: Config, file: Path) -> Deployment:
-    kind = backend.load()
-    table = config.backends.get(normalised(backend.name), {})
-    settings = validated(kind.Settings, table, f"{file}: [backends.{backend.name}]")
-    deployment: Deployment | None = kind(settings).deployment()
+    settings = adapter_settings(config, file, backend)
+    deployment: Deployment | None = backend.load()(settings).deployment()
     if deployment:
         return deployment
     if isinstance(settings, ServerSettings):
@@ -66,7 +63,7 @@ def _write_files(
     """Write them all, and give the names that the next steps use."""
     _write_requirements(project, backend, deployment)
     files.add_lines(project / ".gitignore", [".env", *DATABASES])
-    patterns = docker_patterns(project, files.read_lines(project / ".gitignore"))
+    patterns = docker_patterns(project)
     files.add_lines(project / ".dockerignore", patterns)
     heading = f"# From `toolspan init --deploy {backend.name}`, which keeps a file with this line."
     folder, names = project, {}

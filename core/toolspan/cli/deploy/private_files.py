@@ -2,8 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+from pathspec import GitIgnoreSpec, PathSpec
+
+from toolspan.cli.deploy.files import read_lines
 
 SECRETS = [".env", ".env.*", "*.env", "*.pem", "*.key", "*.p12", "*credentials*.json"]
 DATABASES = ["*.db", "*.db-*", "*.sqlite*", "*.rdb", "*.aof"]
@@ -12,67 +17,91 @@ _NEEDED = ["toolspan.toml", "requirements.txt", "vendor/*.whl"]
 _SQLITE_HEADER = b"SQLite format 3\0"
 
 
-def docker_patterns(project: Path, gitignore: Sequence[str]) -> list[str]:
+def docker_patterns(project: Path) -> list[str]:
     """The lines for `.dockerignore`. Databases and environments are also found by content."""
     anywhere = [f"**/{each}" for each in (*SECRETS, *DATABASES, *_LOCAL)]
     patterns = [*anywhere, "dist", "venv", "conversations/**/*.yaml"]
-    others = [each.as_posix() for each in packed_files(project, patterns)]
-    for file in others:
-        if file.endswith("/pyvenv.cfg"):
-            patterns.append(file.removesuffix("/pyvenv.cfg"))
+    for file in list(packed_files(project, patterns)):
+        if file.name == "pyvenv.cfg" and file.parent != Path():
+            patterns.append(_literal(file.parent))
         elif _is_sqlite(project / file):
-            patterns += [file, f"{file}-*"]
-    # What is kept out of git may well be private, even if there is no such file yet. Git's
-    # exceptions count only for files that are here and are not private.
-    from_git = [
-        each
-        for each in map(_from_git, _without_comments(gitignore))
-        if each not in patterns and (each[0] != "!" or any(map(_regex(each).fullmatch, others)))
-    ]
+            patterns += [_literal(file), f"{_literal(file)}-*"]
+    from_git = [each for each in _from_git(project, patterns) if each not in patterns]
     return [*from_git, *patterns, *(f"!{each}" for each in _NEEDED)]
 
 
 def packed_files(project: Path, patterns: Sequence[str]) -> Iterator[Path]:
     """The files that these `.dockerignore` lines let in, relative to the project."""
-    lines = _without_comments(patterns)
-    rules = [(_regex(each), each.startswith("!")) for each in reversed(lines)]
-    exceptions = [each.removeprefix("!") for each in lines if each.startswith("!")]
+    return (file for _, files in _walk(project, patterns) for file in files)
 
-    def is_packed(path: Path) -> bool:
-        return next((let_in for rule, let_in in rules if rule.fullmatch(path.as_posix())), True)
+
+def _walk(project: Path, patterns: Sequence[str]) -> Iterator[tuple[Path, list[Path]]]:
+    """Each folder in which these `.dockerignore` lines may let a file in, with those files."""
+    lines = _without_comments(patterns)
+    ignored = _docker_spec(lines)
+    exceptions = [_anchored(each[1:]) for each in lines if each.startswith("!")]
 
     def is_worth_entering(folder: Path) -> bool:
-        inside = f"{folder.as_posix()}/"
-        return is_packed(folder) or any(each.startswith((inside, "*")) for each in exceptions)
+        inside = f"/{folder.as_posix()}/"
+        has_exception = any(each.startswith((inside, "/*")) for each in exceptions)
+        return has_exception or not ignored.match_file(folder)
 
     for parent, folders, files in os.walk(project, followlinks=True):
         here = Path(parent).relative_to(project)
         folders[:] = sorted(each for each in folders if is_worth_entering(here / each))
-        paths = [here / each for each in sorted(files)]
-        yield from (each for each in paths if is_packed(each) and (project / each).is_file())
+        paths = [here / each for each in sorted(files) if Path(parent, each).is_file()]
+        yield here, [each for each in paths if not ignored.match_file(each)]
 
 
-def _without_comments(lines: Sequence[str]) -> list[str]:
-    return [each.strip() for each in lines if each.strip() and not each.startswith("#")]
-
-
-def _from_git(line: str) -> str:
-    """Git matches a bare name at any depth, and Docker only at the top."""
-    pattern = line.removeprefix("!").rstrip("/")
-    pattern = pattern.lstrip("/") if "/" in pattern else f"**/{pattern}"
-    return f"!{pattern}" if line.startswith("!") else pattern
-
-
-def _regex(pattern: str) -> re.Pattern[str]:
-    """A pattern that matches a folder also matches all that is in it."""
-    wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    pattern = pattern.removeprefix("!").removeprefix("./").strip("/")
-    parts = re.split(r"(\*\*/|\*\*|\*|\?|\[\^?\w+\])", pattern)
-    translated = [
-        wildcards.get(part, part) if index % 2 else re.escape(part)
-        for index, part in enumerate(parts)
+def _from_git(project: Path, private: Sequence[str]) -> list[str]:
+    """Every `.gitignore` of the project, as lines for Docker, which also cover later files."""
+    folders = dict(_walk(project, private))
+    files = [file for each in folders.values() for file in each]
+    git_lines = [
+        _from_top(line, folder)
+        for folder in folders
+        for line in _without_comments(read_lines(project / folder / ".gitignore"))
     ]
-    return re.compile("".join(translated) + "(/.*)?")
+    # An exception could let a private file in, so it counts only if another file needs it now.
+    lines = [
+        line
+        for line in (each.rstrip("/").replace("[!", "[^") for each in git_lines)
+        if line[0] != "!" or any(_docker_spec([line[1:]]).match_files(files))
+    ]
+    # In Docker an exception reaches into an ignored folder, and in git it does not.
+    git, docker = GitIgnoreSpec.from_lines(map(_anchored, git_lines)), _docker_spec(lines)
+    for file in docker.match_files(files, negate=True):
+        path = Path(file)
+        if git.match_file(path) or any(git.match_file(f"{e}/") for e in path.parents[:-1]):
+            lines.append(_literal(path))
+    return lines
+
+
+def _without_comments(lines: Iterable[str]) -> list[str]:
+    """Nor lines that git skips: those with no name, or with a backslash at the end."""
+    named = (each.strip() for each in lines if each.strip(" \t!/") and not each.startswith("#"))
+    return [each for each in named if not each.endswith("\\")]
+
+
+def _from_top(line: str, folder: Path) -> str:
+    """A line of that folder's `.gitignore`, as a path from the top. A bare name is at any depth."""
+    sign, pattern = ("!", line[1:]) if line.startswith("!") else ("", line)
+    pattern = pattern.lstrip("/") if "/" in pattern.rstrip("/") else f"**/{pattern}"
+    return sign + (pattern if folder == Path() else f"{_literal(folder)}/{pattern}")
+
+
+def _docker_spec(lines: Iterable[str]) -> PathSpec[Any]:
+    """Docker's patterns are git's, but each starts at the top, and a final slash means nothing."""
+    return PathSpec.from_lines("gitignore", (_anchored(each.rstrip("/")) for each in lines))
+
+
+def _anchored(line: str) -> str:
+    return re.sub(r"^(!?)(\.?/)?", r"\1/", line)
+
+
+def _literal(path: Path) -> str:
+    """The pattern that matches only this path."""
+    return re.sub(r"[][*?\\!#]", r"\\\g<0>", path.as_posix())
 
 
 def _is_sqlite(file: Path) -> bool:
