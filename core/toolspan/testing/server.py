@@ -33,7 +33,8 @@ class ScriptedModel:
     """Use it as a context manager, and pass its `model` to `app.chat`.
 
     Each step answers one request. It is text, a `call(...)`, a list of calls, a `Step`, or a
-    function of the request that gives one of those.
+    function of the request that gives one of those. If such a function raises, as a failed `assert`
+    does, every later request is refused, and leaving the `with` block raises that exception.
 
     Attributes:
         requests: Every request so far.
@@ -53,6 +54,7 @@ class ScriptedModel:
         self.requests: list[Request] = []
         self.faults: list[str] = []
         self._call_numbers = itertools.count(1)
+        self._step_error: BaseException | None = None
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
@@ -66,6 +68,8 @@ class ScriptedModel:
     def __exit__(self, *error: object) -> None:
         self._closed.set()
         self._server.close()
+        if self._step_error:
+            raise self._step_error
 
     def add(self, *steps: ScriptStep) -> None:
         """Add steps to the end of the script."""
@@ -93,7 +97,14 @@ class ScriptedModel:
             self.requests.append(request)
             scripted = self.steps.popleft() if self.steps else self.otherwise
         fault = request.fault(self.strict)
-        reply = None if fault else scripted(request) if callable(scripted) else scripted
+        reply = None
+        try:
+            if not (fault or self._step_error):
+                reply = scripted(request) if callable(scripted) else scripted
+        except BaseException as error:  # `pytest.fail` raises no ordinary Exception.
+            self._step_error = error
+        if self._step_error:
+            fault = f"a step of the script raised {self._step_error!r}"
         if reply is None:
             self.faults.append(fault or "the script has no step left")
             return Step(self.faults[-1], status=400), []
