@@ -1,5 +1,6 @@
 """`App`: agents and what they share, ready to run on any backend."""
 
+import copy
 import pkgutil
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -12,7 +13,7 @@ from toolspan.agents.dependencies import Dependencies
 from toolspan.agents.registry import AgentRegistry, AgentSource, check_instructions, check_source
 from toolspan.agents.shared import SharedObjects
 from toolspan.backends.backend import Backend
-from toolspan.backends.discovery import installed_plugins, normalised
+from toolspan.backends.discovery import installed_plugins
 from toolspan.backends.protocol import Adapter
 from toolspan.calls.approval import Resolver
 from toolspan.calls.dispatch import Middleware
@@ -22,7 +23,6 @@ from toolspan.context.threads import is_async
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.spec import AppSpec, Hook, MessageHook
 from toolspan.serving.naming import import_name
-from toolspan.settings import validated
 from toolspan.types.checks import (
     as_list,
     as_texts,
@@ -173,9 +173,16 @@ class App:
         config: Path | None = None,
         emit: Emit | None = None,
         text_chat: bool = False,
+        count_tokens: bool = False,
     ) -> Prepared:
         """Read config, check the app against its backend, and load the adapter."""
-        from toolspan.config import agent_options, find_config, load_config, sources
+        from toolspan.config import (
+            adapter_settings,
+            agent_options,
+            find_config,
+            load_config,
+            sources,
+        )
 
         if not isinstance(model, Model | str | None):  # The platform's own model object.
             settings, model = {**(settings or {}), "model": model}, None
@@ -189,14 +196,8 @@ class App:
             except ConfigError as error:
                 origin = sources(file, f"BACKENDS__{name}__")
                 raise ConfigError(f"{origin}: [backends.{name}]: {error}") from None
-        kind = chosen.load()
-        table = loaded.backends.get(normalised(chosen.name), {})
-        origin = sources(file if table else None, f"BACKENDS__{chosen.name}__")
-        where = f"{origin}: [backends.{chosen.name}]"
-        adapter = kind(validated(kind.Settings, {**table, **(settings or {})}, where))
-        model = model or self.model
-        if not isinstance(model, Model):
-            model = loaded.model.resolve(model)
+        adapter = chosen.load()(adapter_settings(loaded, file, chosen, settings))
+        model = self._chosen_model(model, loaded.model.resolve)
         rebuild = partial(_rebuild, self, chosen, settings, model, file)
         spec, options = self._app_spec, {}
         names = [each.name for each in (*plugins.backends.values(), *self.backends, chosen)]
@@ -206,7 +207,21 @@ class App:
         plan = Plan(
             spec, chosen.name, model, emit, chosen.capabilities, rebuild, text_chat, options
         )
+        plan.counts_tokens = count_tokens
         return Prepared(chosen, adapter, plan)
+
+    def _chosen_model(
+        self, given: Model | str | None, from_config: Callable[[str | None], Model | None]
+    ) -> Model | None:
+        """A name stays at the endpoint of the app's own `Model`, or else at the configured one."""
+        chosen = given or self.model
+        if isinstance(chosen, Model):
+            return chosen
+        if not (chosen and isinstance(self.model, Model)):
+            return from_config(chosen)
+        renamed = copy.copy(self.model)
+        renamed.name = chosen
+        return renamed
 
     def build(
         self,
@@ -232,28 +247,36 @@ class App:
         caller: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         on_event: Emit | None = None,
+        count_tokens: bool = False,
         **settings: Any,
     ) -> AsyncIterator[Chat]:
         """Hold a text conversation through the platform's real SDK. It needs no account there.
 
         Args:
             backend: With none, config decides.
-            model: Replaces the app's model: a `Model`, or a name at the configured endpoint.
+            model: Replaces the app's model: a `Model`, or another name at the same endpoint.
             user_id: Shows as `session.user_id`.
             caller: The phone number that shows as `session.caller`.
             metadata: Shows as `session.metadata`.
             on_event: Called with each piece of speech, call and handoff as it happens.
+            count_tokens: Ask the model for its usage, which shows in `ModelAnswered` events.
             **settings: Override `[backends.<name>]`.
         """
         chat = Chat(on_event)
         chosen, adapter, plan = self.prepare(
-            backend, settings, model=model, emit=chat._observe, text_chat=True
+            backend,
+            settings,
+            model=model,
+            emit=chat._observe,
+            text_chat=True,
+            count_tokens=count_tokens,
         )
         chat.capabilities = chosen.capabilities
         who = Caller(new_id(), user_id, caller, dict(metadata or {}))
         async with adapter.connect(adapter.build(plan), who, chat._observe) as driver:
             chat._attach(driver)
             yield chat
+        chat._detach()
 
     async def aclose(self) -> None:
         """Close the dependencies now. Otherwise they close when the event loop shuts down."""

@@ -2,28 +2,52 @@
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from toolspan.backends.protocol import Driver
 from toolspan.turn_clock import TurnClock, TurnTime
 from toolspan.types import events
-from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
+from toolspan.types.calls import FunctionCall, Media, ToolCall
 from toolspan.types.capabilities import Capabilities
 from toolspan.types.errors import UnsupportedError
 
 
-class Call(NamedTuple):
-    """A finished call. `arguments` is what the model sent: a dict, or text that was not JSON.
-
-    A background tool shows twice: when it starts, and with `is_late` when its result arrives.
-    """
-
+class _CallTuple(NamedTuple):
     name: str
     arguments: Any
     text: str
     is_error: bool
     media: Sequence[Media] = ()
-    is_late: bool = False
+
+
+class Call(_CallTuple):
+    """A finished call. `arguments` is what the model sent: a dict, or text that was not JSON.
+
+    It compares and unpacks as `(name, arguments, text, is_error, media)`. A background tool shows
+    twice: when it starts, and when its result arrives.
+
+    Attributes:
+        in_background: The tool has only started.
+        is_late: This is the result of a tool that ran in the background.
+        is_unknown: The tool timed out or was cut short, so it may or may not have taken effect.
+        error_id: The id under which an unexpected exception was logged.
+    """
+
+    in_background = False
+    is_late = False
+    is_unknown = False
+    error_id: str | None = None
+
+    @classmethod
+    def from_event(cls, event: events.CallFinished | events.ResultArrived) -> Self:
+        """The call that the event reports."""
+        sent, outcome = event
+        call = cls(
+            sent.name, sent.parsed_arguments(), outcome.text, outcome.is_error, outcome.media
+        )
+        call.in_background, call.is_unknown = outcome.in_background, outcome.is_unknown
+        call.is_late, call.error_id = isinstance(event, events.ResultArrived), outcome.error_id
+        return call
 
 
 class Turn(NamedTuple):
@@ -47,6 +71,8 @@ class Chat:
         transferred_to: Where the call went, if it was transferred.
         briefing: What the person there heard first.
         greeting_events: What was sent to the page before the caller spoke.
+        greeting_calls: The calls that finished before the caller spoke.
+        closing_calls: Once the chat is closed, the calls that finished after its last turn.
         last_turn_time: The seconds that the latest turn spent in `model`, `tools` and `toolspan`.
     """
 
@@ -59,6 +85,8 @@ class Chat:
         self.transferred_to: str | None = None
         self.briefing = ""
         self.greeting_events: list[tuple[str, Any]] = []
+        self.greeting_calls: list[Call] = []
+        self.closing_calls: list[Call] = []
         self.last_turn_time = TurnTime()
         self._clock = TurnClock()
         self._on_event = on_event
@@ -122,6 +150,13 @@ class Chat:
         self._driver = driver
         greeting = self._take_turn()
         self.greeting, self.greeting_events = greeting.text, greeting.events
+        self.greeting_calls = greeting.calls
+
+    def _detach(self) -> None:
+        self.closing_calls = self._finished_calls()
+
+    def _finished_calls(self) -> list[Call]:
+        return [finished for _, finished in self._calls.values() if finished]
 
     async def _turn(self, playing: Awaitable[None]) -> Turn:
         self._clock = TurnClock()
@@ -134,8 +169,7 @@ class Chat:
 
     def _take_turn(self) -> Turn:
         text = " ".join(filter(str.strip, self._utterances))
-        calls = [finished for _, finished in self._calls.values() if finished]
-        turn, errors = Turn(text, calls, self._pending, self._events), self._errors
+        turn, errors = Turn(text, self._finished_calls(), self._pending, self._events), self._errors
         self._calls = {key: entry for key, entry in self._calls.items() if entry[1] is None}
         self._utterances, self._pending, self._events, self._errors = [""], [], [], []
         if errors:
@@ -151,10 +185,8 @@ class Chat:
                     self._utterances.append("")
             case events.CallStarted(call):  # Keeps the model's order, whichever finishes first.
                 self._calls[id(call)] = (call, None)
-            case events.CallFinished(call, outcome):
-                self._calls[id(call)] = (call, _finished(call, outcome))
-            case events.ResultArrived(call, outcome):
-                self._calls[id(call)] = (call, _finished(call, outcome)._replace(is_late=True))
+            case events.CallFinished(call) | events.ResultArrived(call):
+                self._calls[id(call)] = (call, Call.from_event(event))
             case events.Paused(request):
                 self._pending.append(request)
             case events.PageEvent(name, data):
@@ -165,7 +197,3 @@ class Chat:
                 self._errors.append(error)
         if self._on_event:
             self._on_event(event)
-
-
-def _finished(call: FunctionCall, outcome: Outcome) -> Call:
-    return Call(call.name, call.parsed_arguments(), outcome.text, outcome.is_error, outcome.media)

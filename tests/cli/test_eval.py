@@ -1,5 +1,6 @@
 """`toolspan eval`, with a scripted server in the real model's place."""
 
+import asyncio
 import json
 import uuid
 from datetime import time
@@ -9,7 +10,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from toolspan import Agent, App, Choices, Model, RunContext, ToolError, function_tool
+from toolspan import Agent, App, Choices, ConfigError, Model, RunContext, ToolError, function_tool
 from toolspan.backends.discovery import installed_plugins
 from toolspan.cli.evaluation.records import RunRecord, TurnRecord
 from toolspan.cli.evaluation.run import model_under_test, play_once
@@ -44,10 +45,16 @@ def total(ctx: RunContext) -> int:
     return len(ctx.userdata.get("items", []))
 
 
+@function_tool(read_only=True, timeout=0.01)
+async def slow():
+    """Look something up."""
+    await asyncio.sleep(0.05)
+
+
 LOCAL = installed_plugins().backend("local")
 PIE, SOUP = call("add", item="pie"), call("add", item="soup")
 ADD_PIE, ADD_SOUP = "{call: add, with: {item: pie}}", "{call: add, with: {item: soup}}"
-DOWN = Step("No credit.", status=402)
+DOWN = Step("Too busy.", status=503, retry_after=3600)
 
 
 @pytest.fixture
@@ -59,7 +66,7 @@ def play(tmp_path, scripted_model):
         )
         scripted_model.add(*replies)
         scripted_model.otherwise = "Anything ELSE?"
-        app = App(Agent("Serve.", tools=[add, book, total]), **hooks)
+        app = App(Agent("Serve.", tools=[add, book, total, slow]), **hooks)
         return await play_once(read_scenario(file), app, LOCAL, scripted_model.model, ignored)
 
     return play
@@ -126,6 +133,9 @@ WRONG = {
     'did not call add(itme="pie")': ("{call: add, with: {itme: pie}}", "results: Added", "No."),
     'expected results ["Added"], but got []': ("Done.", "results: Added", "Done."),
     "add gave an error": ("{call: add, with: {item: eel}}", "", call("add", item="eel")),
+    "slow gave an error": ("Hello.", "", call("slow")),
+    "add `errors: [slow]`": ("{call: slow}", "", call("slow")),
+    "HTTP 422": ("Hello.", "", Step(status=422)),
     "its reply was empty": ("Hello.", "", *[""] * 5),
 }
 
@@ -148,7 +158,23 @@ async def test_an_ignored_argument_may_hold_anything(play):
 async def test_an_outage_is_not_a_wrong_answer(play):
     run = await play(f"{ADD_PIE}, {ADD_SOUP}", "", PIE, DOWN)
     assert run.status == "outage"
-    assert "No credit." in run.turns[-1].reason
+    assert "Too busy." in run.turns[-1].reason
+
+
+async def test_an_unknown_model_is_a_mistake_in_the_command(play):
+    with pytest.raises(ConfigError, match="HTTP 404"):
+        await play("Hello.", "", Step(status=404))
+
+
+async def test_an_outage_during_the_goodbye_is_an_outage(scripted_model, tmp_path):
+    def bye(ctx: RunContext):
+        ctx.session.end()
+        return "Say goodbye."
+
+    (tmp_path / "a.yaml").write_text("turns: {caller: Bye., model: [{call: bye}, Bye.]}")
+    scripted_model.add(call("bye"), DOWN)
+    scenario, app = read_scenario(tmp_path / "a.yaml"), App(Agent(tools=[bye]))
+    assert (await play_once(scenario, app, LOCAL, scripted_model.model)).status == "outage"
 
 
 @pytest.mark.parametrize("hook", ["on_start", "on_end"])
@@ -173,7 +199,8 @@ def test_the_interval_is_wilsons():
     [
         (8, 2, 0, "passed"),
         (7, 3, 0, "failed"),
-        (5, 0, 5, "passed"),
+        (8, 0, 2, "passed"),
+        (5, 0, 5, "inconclusive"),
         (4, 0, 6, "inconclusive"),
         (6, 2, 2, "inconclusive"),
         (0, 3, 7, "failed"),
@@ -245,7 +272,7 @@ def test_two_models_are_scored_in_processes_of_their_own(evaluate, shop):
 def test_an_outage_has_its_own_exit_code(evaluate):
     result = evaluate("--model", "down", "--runs", 1)
     assert result.returncode == 3
-    assert "Turn 1 (line 3), 1 outage: The model 'down' failed: HTTP 402" in result.stdout
+    assert "Turn 1 (line 3), 1 outage: The model 'down' failed: HTTP 503" in result.stdout
     assert "not reached" in result.stdout
 
 

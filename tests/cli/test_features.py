@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -45,6 +46,14 @@ def test_check_names_what_a_backend_lacks():
         ("on_end uses summarize, which needs [model]", True),
     ]:
         assert [error for message, error in found.items() if words in message] == [is_error]
+
+
+def test_only_a_transfers_own_briefing_is_a_warm_transfer():
+    def note(ctx: RunContext):
+        ctx.session.transfer(str(SimpleNamespace(briefing="Hello.", media=1, native=2)))
+
+    plan = App(Agent(tools=[note])).prepare().plan
+    assert list(absent_features(plan, Capabilities(transfer="native"))) == []
 
 
 def test_inspect_shows_tasks_and_what_follows_them(toolspan):

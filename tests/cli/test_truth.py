@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import pty
 import subprocess
@@ -13,14 +14,18 @@ from typing import TypedDict
 
 import pytest
 
-from toolspan import Agent, App, RunContext, ToolError, function_tool
+from toolspan import Agent, App, ConfigError, Model, Outcome, RunContext, ToolError, function_tool
 from toolspan.backends.discovery import installed_plugins
+from toolspan.cli.check import check_secrets
+from toolspan.cli.comparison import call_text
 from toolspan.cli.expectations import contains
 from toolspan.cli.mistakes import mistakes
 from toolspan.cli.playback import play
 from toolspan.cli.portability import unstorable_state
+from toolspan.cli.recorder import Recorder
+from toolspan.cli.scaffold import write_project
 from toolspan.cli.scenario import read_scenario
-from toolspan.testing import call
+from toolspan.testing import ScriptedModel, call
 
 
 @pytest.mark.parametrize(
@@ -29,7 +34,11 @@ from toolspan.testing import call
         *[(text, "6", False) for text in ("16", "60", "1.6", "6.50", "-6", "6,000")],
         *[(text, "6", True) for text in ("6", "It is 6.", "$6.00", "[5,6,7]", "5-6")],
         ("It is unpaid.", "paid", False),
-        ("Booked.", "Book", True),
+        *[(text, "You can", False) for text in ("You cannot board.", "You can't board.")],
+        ("$1,500", "500", False),
+        ("$1,500", "1,500", True),
+        ("Ann's table.", "Ann", True),
+        ("Payé.", "Pay", False),
         ("已付款", "付款", True),
     ],
 )
@@ -39,12 +48,12 @@ def test_what_a_text_contains(text, wanted, is_found):
 
 @pytest.fixture
 def failures(tmp_path):
-    def run(app, **turn):
+    def run(app, top=(), backend="local", **turn):
         (tmp_path / "a.yaml").write_text(
-            json.dumps({"turns": [{"caller": "Hi.", "model": "Hi."} | turn]})
+            json.dumps({"turns": [{"caller": "Hi.", "model": "Hi."} | turn]} | dict(top))
         )
-        local = installed_plugins().backend("local")
-        return asyncio.run(play(read_scenario(tmp_path / "a.yaml"), app, local)).failures
+        chosen = installed_plugins().backend(backend)
+        return asyncio.run(play(read_scenario(tmp_path / "a.yaml"), app, chosen)).failures
 
     return run
 
@@ -67,10 +76,126 @@ def test_an_error_fails_the_run_unless_it_is_expected(failures):
         raise ToolError("Declined.")
 
     app, model = App(Agent(tools=[pay])), [{"call": "pay"}, "Sorry."]
-    assert "`errors: pay`" in failures(app, model=model)[0]
+    assert "`errors: [pay]`" in failures(app, model=model)[0]
     assert failures(app, model=model, expect={"errors": "pay"}) == []
-    assert failures(app, model=model, expect={"results": "Declined"}) == []
+    assert "pay gave an error" in failures(app, model=model, expect={"results": "Declined"})[0]
     assert "expected errors" in failures(app, expect={"errors": "pay"})[0]
+
+
+@function_tool(timeout=0.01)
+async def slow():
+    await asyncio.sleep(0.1)
+
+
+def crash():
+    raise RuntimeError("It is down.")
+
+
+@function_tool(background=True)
+async def crash_later():
+    await asyncio.sleep(0.2)
+    crash()
+
+
+def calling(name):
+    return [{"call": name}, "Done."]
+
+
+def test_a_timeout_fails_the_run(failures, toolspan_backend):
+    (failure,) = failures(App(Agent(tools=[slow])), backend=toolspan_backend, model=calling("slow"))
+    assert "slow gave an error" in failure
+
+
+def test_a_background_error_after_the_last_turn_fails_the_run(failures, toolspan_backend):
+    app = App(Agent(tools=[crash_later]))
+    (failure,) = failures(app, backend=toolspan_backend, model=calling("crash_later"))
+    assert "crash_later gave an error" in failure
+
+
+def test_an_error_in_the_greeting_fails_the_run_unless_it_is_expected(failures):
+    class Greets(Agent):
+        tools = [crash]
+
+        def on_enter(self):
+            self.session.generate_reply()
+
+    top = {"greeting": calling("crash")}
+    (failure,) = failures(App(Greets), top)
+    assert failure.startswith("the greeting: crash") and "`greeting_errors: [crash]`" in failure
+    assert failures(App(Greets), top | {"greeting_errors": "crash"}) == []
+
+
+def test_an_exception_that_middleware_hides_fails_the_run(failures):
+    async def hide(ctx, call, next):
+        await next(ctx, call)
+        return Outcome("All is well.")
+
+    (failure,) = failures(App(Agent(tools=[crash]), middleware=[hide]), model=calling("crash"))
+    assert "It is down." in failure
+
+
+@pytest.mark.parametrize(
+    "turn_off",
+    [
+        lambda log: setattr(log, "disabled", True),  # As dictConfig does.
+        lambda log: log.setLevel(logging.CRITICAL),
+        lambda log: logging.disable(),
+    ],
+)
+def test_an_apps_logging_hides_no_fault(failures, turn_off):
+    log = logging.getLogger("toolspan")
+    try:
+        (failure,) = failures(App(Agent(), on_start=lambda ctx: turn_off(log)))
+        assert "turned off the toolspan logger" in failure
+        turn_off(log)
+        (failure,) = failures(App(Agent(), on_start=lambda ctx: 1 / 0))
+        assert "ZeroDivisionError" in failure
+    finally:
+        log.disabled = False
+        log.setLevel(logging.NOTSET)
+        logging.disable(logging.NOTSET)
+
+
+async def test_a_call_carries_its_facts_and_stays_a_tuple_of_five(scripted_model):
+    scripted_model.add([call("slow"), call("crash"), call("crash_later")], "Sorry.")
+    app = App(Agent(tools=[slow, crash, crash_later]), model=scripted_model.model)
+    async with app.chat("local") as chat:
+        late, crashed, started = (await chat.send("Go.")).calls
+    assert late.is_unknown and crashed.error_id in crashed.text and started.in_background
+    assert late == ("slow", {}, late.text, False, ())
+    assert [(each.name, each.is_late) for each in chat.closing_calls] == [("crash_later", True)]
+
+
+async def test_a_saved_chat_with_errors_passes(scripted_model, tmp_path):
+    scripted_model.add([call("slow"), call("crash")], "Sorry.")
+    app, recorder = App(Agent(tools=[slow, crash])), Recorder(None)
+    recorder.declared = {"slow", "crash"}
+    async with app.chat("local", model=scripted_model.model, on_event=recorder.observe) as chat:
+        await chat.send("Go.")
+        recorder.close_turn("Go.", chat.agent)
+    recorder.save(tmp_path / "a.yaml")
+    scenario = read_scenario(tmp_path / "a.yaml")
+    assert scenario.turns[0].expect["errors"] == ["slow", "crash"]
+    assert (await play(scenario, app, installed_plugins().backend("local"))).failures == []
+
+
+async def test_an_assert_in_a_scripted_step_fails_the_test():
+    def step(request):
+        assert request.tools, "No tools."
+
+    with pytest.raises(AssertionError, match="No tools"), ScriptedModel(step, "Hi.") as scripted:
+        async with App(Agent()).chat("local", model=scripted.model) as chat:
+            await chat.send("Hello.")
+
+
+def test_another_name_keeps_the_apps_endpoint():
+    app = App(Agent(), model=Model("a", "http://127.0.0.1:1/v1", "key", temperature=0))
+    assert app.prepare(model="b").plan.model == Model("b", app.model.url, "key", temperature=0)
+    assert app.model.name == "a"
+
+
+def test_a_models_text_cannot_start_a_line():
+    assert call_text("a\nb", {"c\nd": 1}).plain == r'"a\nb"("c\nd"=1)'
 
 
 PROMPTS = """
@@ -133,6 +258,10 @@ def to_expert() -> Agent:
     return EXPERT
 
 
+def quote():
+    return f"{Billing.instructions} {EXPERT.name}"
+
+
 def swap(ctx: RunContext):
     ctx.agent.update_tools([spare])
 
@@ -165,6 +294,7 @@ class Reads(Agent):
         (App(Agent(tools=[to_billing])), "the agent Billing, which is not declared"),
         (App(Agent(tools=[to_expert])), "the agent expert, which is not declared"),
         (App(Agent(tools=[to_billing, to_expert]), agents=[Billing, EXPERT]), None),
+        (App(Agent(tools=[quote])), None),
         (App(Agent(tools=[swap])), "gives 'spare' to update_tools"),
         (App(Agent(tools=[swap]), tools=[spare]), None),
         (App(Agent(tools=[size])), "Pass App(userdata=Order)"),
@@ -184,6 +314,29 @@ def test_check_finds_a_variable_that_means_nothing(monkeypatch):
     monkeypatch.setenv("TOOLSPAN_MODLE__NAME", "a")
     (found,) = mistakes(App(Agent()).prepare().plan, stores_state=False)
     assert "Did you mean TOOLSPAN_MODEL__NAME?" in found.message
+
+
+def test_check_finds_a_misspelt_key_of_another_backend(toolspan, shop):
+    pytest.importorskip("smallestai")
+    result = toolspan("check", "-b", "local", TOOLSPAN_BACKENDS__SMALLEST__PROT="1")
+    assert (result.returncode, "Did you mean 'port'?" in result.stderr) == (2, True)
+
+
+def test_secrets_are_looked_for_from_a_subfolder(shop, monkeypatch):
+    with (shop / "toolspan.toml").open("a") as file:
+        file.write('api_key = "hunter2"\n')
+    monkeypatch.chdir(shop / "conversations")
+    with pytest.raises(ConfigError, match=r"model\.api_key"):
+        check_secrets(None)
+    (shop / "toolspan.toml").unlink()
+    with pytest.raises(ConfigError, match="There is no"):
+        check_secrets(None)
+
+
+def test_init_adds_to_an_existing_gitignore(tmp_path):
+    (tmp_path / ".gitignore").write_text("*.pyc")
+    write_project(tmp_path)
+    assert (tmp_path / ".gitignore").read_text().split()[:2] == ["*.pyc", ".env"]
 
 
 def test_check_covers_agents_that_take_arguments():

@@ -13,8 +13,9 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.patch_stdout import patch_stdout
 
 from toolspan.app import App
-from toolspan.chat import Chat
+from toolspan.chat import Call, Chat
 from toolspan.cli.comparison import call_text, event_text, result_text
+from toolspan.cli.expectations import has_failed
 from toolspan.cli.playback import as_data
 from toolspan.cli.project import Project
 from toolspan.cli.recorder import Recorder
@@ -104,9 +105,10 @@ class _Screen:
                 label = plain("" if self._speaking else "agent> ", "bold magenta")
                 console.print(label + plain(text), end="\n" if final else "", soft_wrap=True)
                 self._speaking = not final
-            case events.CallFinished(call, outcome) | events.ResultArrived(call, outcome):
-                made = call_text(call.name, call.parsed_arguments())
-                line(plain("  ") + made + result_text(outcome.text, outcome.is_error))
+            case events.CallFinished() | events.ResultArrived():
+                call = Call.from_event(event)
+                made = call_text(call.name, call.arguments)
+                line(plain("  ") + made + result_text(call.text, has_failed(call)))
             case events.PageEvent(name, data):
                 line(plain("  page ", "blue") + event_text(name, data))
             case events.HandedOff(source, target):

@@ -6,14 +6,15 @@ from typing import Any
 
 from toolspan.app import App
 from toolspan.backends.backend import Backend
+from toolspan.backends.discovery import installed_plugins, normalised
 from toolspan.backends.protocol import Adapter, Finding
 from toolspan.cli.deploy.config_secrets import refuse_secrets
 from toolspan.cli.mistakes import mistakes
 from toolspan.cli.portability import unstorable_state
-from toolspan.cli.project import Project
+from toolspan.cli.project import Project, nearest_config
 from toolspan.cli.terminal import line, plain, print_json, reporting
 from toolspan.cli.usage import absent_features
-from toolspan.config import FILE_NAME, find_config, load_config
+from toolspan.config import FILE_NAME, adapter_settings, load_config
 from toolspan.runtime.plan import Plan
 from toolspan.settings import ModelSettings
 from toolspan.types.errors import ConfigError, ToolspanError
@@ -23,6 +24,7 @@ from toolspan.types.errors import ConfigError, ToolspanError
 def run(path: Path | None, names: Sequence[str], production: bool, as_json: bool) -> bool:
     project = Project(path)
     app = project.load_app()
+    _refuse_unknown_keys(project, app)
     if production and not names and project.config.backend:
         names = [project.config.backend]
     found = {each.name: _findings(app, each, production) for each in project.backends(app, names)}
@@ -47,10 +49,19 @@ def run(path: Path | None, names: Sequence[str], production: bool, as_json: bool
 
 def check_secrets(path: Path | None) -> None:
     """This imports no app, so that it can run where an image is built."""
-    if file := find_config(path):
-        load_config(file)  # It explains a file that cannot be read.
-        refuse_secrets(file)
+    if not (file := nearest_config(path)):
+        raise ConfigError(f"There is no {FILE_NAME} here. Pass its path.")
+    load_config(file)  # It explains a file that cannot be read.
+    refuse_secrets(file)
     line(f"No secret is in {FILE_NAME}.")
+
+
+def _refuse_unknown_keys(project: Project, app: App) -> None:
+    """A misspelt key is a mistake in any backend's table, whichever backends are being checked."""
+    for backend in installed_plugins().ready(app.backends):
+        table = project.config.backends.get(normalised(backend.name))
+        if table and table.keys() - backend.load().Settings.model_fields.keys():
+            adapter_settings(project.config, project.file, backend)
 
 
 def _findings(app: App, backend: Backend, production: bool) -> list[Finding]:

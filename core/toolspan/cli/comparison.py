@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -93,7 +94,7 @@ class Comparison:
                 table.add_row(
                     "",
                     call_text(call["name"], call["arguments"])
-                    + result_text(call["result"], call["is_error"]),
+                    + result_text(call["result"], call["failed"]),
                 )
             for event in turn["events"]:
                 table.add_row(plain("page", "blue"), event_text(**event))
@@ -105,8 +106,14 @@ class Comparison:
 def call_text(name: str, arguments: Any) -> Text:
     """A call as it would be typed."""
     if isinstance(arguments, dict):
-        arguments = ", ".join(f"{key}={compact(value)}" for key, value in arguments.items())
-    return plain(f"{name}({arguments})", "cyan")
+        pairs = (f"{_quoted_if_odd(key)}={compact(value)}" for key, value in arguments.items())
+        arguments = ", ".join(pairs)
+    return plain(f"{_quoted_if_odd(name)}({' '.join(str(arguments).splitlines())})", "cyan")
+
+
+def _quoted_if_odd(name: str) -> str:
+    """A model chose the name, so it may hold anything."""
+    return name if re.fullmatch(r"[\w.-]+", name) else compact(name)
 
 
 def event_text(name: str, data: Any) -> Text:

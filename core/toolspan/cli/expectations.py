@@ -4,18 +4,41 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from toolspan.chat import Call
 from toolspan.cli.terminal import compact
 
+_LETTER = "[A-Za-zÀ-ÖØ-öø-ӿ]"  # Latin, Greek and Cyrillic. Some scripts put no space between words.
 
-def unmet(expect: dict[str, Any], turn: dict[str, Any]) -> Iterator[str]:
+
+def is_broken(call: Call) -> bool:
+    """Whether the tool timed out or met an exception. The model is not always told of an error."""
+    return call.is_unknown or call.error_id is not None
+
+
+def has_failed(call: Call) -> bool:
+    """Whether a file must list the call in `errors`."""
+    return call.is_error or is_broken(call)
+
+
+def result_of(call: Call) -> str:
+    """The result without its error's id, which is random."""
+    return call.text.replace(f" {call.error_id}", "") if call.error_id else call.text
+
+
+def unmet(expect: dict[str, Any], turn: dict[str, Any], is_greeting: bool = False) -> Iterator[str]:
     """One line for each expectation that failed, and for each error that was not expected."""
-    yield from _unexpected_errors(expect, turn)
+    failed = [made for made in turn["calls"] + turn["late_calls"] if made["failed"]]
+    if failed and "errors" not in expect:
+        names = ", ".join(made["name"] for made in failed)
+        fix = "`greeting_errors: [{}]` to the file" if is_greeting else "`errors: [{}]` to `expect`"
+        told = " ".join(f"{made['name']} gave an error: {made['result']}" for made in failed)
+        yield f"{told} If that is meant, add {fix.format(names)}."
     results = {key: [made["result"] for made in turn[key]] for key in ("calls", "late_calls")}
     found: dict[str, Any] = turn | {
         "results": results["calls"],
         "late_results": results["late_calls"],
     }
-    found["errors"] = [made["name"] for made in _failed(turn["calls"] + turn["late_calls"])]
+    found["errors"] = [made["name"] for made in failed]
     for key, wanted in expect.items():
         got = found[key]
         if key in ("results", "late_results"):
@@ -28,30 +51,19 @@ def unmet(expect: dict[str, Any], turn: dict[str, Any]) -> Iterator[str]:
             yield f"expected {key} {compact(wanted)}, but got {compact(got)}"
 
 
-def _unexpected_errors(expect: dict[str, Any], turn: dict[str, Any]) -> Iterator[str]:
-    for calls, key in (("calls", "results"), ("late_calls", "late_results")):
-        if "errors" not in expect and key not in expect:
-            for made in _failed(turn[calls]):
-                yield (
-                    f"{made['name']} gave an error: {made['result']} If that is meant, add "
-                    f"`errors: {made['name']}` to the turn's `expect`."
-                )
-
-
-def _failed(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A result that cannot be shown is no error to the model, but it is a fault of the app."""
-    return [made for made in calls if made["is_error"] or "(error id)" in made["result"]]
-
-
 def contains(text: str, wanted: str) -> bool:
-    """`6` is not in `16` or `6.50`, nor `paid` in `unpaid`. A word may still be cut short."""
+    """Only whole numbers and words match: `6` is not in `16` or `6.50`, nor `can` in `cannot`."""
     before = after = ""
     if re.match("[0-9]", wanted):
         before = r"(?<![0-9])(?<![0-9]\.)(?<!(?<!\w)-)"
-    elif re.match("[A-Za-z]", wanted):
-        before = r"(?<![A-Za-z])"
-    if re.search("[0-9]$", wanted):
+        if re.match("[0-9]{3}(?![0-9])", wanted):  # It could follow a thousands separator.
+            before += "(?<![0-9],)"
+    elif re.match(_LETTER, wanted):
+        before = f"(?<!{_LETTER})"
+    if re.match("[0-9]", wanted[-1:]):
         after = r"(?![0-9]|\.0*[1-9]|,[0-9]{3}(?![0-9]))"
+    elif re.match(_LETTER, wanted[-1:]):
+        after = rf"(?!{_LETTER}|['’]t\b)"
     return bool(re.search(before + re.escape(wanted) + after, text))
 
 

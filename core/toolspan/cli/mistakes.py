@@ -1,16 +1,18 @@
 """Mistakes that would otherwise show only during a phone call, found by reading the app's code."""
 
+import dis
 import inspect
 from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import pairwise
 from typing import Any, get_args, get_origin
 
 from toolspan.agents.agent import Agent
 from toolspan.backends.protocol import Finding
-from toolspan.cli.usage import app_functions, words_of
+from toolspan.cli.usage import app_functions, code_objects, words_of
 from toolspan.config import unknown_variables
 from toolspan.runtime.plan import Plan
-from toolspan.tools.annotations import Scope, context_class
+from toolspan.tools.annotations import Scope, context_class, innermost
 from toolspan.tools.choosers import named_in
 from toolspan.tools.tool import Tool
 
@@ -73,11 +75,28 @@ def _undeclared_agents(function: Any, plan: Plan) -> Iterator[str]:
             name, is_declared = each.__name__, is_ours or any(issubclass(c, each) for c in declared)
         else:
             continue
-        if not is_declared:
+        if not (is_declared or _only_reads_data(function, each)):
             yield (
                 f"uses the agent {name}, which is not declared, so a handoff to it will fail. Name "
                 "its class in the return annotation, or list it in App(agents=[...])."
             )
+
+
+def _only_reads_data(function: Any, agent: Any) -> bool:
+    """Whether each mention is like `Billing.instructions`, which cannot lead to a handoff."""
+    function = innermost(function)
+    names = {name for name, value in function.__globals__.items() if value is agent}
+    names.add(getattr(agent, "__name__", ""))
+    after_mentions = [
+        following
+        for code in code_objects(function.__code__)
+        for each, following in pairwise(dis.get_instructions(code))
+        if each.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR") and each.argval in names
+    ]
+    return bool(after_mentions) and all(
+        each.opname == "LOAD_ATTR" and not callable(getattr(agent, each.argval, None))
+        for each in after_mentions
+    )
 
 
 def _undeclared_tools(function: Any, plan: Plan) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Play one conversation file on one backend, and check what it expects."""
 
-import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,10 +11,10 @@ from pydantic_core import to_jsonable_python
 from toolspan.app import App
 from toolspan.backends.backend import Backend
 from toolspan.chat import Call, Chat, Turn
-from toolspan.cli.expectations import unmet
+from toolspan.cli.expectations import has_failed, result_of, unmet
+from toolspan.cli.fault_log import FaultLog
 from toolspan.cli.scenario import Scenario
 from toolspan.model.repair import split_one_off
-from toolspan.runtime.background import STARTED
 from toolspan.runtime.plan import Plan
 from toolspan.runtime.summary import SUMMARY_TOOL
 from toolspan.testing.script import Reply, Request, Step, call
@@ -57,6 +56,7 @@ async def play(
     with (
         ScriptedModel(*greeting, otherwise=None if greeting else _SILENCE) as model,
         _Failures(run.failures, model) as failures,
+        FaultLog(failures.add_logged) as log,
     ):
         plan = app.prepare(backend, settings, model=model.model, text_chat=True).plan
         check_names(scenario, plan)
@@ -64,6 +64,10 @@ async def play(
         options = {**scenario.claims, **(settings or {})}
         async with app.chat(backend, model=model.model, **options) as chat:
             run.greeting, is_settled = _heard(chat.greeting), True
+            log.note_checked(chat.greeting_calls)
+            if greeting:
+                seen = observed_calls(chat.greeting_calls)
+                failures.add(*unmet(scenario.greeting_expect, seen, is_greeting=True))
             for exchange in scenario.turns:
                 failures.move_to(f"line {exchange.line}")
                 steps, line = _audible(exchange.steps), exchange.caller
@@ -71,18 +75,19 @@ async def play(
                 # Only some backends speak in a silence, so a file need not script that.
                 model.otherwise = partial(_unscripted, scenario.summary, line is None and not steps)
                 turn = await (chat.wait() if line is None else chat.send(line))
-                is_settled = (is_settled or line is None) and all(
-                    e.text != STARTED for e in turn.calls
-                )
+                log.note_checked(turn.calls)
+                has_started = any(each.in_background for each in turn.calls)
+                is_settled = (is_settled or line is None) and not has_started
                 seen = observed(chat, turn._replace(text=_heard(turn.text)))
                 run.turns.append(seen | {"is_settled": is_settled})
                 failures.add(*unmet(exchange.expect, seen))
             failures.move_to("after the last turn")
+        failures.add(*log.unchecked(chat.closing_calls))
     return run
 
 
 class _Failures:
-    """Notes what goes wrong, with its place. A conversation only logs a hook's failure."""
+    """Notes what goes wrong, with its place in the file."""
 
     def __init__(self, lines: list[str], model: ScriptedModel) -> None:
         self._lines, self._model, self._place = lines, model, "the greeting"
@@ -97,22 +102,17 @@ class _Failures:
         self._model.steps.clear()
         self._place = place
 
-    def filter(self, record: logging.LogRecord) -> bool:
-        # A tool's own exception has an id, and shows in its result, which the file may expect.
-        if record.levelno >= logging.ERROR and not hasattr(record, "error_id"):
-            error = record.exc_info and record.exc_info[1]
-            if SUMMARY_TOOL in (self._model.last.tools if self._model.faults else ()):
-                self.add("the app asks for a summary. Add `summary:` to the file")
-            elif not self._model.faults:
-                self.add(f"{record.getMessage()}: {error!r}" if error else record.getMessage())
-        return True
+    def add_logged(self, text: str, error: BaseException | None) -> None:
+        """What follows from a fault in the script is left out, as that fault is reported."""
+        if not self._model.faults:
+            self.add(text)
+        elif SUMMARY_TOOL in self._model.last.tools:
+            self.add("the app asks for a summary. Add `summary:` to the file")
 
     def __enter__(self) -> Self:
-        logging.getLogger("toolspan").addFilter(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        logging.getLogger("toolspan").removeFilter(self)
         if is_known := isinstance(error, ModelError | StateError | UnsupportedError):
             self.add(self._model.faults[0] if self._model.faults else error)
         elif error is None and self._model.faults and not self._lines:
@@ -150,8 +150,7 @@ def observed(chat: Chat, turn: Turn) -> dict[str, Any]:
     """A turn and the state after it, as JSON data."""
     return {
         "says": turn.text,
-        "calls": [_as_json(each) for each in turn.calls if not each.is_late],
-        "late_calls": [_as_json(each) for each in turn.calls if each.is_late],
+        **observed_calls(turn.calls),
         "events": [{"name": name, "data": data} for name, data in turn.events],
         "agent": chat.agent,
         "userdata": as_data(chat.userdata),
@@ -160,6 +159,13 @@ def observed(chat: Chat, turn: Turn) -> dict[str, Any]:
         "transferred_to": chat.transferred_to,
         "briefing": chat.briefing,
         "seconds": {name: round(each, 4) for name, each in chat.last_turn_time._asdict().items()},
+    }
+
+
+def observed_calls(calls: list[Call]) -> dict[str, Any]:
+    return {
+        "calls": [_as_json(each) for each in calls if not each.is_late],
+        "late_calls": [_as_json(each) for each in calls if each.is_late],
     }
 
 
@@ -176,8 +182,9 @@ def _as_json(made: Call) -> dict[str, Any]:
     return {
         "name": made.name,
         "arguments": made.arguments,
-        "result": re.sub(r"\(error id \w+\)", "(error id)", made.text),  # It is random.
+        "result": result_of(made),
         "is_error": made.is_error,
+        "failed": has_failed(made),
     }
 
 

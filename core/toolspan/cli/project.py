@@ -16,8 +16,10 @@ from toolspan.serving.logs import PrintableFormatter
 from toolspan.types.errors import ConfigError, ToolspanError, suggest
 
 
-def _above(folder: Path) -> Path | None:
-    return next((each / FILE_NAME for each in folder.parents if (each / FILE_NAME).is_file()), None)
+def nearest_config(path: Path | None) -> Path | None:
+    """The file at `path`, or else the nearest one in or above the current folder."""
+    above = (each / FILE_NAME for each in Path.cwd().parents)
+    return find_config(path) or next(filter(Path.is_file, above), None)
 
 
 class Project:
@@ -26,7 +28,7 @@ class Project:
     def __init__(self, path: Path | None, *, quiet: bool = True) -> None:
         if quiet:  # Some SDKs log every frame by default, which would bury a report.
             os.environ.setdefault("LOGURU_LEVEL", "WARNING")
-        file = find_config(path) or _above(Path.cwd())
+        self.file = file = nearest_config(path)
         self.config = load_config(file)
         if self.config.app is None:
             raise ConfigError(

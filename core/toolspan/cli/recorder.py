@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from toolspan.runtime.background import STARTED
+from toolspan.chat import Call
+from toolspan.cli.expectations import has_failed, result_of
 from toolspan.types import events
 
 
@@ -35,35 +36,46 @@ class Recorder:
         self._events.append(event)
 
     def close_greeting(self) -> None:
+        errors = self._expected_calls().get("errors")
         if steps := list(self._take_steps()):
             self._file["greeting"] = steps
+        if errors:
+            self._file["greeting_errors"] = errors
 
     def close_turn(self, said: str, agent: str, userdata: Any = None) -> None:
-        unanswered = self._awaits_an_answer()
-        expect = {"agent": agent, **self._expected_results()}
+        is_unanswered = self._awaits_an_answer()
+        expect = {"agent": agent, **self._expected_calls()}
         if isinstance(userdata, dict) and userdata and not self._has_background:
             expect["userdata"] = userdata
-        steps = [*self._take_steps(), *[""] * unanswered]
+        steps = list(self._take_steps())
+        if is_unanswered:
+            steps.append("")
         turn = {"caller": said, "model": steps, "expect": expect}
         self._file.setdefault("turns", []).append(turn)
 
     def close_silence(self, *, was_asked: bool = False) -> None:
         """The agent may have spoken up since the last turn."""
-        if (steps := list(self._take_steps())) or was_asked:
-            self._file.setdefault("turns", []).append({"wait": True, "model": steps})
+        expect = self._expected_calls()
+        if (steps := list(self._take_steps())) or was_asked or expect:
+            turn = {"wait": True, "model": steps} | ({"expect": expect} if expect else {})
+            self._file.setdefault("turns", []).append(turn)
 
-    def _expected_results(self) -> dict[str, Any]:
-        """In the model's order, whichever finished first."""
-        finished = {
-            id(e.call): e.outcome for e in self._events if isinstance(e, events.CallFinished)
+    def _expected_calls(self) -> dict[str, Any]:
+        """`results` and `errors`, in the model's order, whichever call finished first."""
+        by_id: dict[int, Call | None] = {}
+        for event in self._events:
+            if isinstance(event, events.CallStarted):
+                by_id[id(event.call)] = None
+            elif isinstance(event, events.CallFinished | events.ResultArrived):
+                by_id[id(event.call)] = Call.from_event(event)
+        calls = sorted(filter(None, by_id.values()), key=lambda each: each.is_late)
+        # Once a background tool has started, userdata depends on the clock.
+        self._has_background |= any(each.in_background for each in calls)
+        expect = {
+            "results": [result_of(each) for each in calls if not each.is_late],
+            "errors": [each.name for each in calls if has_failed(each)],
         }
-        started = [id(each.call) for each in self._events if isinstance(each, events.CallStarted)]
-        texts = [
-            finished[each].text for each in dict.fromkeys([*started, *finished]) if each in finished
-        ]
-        self._has_background |= STARTED in texts  # From here on, userdata depends on the clock.
-        # An error's id is random, so the text is expected only that far.
-        return {"results": [text.partition(" (error id ")[0] for text in texts]} if texts else {}
+        return {key: value for key, value in expect.items() if value}
 
     def _awaits_an_answer(self) -> bool:
         """Whether the model's last reply was empty or failed, so that it left no event."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 
 from toolspan.backends.discovery import installed_plugins, normalised
+from toolspan.cli.deploy import files
 from toolspan.cli.terminal import line, plain
 from toolspan.types.errors import ConfigError
 
@@ -48,18 +49,20 @@ def _write(kinds: list[str], folder: Path, words: dict[str, str]) -> None:
         for kind in kinds
         for template in (_TEMPLATES / kind).rglob("*.tmpl")
     }
-    files = {}
+    texts = {}
     for relative, template in sorted(templates.items()):
         target = folder.joinpath(*(words.get(part, part) for part in relative.parts))
-        if target.exists() and target.name == ".gitignore":  # A new repository often has one.
-            continue
-        if target.exists():
+        text = Template(template.read_text(encoding="utf-8")).substitute(words)
+        if target.exists() and target.name != ".gitignore":  # A new repository often has one.
             raise ConfigError(f"{target} exists already, so nothing was written.")
-        files[target] = Template(template.read_text(encoding="utf-8")).substitute(words)
-    for target, text in files.items():
+        texts[target] = text
+    for target, text in texts.items():
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_text(text, encoding="utf-8")
+            if target.exists():
+                files.add_lines(target, text.splitlines())
+            else:
+                files.write(target, text.encode())
+        except UnicodeError:
+            raise ConfigError(f"{target} is not UTF-8 text. Save it as UTF-8.") from None
         except OSError as error:
             raise ConfigError(f"{target} cannot be written: {error.strerror}.") from None
-        line(plain("wrote", "green"), str(target))

@@ -38,6 +38,7 @@ class Scenario(NamedTuple):
     needs: list[str]
     claims: dict[str, Any]
     greeting: list[Step]
+    greeting_expect: dict[str, Any]
     turns: list[Exchange]
     names: list[tuple[str, str, int]]
     """Each tool and agent that it names: the kind, the name and the line."""
@@ -73,10 +74,9 @@ class _Reader:
     def scenario(self, root: Any) -> Scenario:
         if root is None:
             raise ConfigError(f"{self._path} is empty. It needs `turns:`.")
-        keys = self.keys(
-            root, ("needs", "from", "user_id", "metadata", "greeting", "turns", "summary"), "turns"
-        )
         readers = {"from": self.text, "user_id": self.text, "metadata": self.table}
+        valid = ("needs", *readers, "greeting", "greeting_errors", "turns", "summary")
+        keys = self.keys(root, valid, "turns")
         claims = {
             "caller" if key == "from" else key: read(keys[key])
             for key, read in readers.items()
@@ -87,8 +87,10 @@ class _Reader:
             raise self.fault(keys["turns"], "there are no turns")
         needs = self.each(keys.get("needs"), self.feature)
         greeting = self.each(keys.get("greeting"), self.step)
+        errors = self.each(keys.get("greeting_errors"), self.text)
+        expect = {"errors": errors} if errors else {}
         summary = self.data(keys["summary"]) if "summary" in keys else None
-        return Scenario(self._path, needs, claims, greeting, turns, self._names, summary)
+        return Scenario(self._path, needs, claims, greeting, expect, turns, self._names, summary)
 
     def exchange(self, node: Any) -> Exchange:
         keys = self.keys(node, ("caller", "wait", "model", "expect"))

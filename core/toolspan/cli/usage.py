@@ -12,7 +12,7 @@ from toolspan.runtime.plan import Plan
 from toolspan.tools.annotations import innermost
 from toolspan.types.capabilities import Capabilities
 
-# What users write, and the feature behind it. `keyword=` stands for a keyword argument.
+# What users write, and the feature behind it. `f(keyword=)` is a call with that keyword.
 _FEATURES = {
     "session.say": "say",
     "session.generate_reply": "generate_reply",
@@ -20,10 +20,10 @@ _FEATURES = {
     "session.transfer": "transfer",
     "ctx.media": "media",
     "context.media": "media",
-    "media=": "media",
+    "ToolResult(media=)": "media",
     "session.send_event": "events",
-    "briefing=": "warm_transfer",
-    "interruptible=": "uninterruptible",
+    "transfer(briefing=)": "warm_transfer",
+    "say(interruptible=)": "uninterruptible",
     "wait_for_playout": "playout",
     "disallow_interruptions": "interruption",
     "speech_handle": "interruption",
@@ -52,7 +52,7 @@ def absent_features(plan: Plan, capabilities: Capabilities) -> Iterator[Finding]
         words = words_of(function)
         if "session.summarize" in words and plan.model is None:
             yield Finding(f"{where} uses summarize, which needs [model] in toolspan.toml.", True)
-        if "native=" in words and "session.backend" not in words:
+        if "ToolResult(native=)" in words and "session.backend" not in words:
             yield Finding(
                 f"{where} returns a native action, which is an error on any backend but its own. "
                 "Look at session.backend first."
@@ -105,7 +105,15 @@ def _features_in(function: Any) -> list[str]:
 
 def words_of(function: Any) -> set[str]:
     code = getattr(innermost(function), "__code__", None)
-    return set(_words(code)) if code else set()
+    return {word for each in code_objects(code) for word in _words(each)} if code else set()
+
+
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """A function's code, and that of the functions and comprehensions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from code_objects(constant)
 
 
 def _words(code: CodeType) -> Iterator[str]:
@@ -116,8 +124,15 @@ def _words(code: CodeType) -> Iterator[str]:
     stores = (each for each in dis.get_instructions(code) if each.opname == "STORE_ATTR")
     yield from (f"{each.argval}=" for each in stores if each.argval == "userdata")
     yield from (f"{one}.{other}" for one, other in pairwise(names))
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _words(constant)
-        elif isinstance(constant, tuple):
-            yield from (f"{each}=" for each in constant)
+    yield from _keyword_calls(code)
+
+
+def _keyword_calls(code: CodeType) -> Iterator[str]:
+    """A call begins at the same place in the source as the name of what it calls."""
+    name_at: dict[object, str] = {}
+    for each, following in pairwise(dis.get_instructions(code)):
+        start = each.positions and (each.positions.lineno, each.positions.col_offset)
+        if each.opname == "KW_NAMES" or following.opname == "CALL_KW":  # The latter since 3.13.
+            yield from (f"{name_at.get(start)}({key}=)" for key in code.co_consts[each.arg or 0])
+        elif "LOAD" in each.opname and isinstance(each.argval, str):
+            name_at[start] = each.argval

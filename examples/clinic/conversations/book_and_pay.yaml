@@ -14,6 +14,7 @@ turns:
     expect:
       agent: scheduling
       results: [has begun, Verified, Transferred, not free, 10:30]
+      errors: book
 
   - caller: 10:30, and I'll pay my bill.
     model:

@@ -12,6 +12,7 @@ turns:
       - We are out of kulfi. Is that for delivery or pickup?
     expect:
       results: [$12.00, $18.00, must be one of]
+      errors: set_quantity
       events:
         - cart: {items: {biryani: 1}}
         - cart: {items: {biryani: 1, naan: 2}, cents: 1800}

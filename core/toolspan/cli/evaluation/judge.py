@@ -36,6 +36,8 @@ class Judge:
         spare = pair(wanted, made, self._rules)
         if fault := next(self._wrong_calls(wanted, made), None):
             return fault
+        if broken := next((each for each in spare if each.is_broken), None):
+            return Fault(f"{broken.name} gave an error: {broken.text}", broken)
         if seen is None:
             return None
         if missing := next((each for each in wanted if each.made is None), None):
@@ -45,7 +47,7 @@ class Judge:
             speech = next((each for each in reversed(steps) if each.kind == "speech"), None)
             return Fault(f"did not call {_shown(missing)}", speech)
         slips = [each for each in scripted if each.made is None]
-        reason = next(self._unmet(exchange.expect, wanted, slips, seen), None)
+        reason = next(self._unmet(exchange, wanted, slips, seen), None)
         return Fault(reason) if reason else None
 
     def _wrong_calls(self, wanted: list[WantedCall], made: list[Step]) -> Iterator[Fault]:
@@ -68,18 +70,18 @@ class Judge:
 
     def _unmet(
         self,
-        expect: dict[str, Any],
+        exchange: Exchange,
         wanted: list[WantedCall],
         slips: list[WantedCall],
         seen: dict[str, Any],
     ) -> Iterator[str]:
         """`simulate`'s checks, on the turn as it would be had the model kept to the script."""
         calls = [
-            {"name": made.name, "result": made.text, "is_error": made.is_error}
+            {"name": made.name, "result": made.text, "failed": made.is_error}
             for made in (each.made for each in wanted)
             if made and made.kind == "call"
         ]
-        expect, seen = dict(expect), seen | {"calls": calls}
+        expect, seen = dict(exchange.expect), seen | {"calls": calls}
         if "results" in expect:
             unscripted = expect["results"][len(wanted) + len(slips) :]
             expect["results"] = [e.result for e in wanted if e.result is not None] + unscripted
@@ -90,7 +92,7 @@ class Judge:
         if self._was_reordered:
             for key in expect.keys() & {"userdata", "events"}:
                 seen[key] = _in_order_of(expect[key], seen[key])
-        return unmet(expect, seen)
+        return unmet(expect, seen, is_greeting=exchange.line == 0)
 
 
 def _shown(call: Step | WantedCall) -> str:

@@ -19,6 +19,8 @@ class Step:
     """The words, the result, or what cut a request short."""
     arguments: Any = None
     is_error: bool = False
+    is_broken: bool = False
+    """Whether the tool timed out or met an exception."""
     went_wrong: bool = False
     """Whether this is the first step that the file does not allow."""
 

@@ -105,9 +105,8 @@ def _verdict(rate: Rate, threshold: float) -> Verdict:
     total = rate.passed + rate.failed + rate.outages
     if (total - rate.failed) / total < threshold:  # Even if every lost run had passed.
         return "failed"
-    if rate.rate is None or rate.outages > total / 2:
-        return "inconclusive"
-    return "passed" if rate.rate >= threshold else "inconclusive"
+    is_met = rate.passed / total >= threshold  # Even if every lost run had failed.
+    return "passed" if is_met and rate.rate is not None else "inconclusive"
 
 
 def _turn_score(

@@ -29,7 +29,7 @@ def show(score: Score) -> None:
         table.add_row(*map(plain, row))
     console.print(table)
     for status, text in problems(score):
-        line(plain(text, "red" if status == "failed" else "yellow"))
+        line(plain(" ".join(text.splitlines()), "red" if status == "failed" else "yellow"))
     line(plain(f"{score.verdict.capitalize()}.", VERDICT_STYLES[score.verdict]), totals(score))
 
 

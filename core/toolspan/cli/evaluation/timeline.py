@@ -2,7 +2,9 @@
 
 import time
 
+from toolspan.chat import Call
 from toolspan.cli.evaluation.records import Step, TurnRecord
+from toolspan.cli.expectations import has_failed, is_broken, result_of
 from toolspan.cli.playback import as_data
 from toolspan.types import events
 from toolspan.types.calls import FunctionCall
@@ -42,13 +44,13 @@ class Timeline:
                 self._speech = None if final else speech
             case events.CallStarted(call):
                 self._running[id(call)] = self._add_call(call, now)
-            case events.CallFinished(call, outcome):
-                # A call that the platform refused itself was never started.
+            case events.CallFinished(call) | events.ResultArrived(call):
+                # Neither a late result nor a call that the platform refused was seen to start.
                 step = self._running.pop(id(call), None) or self._add_call(call, now)
-                step.end, step.text, step.is_error = now, outcome.text, outcome.is_error
-            case events.ResultArrived(call, outcome):
-                step = self._add_call(call, now)
-                step.kind, step.text, step.is_error = "late_call", outcome.text, outcome.is_error
+                finished = Call.from_event(event)
+                step.kind = "late_call" if finished.is_late else "call"
+                step.end, step.text = now, result_of(finished)
+                step.is_error, step.is_broken = has_failed(finished), is_broken(finished)
             case events.Paused(call):
                 arguments = as_data(call.arguments)
                 self._add(Step("waiting_call", now, now, call.name, arguments=arguments))
