@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from toolspan import Agent, App, RunContext, function_tool
-from toolspan.runtime import conversation
+from toolspan.runtime import interruptions
 from toolspan.testing import call
 
 pytestmark = pytest.mark.toolspan_needs("history_limit")
@@ -39,7 +39,7 @@ async def test_what_on_exit_says_is_hidden(scripted_model, toolspan_backend):
 async def test_turns_during_a_slow_handoff_are_hidden(
     scripted_model, toolspan_backend, monkeypatch
 ):
-    monkeypatch.setattr(conversation, "CATCH_UP_SECONDS", 0.01)
+    monkeypatch.setattr(interruptions, "CATCH_UP_SECONDS", 0.01)
     began, may_end, ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
     async def onward(ctx: RunContext) -> Private:
@@ -62,3 +62,41 @@ async def test_turns_during_a_slow_handoff_are_hidden(
         assert chat.agent == "private"
     assert "1234" not in str(scripted_model.last.messages)
     assert "Are you there?" in scripted_model.last.texts("user")
+
+
+@pytest.mark.toolspan_needs("interruption")
+@pytest.mark.parametrize("ends", ["during the handoff", "after it"])
+async def test_a_late_result_reaches_the_next_agent(
+    scripted_model, toolspan_backend, monkeypatch, ends
+):
+    monkeypatch.setattr(interruptions, "CATCH_UP_SECONDS", 0.01)
+    began, may_end, ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def pay() -> str:
+        began.set()
+        await may_end.wait()
+        ended.set()
+        return "Receipt 7."
+
+    async def finish_payment():
+        may_end.set()
+        await ended.wait()
+        await asyncio.sleep(0.01)
+
+    async def onward() -> Private:
+        if ends == "during the handoff":
+            await finish_payment()
+        return Private()
+
+    scripted_model.add(call("pay"), call("onward"))
+    scripted_model.otherwise = "Hello."
+    app = App(Agent(tools=[pay, onward]), model=scripted_model.model)
+    async with app.chat(toolspan_backend) as chat:
+        turn = asyncio.create_task(chat.send("Pay."))
+        await began.wait()
+        await chat.interrupt()
+        await turn
+        await chat.send("Get me help.")
+        await finish_payment()
+        await chat.send("Did it work?")
+    assert ["Receipt 7." in each for each in scripted_model.last.results] == [True]

@@ -359,7 +359,7 @@ async def test_no_line_is_lost_in_40_seeded_calls_full_of_talk(dial, scripted_mo
 async def test_a_result_that_outlives_the_next_answer_is_reported(
     dial, scripted_model, eventually, monkeypatch
 ):
-    monkeypatch.setattr("toolspan.runtime.conversation.CATCH_UP_SECONDS", 0.01)
+    monkeypatch.setattr("toolspan.runtime.interruptions.CATCH_UP_SECONDS", 0.01)
     monkeypatch.setattr("toolspan.runtime.silence.LULL_SECONDS", 0.01)
     has_started, may_end = asyncio.Event(), asyncio.Event()
 

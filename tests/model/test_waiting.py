@@ -1,10 +1,11 @@
 """What makes the caller wait less. The model is gated, so nothing here depends on speed."""
 
 import asyncio
+import functools
 
 import pytest
 
-from toolspan import Agent, App, Model, ModelError, RunContext, function_tool
+from toolspan import Agent, App, Model, ModelError, RunContext, ToolError, function_tool
 from toolspan.adapter import Caller, Spoke
 from toolspan.adapter.model import ModelClient, user_message
 from toolspan.model import client, hedging
@@ -65,6 +66,27 @@ async def test_a_late_request_may_still_win(endpoint, impatient, hedge):
     endpoint.replies += [says("One."), late, endpoint.stalls if hedge == "stalls" else breaks]
     assert [await ask(model), await ask(model)] == ["One.", "Late."]
     await eventually(lambda: endpoint.dropped == (hedge == "stalls"))
+
+
+async def test_a_broken_fallback_is_logged_and_does_not_stop_the_hedge(endpoint, impatient, caplog):
+    model = Model("a", endpoint.url, fallback="b")
+    endpoint.replies += [says("One."), endpoint.stalls, breaks, says("Two.")]
+    assert [await ask(model), await ask(model)] == ["One.", "Two."]
+    assert [each["model"] for each in endpoint.bodies] == ["a", "a", "b", "a"]
+    assert "The model 'b' failed" in caplog.text
+
+
+def test_one_setting_turns_off_the_fallbacks_hedging_too():
+    fallback = Model("b", "http://127.0.0.1:1")
+    models = Model("a", hedge=False, fallback=fallback).with_fallbacks()
+    assert ([each.hedge for each in models], fallback.hedge) == ([False, False], True)
+
+
+async def test_two_keys_share_no_client_and_so_no_cookies(endpoint):
+    endpoint.replies += [says("Hello.")] * 3
+    for key in ("one", "two", "one"):
+        await ask(Model("a", endpoint.url, key))
+    assert endpoint.connections == 2
 
 
 async def test_an_interruption_drops_both_requests(endpoint, impatient):
@@ -184,6 +206,94 @@ async def test_an_early_result_of_a_failed_reply_answers_no_later_call(endpoint)
             await chat.send("Go.")
         await chat.send("Again.")
     assert ran == ["look 1", "buy", "look 1"]
+
+
+@pytest.mark.parametrize("first", ["buy", "look"])
+async def test_a_retry_does_not_take_the_failed_replys_result(endpoint, first):
+    ran = []
+
+    async def broken(reader):
+        yield piece(0, "look", '{"shelf": 1}')
+        yield piece(1, "buy", "{")
+        await eventually(lambda: ran)
+        raise ConnectionResetError
+
+    async def again(reader):
+        ran.append("again")
+        if first == "buy":
+            yield piece(0, "buy", "{}")
+        yield piece(int(first == "buy"), "look", '{"shelf": 1}')
+
+    @function_tool(read_only=True)
+    async def look(shelf: int) -> int:
+        ran.append("look")
+        return len(ran)
+
+    async def buy() -> None:
+        ran.append("buy")
+
+    endpoint.replies += [broken, again, says("Done.")]
+    async with App(Agent(tools=[look, buy])).chat("local", model=Model("a", endpoint.url)) as chat:
+        turn = await chat.send("Go.")
+    assert (turn.calls[-1].text, ran[-1]) == (str(len(ran)), "look")
+
+
+@function_tool(filler="I am cancelling it.")
+async def cancel(order: int) -> str:
+    return "Cancelled."
+
+
+@pytest.mark.toolspan_needs("interruption")
+async def test_the_model_learns_that_an_announced_call_was_not_made(endpoint, toolspan_backend):
+    heard = []
+
+    async def reply(reader):
+        yield piece(0, "cancel")
+        await reader.read()
+
+    endpoint.replies += [reply, says("Yes."), says("Bye.")]
+    app = App(Agent(tools=[cancel]), model=Model("a", endpoint.url))
+    async with app.chat(toolspan_backend, on_event=heard.append) as chat:
+        turn = asyncio.create_task(chat.send("Cancel it."))
+        await eventually(lambda: any("cancelling" in e.text for e in heard if type(e) is Spoke))
+        await chat.interrupt()
+        await turn
+        await chat.send("Thanks.")
+        await chat.send("Bye.")
+    assert ["did not run" in str(each) for each in endpoint.bodies] == [False, True, False]
+
+
+async def test_no_filler_announces_what_middleware_refuses(endpoint):
+    async def reply(reader):
+        yield piece(0, "cancel")
+        yield piece(0, arguments='{"order": 1}')
+
+    def refuse(ctx, call, next):
+        raise ToolError("Sign in first.")
+
+    endpoint.replies += [reply, says("Please sign in.")]
+    app = App(Agent(tools=[cancel]), middleware=[refuse], model=Model("a", endpoint.url))
+    async with app.chat("local") as chat:
+        assert (await chat.send("Cancel it.")).text == "Please sign in."
+
+
+@pytest.mark.parametrize("backend", ["livekit", "agno"])
+async def test_a_tracer_of_openais_sdk_sees_the_messages(scripted_model, backend, monkeypatch):
+    pytest.importorskip({"livekit": "livekit.agents"}.get(backend, backend))
+    from openai.resources.chat import AsyncCompletions
+
+    seen, create = [], AsyncCompletions.create
+
+    @functools.wraps(create)
+    def traced(self, **request):
+        seen.append(request)
+        return create(self, **request)
+
+    monkeypatch.setattr(AsyncCompletions, "create", traced)
+    scripted_model.add("Hello.")
+    async with App(Agent(tools=[cancel])).chat(backend, model=scripted_model.model) as chat:
+        assert (await chat.send("Hi.")).text == "Hello."
+    assert (seen[0]["messages"][-1]["content"], len(seen[0]["tools"])) == ("Hi.", 1)
 
 
 @pytest.mark.parametrize("keeps_tools", [True, False])

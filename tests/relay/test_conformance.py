@@ -13,7 +13,7 @@ OUTLAST_THE_WAIT = (
 @pytest.fixture(autouse=True)
 def short_wait_for_a_tool_that_is_held(request, monkeypatch):
     if request.node.originalname in OUTLAST_THE_WAIT:
-        monkeypatch.setattr("toolspan.runtime.conversation.CATCH_UP_SECONDS", 0.01)
+        monkeypatch.setattr("toolspan.runtime.interruptions.CATCH_UP_SECONDS", 0.01)
 
 
 class TestTwilio(ConformanceSuite):

@@ -13,12 +13,11 @@ from toolspan.model.messages import (
 from toolspan.model.repair import HANDOFF_CUE, repaired
 from toolspan.model.reply import read_reply
 from toolspan.runtime.background import STARTED
-from toolspan.runtime.conversation import CATCH_UP_SECONDS, OVERRUN_WAIT_SECONDS
 from toolspan.runtime.history import STILL_RUNNING, WAITING, History
+from toolspan.runtime.lifecycle import OVERRUN_WAIT_SECONDS
 from toolspan.tools.results import CUT_SHORT
 
 __all__ = [
-    "CATCH_UP_SECONDS",
     "CUT_SHORT",
     "HANDOFF_CUE",
     "OVERRUN_WAIT_SECONDS",

@@ -32,7 +32,8 @@ async def approved(
         raise ToolError(UNAPPROVED)
     # A copy, so that what the resolver was shown is what runs.
     shown = copy.deepcopy(call.arguments)
-    # Not the values themselves: a generated default or the call's key would differ each time.
+    # The digest covers the model's arguments and what middleware changed. It leaves out generated
+    # defaults and the call's key, which differ on each try.
     changed = (each.replace(ctx.idempotency_key, "") for each in set(leaves(call.arguments)) ^ sent)
     mark = digest(leaves(ctx.function_call.parsed_arguments()), changed)
     request = ToolCall(call.id, tool.name, shown, tool.needs, tool.requires_user_input, mark)
@@ -48,6 +49,8 @@ async def approved(
         return outcome_of(tool.name, answer)
     if not is_enabled(tool, ctx):  # The answer may have taken minutes.
         raise ToolError("The tool did not run: it is no longer available.")
+    if tool.has_choices:
+        tool.parse(ctx.function_call.arguments, ctx)  # It raises if a value is no longer allowed.
     if tool.requires_confirmation and answer is True:
         return call.arguments
     if tool.requires_user_input and isinstance(answer, Mapping):

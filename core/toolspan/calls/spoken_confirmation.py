@@ -1,10 +1,12 @@
 """Approval by voice: the agent asks, the caller answers, and the model calls again."""
 
-from itertools import dropwhile, takewhile
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from toolspan.calls.approval import Resolver
 from toolspan.calls.digests import digest, leaves
+from toolspan.context.session import LiveSession
+from toolspan.tools.results import FINISHED
 from toolspan.types.calls import ToolCall
 from toolspan.types.errors import ToolError
 
@@ -30,7 +32,7 @@ class _Question(NamedTuple):
     turn: int
 
     def is_about(self, other: "_Question") -> bool:
-        """Equal values can be spelt two ways, and equal text can get a new generated id."""
+        """It is the same call if either the model's arguments or the validated ones match."""
         is_same = self.sent == other.sent or self.validated == other.validated
         return self.tool == other.tool and is_same
 
@@ -55,19 +57,21 @@ class SpokenConfirmation:
         raise ToolError(_ASK_AGAIN if ran_in else _ASK)
 
 
-def _recent(session: Any, note: str) -> list[_Question]:
+def _recent(session: LiveSession, note: str) -> list[_Question]:
     stored = map(_Question._make, session.notes.get(note, ()))
     return [each for each in stored if session.turn - each.turn <= CONSENT_TURNS]
 
 
-def _was_answered(question: _Question, session: Any) -> bool:
+def _was_answered(question: _Question, session: LiveSession) -> bool:
     """The caller has spoken since, and did not cut the agent off before it could ask."""
     turns = session.turn - question.turn
     if not (turns and session.can("interruption")):
         return bool(turns)
-    roles = (each.role for each in reversed(session.history) if each.role != "tool")
-    in_a_row = takewhile("user".__eq__, dropwhile("user".__ne__, roles))
-    return bool(len(list(in_a_row)) <= turns)
+    # Words that came with the call, such as "One moment", stand before its refusal. A question
+    # stands after that, and so straight before one of the caller's lines.
+    said = [each for each in session.history if not each.content.startswith(FINISHED)]
+    before_caller = [one.role for one, following in pairwise(said) if following.role == "user"]
+    return "assistant" in before_caller[-turns:]
 
 
 def spoken_confirmation() -> Resolver:

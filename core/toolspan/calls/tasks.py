@@ -16,7 +16,7 @@ from toolspan.types.calls import Outcome
 log = logging.getLogger("toolspan")
 
 _GIVEN_UP = "The task was given up, so there is no answer."
-_OVER = "That task is not in progress, so this call changed nothing."
+_OVER = "The answer was not taken: that task is no longer in progress."
 _UNSAVED = "The answer was not taken: the service is not available just now."
 
 
@@ -36,19 +36,26 @@ async def _finish(completion: Completion, agents: AgentInstances, ctx: Context) 
             return replace(each.result)
     *waiting, bound = agents.unfinished
     if bound.agent is not completion.task or not waiting:
-        return Outcome(_OVER, is_error=True)
+        return _not_taken(_OVER, completion, ctx)
     bound.finished_by = ctx.function_call
-    if (then := completion.task.then) and not await _is_saved(ctx):
+    if (then := completion.task.then) and not await _save_before_then(ctx):
         bound.finished_by = None
-        return Outcome(_UNSAVED, is_error=True)
-    if vars(completion.task).get(
-        "then"
-    ):  # One that the class defines holds no earlier call's data.
+        return _not_taken(_UNSAVED, completion, ctx)
+    # A `then` that the class defines may run again, as it holds no earlier call's data.
+    if vars(completion.task).get("then"):
         completion.task.then = already_run
     own = ctx.with_key(f"{ctx.idempotency_key}-{len(waiting)}")
     own.agent = waiting[-1].agent
     bound.result = await result_of(then, completion.answer, own)
     return replace(bound.result)
+
+
+def _not_taken(why: str, completion: Completion, ctx: Context) -> Outcome:
+    """A tool of the app's may have done more than answer, so the model must know that it ran."""
+    if any(each.name == ctx.function_call.name for each in completion.task._permanent_tools()):
+        return Outcome(why, is_error=True)
+    answer = outcome_of("task", completion.answer).text or "none"
+    return Outcome(f"The tool ran, so do not repeat it. Its answer was: {answer}\n{why}")
 
 
 async def result_of(then: Callable[..., Any] | None, answer: Any, ctx: Context) -> Outcome:
@@ -58,8 +65,8 @@ async def result_of(then: Callable[..., Any] | None, answer: Any, ctx: Context) 
     return await as_tool(then, answer).run({}, ctx)
 
 
-async def _is_saved(ctx: Context) -> bool:
-    """Otherwise a crash would leave the task open, and the model would finish it again."""
+async def _save_before_then(ctx: Context) -> bool:
+    """Store the finished task, so that a crash cannot run `then` twice. Says if that worked."""
     host = ctx.session.host
     try:
         if not host.capabilities.has("live_state") and (saving := host.perform(Save())):

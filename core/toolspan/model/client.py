@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, NamedTuple
 
@@ -99,6 +99,8 @@ class ModelClient:
                 finished = self._finish(request)
             except ReplyError as error:
                 failure = model_error(request.model, error)
+                if watching:
+                    watching.note_failure()
                 if isinstance(error, StallError):
                     self._notes["stalled"][model_key(request.model)] = time.time() + _AVOID_SECONDS
                 if request.reply.text.has_begun and not whole:
@@ -141,7 +143,7 @@ class ModelClient:
         return queue
 
     def _withheld(self, messages: Sequence[ChatMessage], tools: Tools) -> Tools:
-        """In a step with no tools, the last step's. Providers' caches begin with the tools."""
+        """For a step with no tools, the last step's. Listing them lets the prompt cache hit."""
         instructions, _ = split_one_off(instructions_in(messages))
         last_instructions, last_tools = self._last_prefix
         if tools or instructions != last_instructions:
@@ -153,20 +155,18 @@ class ModelClient:
         """Wait for a first token, from this request or from a second one if this one is late."""
         latency = _latencies[model_key(request.model)]
 
-        def hedge() -> Request | None:
-            if not latency.spend():
-                return None
-            attempts = queue[1] if len(queue) > 1 else queue[0]
-            log.info(
-                "The model %r is late, so %r is asked.", request.model.name, attempts.model.name
-            )
-            return Request(attempts, self._timeout, is_hedge=True)
+        def hedges() -> Iterator[Request]:
+            for each in (*queue[1:2], queue[0]):  # The fallback first, if there is one.
+                if latency.spend():
+                    late, asked = request.model.name, each.model.name
+                    log.info("The model %r is late, so %r is asked.", late, asked)
+                    yield Request(each, self._timeout, is_hedge=True)
 
         if request.model.hedge and (seconds := latency.patience()):
-            winner = await first_to_begin(request, seconds, hedge)
+            winner = await first_to_begin(request, seconds, hedges())
         else:
             await (winner := request).begin()
-        # If it lost, it took at least this long, which is how a lasting slowdown becomes usual.
+        # This counts even if a hedge won, so that the median follows a lasting slowdown.
         latency.add(time.monotonic() - request.sent_at)
         return winner
 

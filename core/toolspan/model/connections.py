@@ -9,6 +9,8 @@ from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any
 
+from toolspan.types.model import Model
+
 _KEEP_ALIVE_SECONDS = 120.0  # Longer than a caller's pauses, or each turn pays for a handshake.
 
 
@@ -21,22 +23,25 @@ def tls_context() -> ssl.SSLContext:
 
 
 class Connections:
-    """Each HTTP client has one connection, since httpx looks at all its own on each request."""
+    """A pool of httpx clients with one connection each. httpx's own is slow when it is large.
+
+    A client keeps cookies, so it serves only one key.
+    """
 
     def __init__(self) -> None:
-        self._idle: dict[str, deque[tuple[Any, float]]] = {}
+        self._idle: dict[tuple[str, str], deque[tuple[Any, float]]] = {}
         self._is_closed = False
 
-    def has_idle(self, url: str) -> bool:
-        idle = self._idle.get(url)
+    def has_idle(self, model: Model) -> bool:
+        idle = self._idle.get((model.chat_url, model.key))
         return bool(idle and time.monotonic() - idle[-1][1] < _KEEP_ALIVE_SECONDS)
 
     @asynccontextmanager
-    async def borrow(self, url: str) -> AsyncIterator[Any]:
+    async def borrow(self, model: Model) -> AsyncIterator[Any]:
         """The `httpx.AsyncClient` that was last used for this endpoint, or a new one."""
         import httpx
 
-        idle = self._idle.setdefault(url, deque())
+        idle = self._idle.setdefault((model.chat_url, model.key), deque())
         limits = httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS)
         http = idle.pop()[0] if idle else httpx.AsyncClient(verify=tls_context(), limits=limits)
         try:

@@ -83,8 +83,8 @@ def model_error(model: Model | None, cause: object) -> ModelError:
     status = next((each for each in statuses if isinstance(each, int)), None)
     if model and not model.has_key and status in (401, 403):
         text += (
-            " No key was sent. Set TOOLSPAN_MODEL__API_KEY or Model(api_key=...): OPENAI_API_KEY "
-            "goes only to OpenAI and to OPENAI_BASE_URL."
+            " No key was sent. Set TOOLSPAN_MODEL__API_KEY for [model], or api_key= on a Model in "
+            "code. OPENAI_API_KEY goes only to OpenAI and to OPENAI_BASE_URL."
         )
     message = f"The model{f' {model.name!r}' if model else ''} failed: {text}"
     return ModelError(message, kind=_kind_of(origin or cause, status))

@@ -8,9 +8,10 @@ from typing import Any
 from toolspan.model.attempts import Attempts
 from toolspan.model.connections import shared_connections
 from toolspan.model.errors import RefusedError, ReplyError, StallError
-from toolspan.model.hedging import HEDGE_HEADER
 from toolspan.model.reply import Reply
 from toolspan.types.model import Model
+
+HEDGE_HEADER = "X-Toolspan-Hedge"
 
 
 class Request:
@@ -44,7 +45,7 @@ class Request:
         try:
             options = _target(url) | {"headers": headers, "timeout": timeout}
             async with (
-                connections.borrow(url) as http,
+                connections.borrow(self.model) as http,
                 http.stream("POST", content=self.attempts.body(), **options) as response,
             ):
                 if response.is_success:
@@ -64,10 +65,10 @@ class Request:
 
 async def connect(model: Model, timeout: float) -> None:
     """Open a connection unless one is waiting. The endpoint's answer does not matter."""
-    url, connections = model.chat_url, await shared_connections()
-    if not connections.has_idle(url):
-        async with connections.borrow(url) as http:
-            target = _target(url.replace("/chat/completions", "/models"))
+    connections = await shared_connections()
+    if not connections.has_idle(model):
+        async with connections.borrow(model) as http:
+            target = _target(model.chat_url.replace("/chat/completions", "/models"))
             await http.get(**target, headers=model.auth_headers, timeout=timeout)
 
 

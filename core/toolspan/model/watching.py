@@ -17,6 +17,9 @@ class Watcher(Protocol):
     def see_calls(self, calls: Sequence[Draft], has_spoken: bool) -> None:
         """The reply's calls so far. The last may be incomplete, and the reply may yet fail."""
 
+    def note_failure(self) -> None:
+        """The reply has broken off, so its calls will not be made."""
+
     def note_answer(self, model: Model, usage: Mapping[str, Any] | None) -> None:
         """The reply is whole."""
 

@@ -9,8 +9,8 @@ from typing import Any
 from toolspan.context.session import LiveSession
 from toolspan.model.calls import new_call_id
 from toolspan.runtime.history import History
-from toolspan.runtime.lifecycle import Work
-from toolspan.tools.results import CUT_SHORT, unknown_outcome
+from toolspan.runtime.work import Work
+from toolspan.tools.results import CUT_SHORT, FINISHED, unknown_outcome
 from toolspan.tools.timeouts import OVERRUN_SECONDS
 from toolspan.tools.tool import Tool
 from toolspan.types.actions import AddResult
@@ -23,7 +23,6 @@ STARTED = (
     "The tool has started, and runs in the background. Its result will follow, so do not call it "
     "again. Go on with the conversation."
 )
-FINISHED = "This is the result of the earlier call that ran in the background. "
 _TOO_MANY = f"The tool did not run: {MAX_BACKGROUND_CALLS} calls are running in the background."
 _NO_HANDOFF = "The tool ran, but a tool in the background can neither hand off nor finish a task."
 _KEY = "background"
@@ -98,9 +97,11 @@ class BackgroundCalls:
     def _record(self, tool: Tool, call: FunctionCall) -> str:
         if sum(each["text"] is None for each in self._pending.values()) >= MAX_BACKGROUND_CALLS:
             raise ToolError(_TOO_MANY)
-        id = new_call_id()
-        deadline = time.time() + (tool.timeout or MAX_BACKGROUND_SECONDS) + OVERRUN_SECONDS
-        pending = _Pending(call.name, call.argument_text(), deadline)
+        seconds = (tool.timeout or MAX_BACKGROUND_SECONDS) + OVERRUN_SECONDS
+        return self._add(call, deadline=time.time() + seconds)
+
+    def _add(self, call: FunctionCall, deadline: float) -> str:
+        id, pending = new_call_id(), _Pending(call.name, call.argument_text(), deadline)
         self._session.adapter_data.setdefault(_KEY, {})[id] = asdict(pending)
         return id
 
@@ -112,6 +113,15 @@ class BackgroundCalls:
             outcome = Outcome(CUT_SHORT, is_unknown=True)
         elif (outcome := running.result()).handoff:
             outcome = Outcome(_NO_HANDOFF, is_error=True)
+        del self._running[id]
+        self._set_result(id, outcome)
+
+    def add_result(self, call: FunctionCall, outcome: Outcome) -> None:
+        """Have an ordinary call's result join the history again, as a background result does."""
+        if self._session.host.can_add_result:
+            self._set_result(self._add(call, deadline=0.0), outcome)
+
+    def _set_result(self, id: str, outcome: Outcome) -> None:
         self._pending[id].update(
             text=outcome.text,
             is_error=outcome.is_error,
@@ -120,7 +130,6 @@ class BackgroundCalls:
             reply=outcome.reply,
             media=list(map(tuple, outcome.media)),
         )
-        del self._running[id]
         self.on_result()
 
     async def until_finished(self) -> None:

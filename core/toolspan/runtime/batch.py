@@ -2,24 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
 from toolspan.agents.instances import AgentInstances, BoundAgent
-from toolspan.agents.task import Task
 from toolspan.calls.approval import Resolver
 from toolspan.calls.dispatch import dispatch, log_call, unavailable
 from toolspan.context.context import Context
 from toolspan.model.messages import ChatMessage
 from toolspan.runtime.background import BackgroundCalls
+from toolspan.runtime.early import EarlyStarts
 from toolspan.runtime.handoff import Handoff
 from toolspan.runtime.history import History
-from toolspan.runtime.lifecycle import Work
 from toolspan.runtime.offer import Offer
 from toolspan.runtime.pausing import Pauses
 from toolspan.runtime.spec import AppSpec
+from toolspan.runtime.work import Work
 from toolspan.tools.results import CUT_SHORT, failure_of
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import FunctionCall, Outcome, ToolCall
@@ -32,7 +31,7 @@ _STALE = (
 
 
 class Batch:
-    """One conversation has one, which each step fills anew."""
+    """Runs the calls of the current step, and records their outcomes in the history."""
 
     def __init__(
         self,
@@ -45,49 +44,17 @@ class Batch:
     ) -> None:
         self._spec, self._agents, self._session = spec, agents, agents.session
         self._offer, self._handoff, self._history, self._work = offer, handoff, history, work
-        self.tasks: list[asyncio.Task[Outcome]] = []
+        self.tasks: dict[asyncio.Task[Outcome], FunctionCall] = {}
         self.instructions_read = 0
         """How many `reply_instructions` the model had read when it made these calls."""
         self.pauses = Pauses(self._session)
         self.background = BackgroundCalls(self._session, history, work)
-        self._session.has_filled = False
-        self._early: list[tuple[Tool, FunctionCall, asyncio.Task[Outcome]]] = []
-        self._named: dict[str, Tool | None] = {}
+        self.early = EarlyStarts(agents, offer, spec.middleware, self._start_early)
 
-    def fill_early(self, name: str, say: Callable[[str], object] | None) -> None:
-        """The model has named a tool, and its arguments are still to come."""
-        tool = self._runnable(name)
-        if tool and tool.filler and not self._session.has_filled:
-            self._session.fill(tool.fillers, say)
-
-    def start_early(self, call: FunctionCall, context: Callable[[FunctionCall], Context]) -> bool:
-        """Start a read-only call before its reply has ended. Says whether it is one."""
-        tool = self._runnable(call.name)
-        # An imported tool may need a native context, which a platform makes only for a real call.
-        if not (tool and tool.read_only) or tool.background or tool.platform or self.tasks:
-            return False
-        if tool.signature.targets or isinstance(self._agents.active.agent, Task):
-            return False
-        running = self._work.spawn(self._run(tool, context(call), None, {}), tool.timeout)
-        self._early.append((tool, call, running))
-        return True
-
-    def _runnable(self, name: str) -> Tool | None:
-        """The tool of that name, if nothing but its arguments and middleware could refuse it."""
-        if name not in self._named:  # This is asked for each piece of a reply.
-            self._named[name] = None
-            with suppress(BaseException):  # A toolset's `tools` may raise. The real call says so.
-                tool = None if self._agents.is_stale else self._offer.offered(name)
-                self._named[name] = None if tool is None or tool.needs else tool
-        return self._named[name]
-
-    def _take_early(self, tool: Tool | Outcome, call: FunctionCall) -> Awaitable[Outcome] | None:
-        for index, (started, sent, running) in enumerate(self._early):
-            is_same_tool = isinstance(tool, Tool) and tool.name == started.name
-            if is_same_tool and sent.parsed_arguments() == call.parsed_arguments():
-                del self._early[index]
-                return running
-        return None
+    def _start_early(self, tool: Tool, ctx: Context) -> asyncio.Task[Outcome] | None:
+        if self.tasks:
+            return None
+        return self._work.spawn(self._run(tool, ctx, None, {}), tool.timeout)
 
     async def question(self, ctx: Context) -> ToolCall | None:
         tool = self._tool_for(ctx.function_call)
@@ -109,18 +76,17 @@ class Batch:
         if self._session.emit:
             self._session.emit(CallStarted(call))
         tool, result = refusal or self._tool_for(call), self._history.add_call(call)
-        early = self._take_early(tool, call)
+        early = self.early.take(tool, call)
         running = early or self._run(tool, ctx, resolver or self._spec.resolver, shown)
         finishing = self._finish(running, ctx, bound, result, list(self.tasks))
-        self.tasks.append(self._work.spawn(finishing, getattr(tool, "timeout", None)))
-        return self.tasks[-1]
+        task = self._work.spawn(finishing, getattr(tool, "timeout", None))
+        self.tasks[task] = call
+        return task
 
-    def close(self, still_running: Sequence[asyncio.Task[Outcome]] = ()) -> None:
+    def close(self, *, keep_running: bool = False) -> None:
         """Put the calls in the history, with the results that they have so far."""
-        self.tasks = list(still_running)
-        self._early = []  # A result that no call has taken would be stale by the next step.
-        self._named = {}
-        self._session.has_filled = False
+        self.tasks = {k: call for k, call in self.tasks.items() if keep_running and not k.done()}
+        self.early.close()
         self._history.close_batch()
 
     def _tool_for(self, call: FunctionCall) -> Tool | Outcome:
@@ -158,7 +124,10 @@ class Batch:
         earlier: list[asyncio.Task[Outcome]],
     ) -> Outcome:
         began, call, session = time.perf_counter(), ctx.function_call, self._session
-        steers, is_over_limit = len(session.reply_instructions), self._offer.is_over_limit()
+        instructions_before, is_over_limit = (
+            len(session.reply_instructions),
+            self._offer.is_over_limit(),
+        )
         turn = session.turn
         outcome = await running
         if outcome.handoff is not None or bound.finished_by is call:
@@ -166,9 +135,9 @@ class Batch:
             if earlier and session.host.capabilities.has("batches"):
                 await asyncio.wait(earlier)
             outcome = self._handoff.claim(outcome, bound, call, turn)
-        # A model that ignores a refusal can only be stopped by silence.
+        # Past the step limit no reply is asked for, or the model could loop for ever.
         outcome.reply = not is_over_limit and (
-            outcome.reply or len(session.reply_instructions) > steers
+            outcome.reply or len(session.reply_instructions) > instructions_before
         )
         self._history.set_result(result, outcome)
         self._work.wait_at_shutdown(session.overrunning)

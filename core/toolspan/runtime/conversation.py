@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from toolspan.agents.instances import AgentInstances
@@ -15,7 +16,8 @@ from toolspan.runtime.batch import Batch
 from toolspan.runtime.handoff import Handoff
 from toolspan.runtime.history import History
 from toolspan.runtime.history_limit import Describe, HistoryLimit, T
-from toolspan.runtime.lifecycle import ABANDON_SECONDS, Work, wait_at_most
+from toolspan.runtime.interruptions import Interruptions
+from toolspan.runtime.lifecycle import Lifecycle
 from toolspan.runtime.lines import Lines
 from toolspan.runtime.model_step import ModelStep
 from toolspan.runtime.offer import Offer
@@ -24,6 +26,7 @@ from toolspan.runtime.spec import BoundApp
 from toolspan.runtime.summary import summarize
 from toolspan.runtime.timing import Timings
 from toolspan.runtime.view import Settled, View
+from toolspan.runtime.work import Work
 from toolspan.state.envelope import Progress
 from toolspan.state.snapshot import StoredInstances
 from toolspan.tools.tool import Tool
@@ -34,9 +37,6 @@ from toolspan.types.events import Emit, Failed
 from toolspan.types.model import Model
 
 log = logging.getLogger("toolspan")
-
-CATCH_UP_SECONDS = 2.0
-OVERRUN_WAIT_SECONDS = 5.0
 
 
 class Conversation:
@@ -84,9 +84,8 @@ class Conversation:
         if type(host).history is Host.history:
             self.history.on_line, self._handoff.messages = self.lines.add, self.history.messages
         self.timings = Timings(session, self._spec.middleware, app.counts_tokens)
-        self._catch_ups = 0
-        self._starting: asyncio.Task[None] | None = None
-        self._closing: asyncio.Task[None] | None = None
+        self._interruptions = Interruptions(self._agents, self._batch, self._handoff, self.silence)
+        self._handoff.on_takeover = self._interruptions.repeat_hidden_results
 
     @property
     def agent(self) -> str:
@@ -109,7 +108,7 @@ class Conversation:
         return self._handoff.history_limit()
 
     def mark_takeover(self, items: Sequence[T], describe: Describe[T]) -> None:
-        """Such a platform calls this on `HandOff`, with its history up to the new agent."""
+        """A platform that keeps its own history calls this on `HandOff`, with that history."""
         self._handoff.mark_takeover(items, describe)
 
     @property
@@ -121,6 +120,11 @@ class Conversation:
     def revision(self) -> int:
         """How many times the state has been dumped."""
         return self._progress.revision
+
+    @cached_property
+    def _lifecycle(self) -> Lifecycle:
+        parts = self._progress, self._work, self._handoff, self.lines, self._offer.context
+        return Lifecycle(self._spec, *parts)
 
     def reattach(self, caller: Caller, host: Host) -> None:
         """Serve a new request with these live objects, in place of opening their stored state.
@@ -134,20 +138,9 @@ class Conversation:
 
     async def start(self) -> Settled:
         """Run `on_start` and the first `on_enter`, once. Says whether to greet."""
-        if is_first := not self._progress.started:
-            self._progress.started, self._starting = True, self._work.spawn(self._start())
-        if self._starting and not self._starting.done():  # The first wait may have been cut short.
-            await asyncio.shield(self._starting)
-        if not is_first:
+        if not await self._lifecycle.start():
             return Settled.DONE
         return Settled.ASK_AGAIN if self.session.reply_instructions else self._turn_over()
-
-    async def _start(self) -> None:
-        first = None
-        if on_start := self._spec.on_start:
-            ctx, seconds = self._offer.context(), self._spec.start_timeout
-            first = await self._work.run_hook(on_start, ctx, seconds=seconds)
-        await self._handoff.begin(first)
 
     async def begin_turn(self, text: str | None = None, media: Sequence[Media] = ()) -> None:
         """The caller has finished a line. Never call this for a draft transcript.
@@ -170,39 +163,17 @@ class Conversation:
         await self.commit_handoff()
 
     async def _close_interrupted_batch(self) -> None:
-        """A result beats a note that it is coming, so running tools get a moment."""
-        batch = self._batch
         try:
-            if batch.tasks and self.session.host.capabilities.has("interruption"):
-                await asyncio.wait(batch.tasks, timeout=CATCH_UP_SECONDS)
+            await self._interruptions.wait_for_tools()
         finally:
-            self._catch_ups += 1
-            self._progress.steps += bool(batch.tasks)
-            for task in batch.tasks:
-                if not task.done():
-                    task.add_done_callback(self._after_late_result)
-            batch.close()
+            self._progress.steps += bool(self._batch.tasks)
+            self._interruptions.close_batch()
             self.timings.finish_earlier_turn()
             self.background.deliver()
 
-    def _after_late_result(self, task: asyncio.Task[Outcome]) -> None:
-        """The model has been told that the tool is still running, so the caller is waiting."""
-        if not task.cancelled() and task.result().reply:
-            self.silence.set_unread(True)
-
     def interrupted(self) -> asyncio.Task[None]:
         """The caller has talked over the turn. Its tools go on, and a handoff has no farewell."""
-
-        async def finish(batch: list[asyncio.Task[Outcome]]) -> None:
-            if batch:
-                await asyncio.wait(batch)
-            self._handoff.farewell_due = False
-            # Once the model is asked again, it must get the tools that it was shown.
-            if self._catch_ups == catch_ups:
-                await self.commit_handoff()
-
-        catch_ups = self._catch_ups
-        return self._work.spawn(finish(list(self._batch.tasks)))
+        return self._work.spawn(self._interruptions.finish_turn())
 
     async def follow(
         self, turn: int, steps: int, *, has_replied: bool, is_ending_owed: bool = False
@@ -217,7 +188,7 @@ class Conversation:
             self.session.reply_instructions.clear()
         while self.session.turn < turn:
             if not is_ending_owed:
-                self.session.call_end.forget()  # The caller is still there, so its reply was lost.
+                self.session.call_end.forget()  # The caller spoke again, so no hang-up took place.
             await self.begin_turn()
         self._progress.steps = steps
 
@@ -236,11 +207,13 @@ class Conversation:
 
         `context` gives the `native`, `speech` and `media` that `call` would get for such a tool.
         """
+        self._interruptions.mark_read()
+        return ModelStep(
+            self._batch.early, self.timings, lambda call: self._context(call, **context(call))
+        )
 
-        def made(call: FunctionCall) -> Context:
-            return Context(self.session, call, agent=self._agents.active.agent, **context(call))
-
-        return ModelStep(self._batch, self.timings, made)
+    def _context(self, call: FunctionCall, **given: Any) -> Context:
+        return Context(self.session, call, agent=self._agents.active.agent, **given)
 
     def with_own_ids(self, calls: Iterable[FunctionCall]) -> list[FunctionCall]:
         """The calls of a reply, each with an id that no other call of the conversation has."""
@@ -253,9 +226,7 @@ class Conversation:
 
         With None there is nothing to ask, so go on to `call`.
         """
-        agent = self._agents.active.agent
-        ctx = Context(self.session, call, agent=agent, native=native, media=media)
-        return await self._batch.question(ctx)
+        return await self._batch.question(self._context(call, native=native, media=media))
 
     def is_decided(self, call: FunctionCall) -> bool:
         """Whether `question` found its outcome, which `call` must still report."""
@@ -289,14 +260,8 @@ class Conversation:
             resolver: Replaces the app's, to pass on the answer to a native pause.
             refusal: For a call that only the adapter knows must not run. It is still reported.
         """
-        ctx = Context(
-            self.session,
-            call,
-            agent=self._agents.active.agent,
-            native=native,
-            speech=speech,
-            media=media,
-            idempotency_key=idempotency_key,
+        ctx = self._context(
+            call, native=native, speech=speech, media=media, idempotency_key=idempotency_key
         )
         return asyncio.shield(self._batch.start(ctx, resolver, refusal))
 
@@ -307,7 +272,7 @@ class Conversation:
         """
         handoff, pauses, tasks = self._handoff, self._batch.pauses, self._batch.tasks
         finished = [task.result() for task in tasks if task.done() and not task.cancelled()]
-        self._batch.close([task for task in tasks if not task.done()])
+        self._batch.close(keep_running=True)
         if pauses.is_waiting:
             pauses.is_waiting = False
             self.timings.finish_turn()
@@ -321,12 +286,7 @@ class Conversation:
                 self.session.say(self.session.host.apology, is_dictated=False)
             wants_reply = any(each.reply for each in finished) and not self._offer.is_over_limit()
             return Settled.ASK_AGAIN if wants_reply else self._turn_over()
-        has_farewell, handoff.farewell_due = handoff.farewell_due, False
-        if has_farewell and self.session.host.capabilities.has("batches"):
-            handoff.in_farewell = True
-        else:
-            await self.commit_handoff()
-        return Settled.FAREWELL if has_farewell else Settled.HANDED_OFF
+        return Settled.FAREWELL if await handoff.advance() else Settled.HANDED_OFF
 
     def _turn_over(self) -> Settled:
         self.timings.finish_turn()
@@ -344,7 +304,7 @@ class Conversation:
         await self._handoff.drop_tasks()
 
     def excuses(self, error: BaseException) -> bool:
-        """A failed last word needs no apology: the call ends, or the next agent speaks."""
+        """Whether the model failed in a goodbye or a farewell, where no apology is due."""
         is_last_word = bool(self.session.ending) or self._handoff.in_farewell
         if is_excused := is_last_word and isinstance(error, ModelError):
             log.warning("Conversation %r: %s", self.session.id, error)
@@ -372,24 +332,12 @@ class Conversation:
         """
         if not self._progress.closed:
             self.session.end_reason = reason or self.session.call_end.reason
-            self._progress.closed = True
-            self._closing = self._work.spawn(self._close(dict(self._work.running)))
-        if self._closing:
-            await asyncio.shield(self._closing)
+        await self._lifecycle.close(self._complete_history)
 
-    async def _close(self, running: dict[asyncio.Task[Any], float]) -> None:
-        patience = self._spec.end_timeout
-        await wait_at_most(running, max([patience, *running.values()]))
-        if self.session.overrunning:
-            await asyncio.wait(self.session.overrunning, timeout=OVERRUN_WAIT_SECONDS)
+    def _complete_history(self) -> None:
         self.history.close_batch()
         self.background.deliver()
         self.timings.finish_turn()
-        if self._progress.started:
-            await wait_at_most([self._work.spawn(self._handoff.leave_all())], patience)
-            await self.lines.until_handled()
-            if on_end := self._spec.on_end:
-                await self._work.run_hook(on_end, self._offer.context(), seconds=ABANDON_SECONDS)
 
     def dump(self, emit: Emit | None = None) -> str:
         """The state as JSON text, for `plan.open`.

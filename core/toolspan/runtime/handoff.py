@@ -7,7 +7,7 @@ again, and any other agent replaces all of it.
 import asyncio
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from toolspan.calls.dispatch import log_event
 from toolspan.model.messages import ChatMessage
 from toolspan.objects.contents import attributes_of, same
 from toolspan.runtime.history_limit import Describe, HistoryLimit, T, describe_message, end_of_batch
-from toolspan.runtime.lifecycle import Work
+from toolspan.runtime.work import Work
 from toolspan.state.envelope import Progress
 from toolspan.tools.results import failure_of
 from toolspan.types.actions import HandOff
@@ -40,8 +40,8 @@ class Handoff:
 
     def __init__(self, agents: AgentInstances, progress: Progress, work: Work) -> None:
         self.target: BoundAgent | None = None
-        self.farewell_due = False
-        self.in_farewell = False
+        self.in_farewell = self._is_farewell_due = False
+        self.on_takeover: Callable[[], object] = lambda: None
         self._agents, self._session = agents, agents.session
         self._progress, self._work = progress, work
         self.messages: Sequence[ChatMessage] = ()
@@ -52,7 +52,7 @@ class Handoff:
         self._switching: asyncio.Task[None] | None = None
 
     def claim(self, outcome: Outcome, source: BoundAgent, call: FunctionCall, turn: int) -> Outcome:
-        """What the model is told of a call of that turn that gave an agent, or finished a task."""
+        """Make the call's agent the target, unless there is one. Gives the outcome to report."""
         is_first = not self.target and source is self._agents.active
         if outcome.handoff is not None:
             outcome = self._claim_target(outcome, source, is_first)
@@ -72,7 +72,8 @@ class Handoff:
             log.error("A handoff failed: %s", error)
             return Outcome(f"The tool ran, but its handoff failed: {error}", is_error=True)
         except BaseException as error:  # A constructor is users' code.
-            return failure_of("handoff", error)
+            failure = failure_of("handoff", error)
+            return replace(failure, text=f"The tool ran, but its handoff failed. {failure.text}")
         winner, name = self.target or self._agents.unfinished[-1], wanted.agent.name
         is_task = isinstance(wanted.agent, Task)
         # Two tasks of one class differ in what follows them.
@@ -84,9 +85,9 @@ class Handoff:
             lost = "Not transferred: an earlier call already transferred the caller to"
             text = f"{lost} {winner.spec.name}. {outcome.text}".rstrip()
             if is_task:
-                text += f" The task {name} has not begun, so ask for it again later."
+                text += f" The tool ran, but the task {name} has not begun."
             return Outcome(text, media=outcome.media)
-        self.target, self.farewell_due = wanted, outcome.farewell and outcome.reply
+        self.target, self._is_farewell_due = wanted, outcome.farewell and outcome.reply
         begun = f"The task {name} has begun."
         outcome.text = outcome.text or (begun if is_task else f"Transferred to {name}.")
         outcome.reply = True
@@ -116,6 +117,18 @@ class Handoff:
             await self.commit()
         else:
             await self._enter()
+
+    async def advance(self) -> bool:
+        """After a step: go on to the farewell, or to the target. Says whether a farewell is due."""
+        has_farewell, self._is_farewell_due = self._is_farewell_due, False
+        if has_farewell and self._session.host.capabilities.has("batches"):
+            self.in_farewell = True
+        else:
+            await self.commit()
+        return has_farewell
+
+    def skip_farewell(self) -> None:
+        self._is_farewell_due = False
 
     async def commit(self) -> bool:
         """Make the target active, if there is one. Cancelling this stops only the wait."""
@@ -198,12 +211,13 @@ class Handoff:
             if self._is_new:
                 self._note_takeover(target)
             self.target, self._leaving = None, {}
-            self.farewell_due = self.in_farewell = False
+            self._is_farewell_due = self.in_farewell = False
             log_event(event="handoff", conversation=session.id, agent=source, target=name)
             if session.emit:
                 session.emit(HandedOff(source, name))
             if swapping := session.host.perform(HandOff(name)):
                 await swapping
+            self.on_takeover()
             if resumes:
                 session.reply_instructions.clear()
             else:
@@ -226,7 +240,7 @@ def _is_same(wanted: BoundAgent, other: BoundAgent) -> bool:
         return wanted is other
     cls = type(wanted.agent)
     alike = [other.agent]
-    if cls is not Agent and cls.__init__ is Agent.__init__:  # Such a one is seldom given any.
+    if cls is not Agent and cls.__init__ is Agent.__init__:  # It is usually made with no arguments.
         alike.append(wanted.spec.sample)
     takes_none = len(inspect.signature(cls.__init__).parameters) == 1
     return takes_none or any(same(_contents(wanted.agent), _contents(each)) for each in alike)

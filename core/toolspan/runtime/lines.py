@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from toolspan.context.context import Context
-from toolspan.runtime.lifecycle import ABANDON_SECONDS, Work
+from toolspan.runtime.work import ABANDON_SECONDS, Work
 from toolspan.types.context import Message
 
 _WAIT_SECONDS = 5.0

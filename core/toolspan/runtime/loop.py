@@ -216,5 +216,7 @@ class ToolLoop(StepLoop):
                 return
             if self._batches:  # After an interruption, one of these may yet transfer.
                 await asyncio.wait(self._batches, timeout=self.plan.app_spec.end_timeout)
-            await self.hang_up(self.conversation.session.ending or Ended())
-            await self.conversation.close()
+            try:
+                await self.hang_up(self.conversation.session.ending or Ended())
+            finally:
+                await self.conversation.close()

@@ -7,7 +7,7 @@ from typing import Any, Self
 from toolspan.context.context import Context
 from toolspan.model.calls import Draft, new_call_id
 from toolspan.model.watching import watcher
-from toolspan.runtime.batch import Batch
+from toolspan.runtime.early import EarlyStarts
 from toolspan.runtime.timing import Timings
 from toolspan.types.calls import FunctionCall
 from toolspan.types.events import ModelAnswered
@@ -25,9 +25,9 @@ class ModelStep:
     """
 
     def __init__(
-        self, batch: Batch, timings: Timings, context: Callable[[FunctionCall], Context]
+        self, early: EarlyStarts, timings: Timings, context: Callable[[FunctionCall], Context]
     ) -> None:
-        self._batch, self._timings, self._context = batch, timings, context
+        self._early, self._timings, self._context = early, timings, context
         self.may_start = True
         self.say_filler: Callable[[str], object] | None = None
         self.wants_usage = timings.wants_usage
@@ -75,6 +75,10 @@ class ModelStep:
     def note_answer(self, model: Model, usage: Mapping[str, Any] | None) -> None:
         self._model, self._usage = model.name, usage
 
+    def note_failure(self) -> None:
+        self._calls, self._started = (), set()
+        self._early.drop_results()
+
     def see_calls(self, calls: Sequence[Draft], has_spoken: bool) -> None:
         self._calls, self._has_spoken = calls, has_spoken
         if not self.may_start:
@@ -84,13 +88,13 @@ class ModelStep:
             for draft in calls:
                 if self._named.get(draft) != draft.name:
                     self._named[draft] = draft.name
-                    self._batch.fill_early(draft.name, self.say_filler)
+                    self._early.say_filler(draft.name, self.say_filler)
         # Only the first calls, because a read must not overtake a write that comes before it.
         for draft in calls:
             if draft not in self._started:
                 if len(draft.pieces) > _MAX_PIECES or not draft.is_whole:
                     return
                 call = FunctionCall(draft.id or new_call_id(), draft.name, draft.arguments)
-                if not self._batch.start_early(call, self._context):
+                if not self._early.start(call, self._context):
                     return
                 self._started.add(draft)

@@ -28,10 +28,6 @@ class Model:
         **params: Sent with every request, such as `temperature`.
     """
 
-    # For a model in state that was stored before it had these.
-    hedge = True
-    _keeps_tools: bool | None = None
-
     def __init__(
         self,
         name: str,
@@ -68,7 +64,10 @@ class Model:
 
     @property
     def keeps_tools(self) -> bool:
-        """Some other servers ignore `tool_choice`, or then give a call as text to be spoken."""
+        """Whether a step with no tools may list them with `tool_choice="none"`.
+
+        Some servers ignore that, or then give a call as text to be spoken.
+        """
         if self._keeps_tools is None:
             host = _origin(self.url)[1]
             return host == "api.openai.com" or host.endswith(".openai.azure.com")
@@ -89,7 +88,7 @@ class Model:
     def key(self) -> str:
         """The key to use. Never empty: SDKs insist on one, though local servers need none."""
         key = self.api_key
-        if not key and self._is_openai():
+        if not key and self._may_use_openai_key():
             key = os.environ.get("OPENAI_API_KEY")
         return (key or "").strip() or "none"
 
@@ -105,27 +104,31 @@ class Model:
         is_azure_key = "api-version=" in self.url and key.count(".") != 2
         headers = {"api-key": key} if is_azure_key else {"Authorization": f"Bearer {key}"}
         billing = {header: os.environ.get(name, "") for header, name in _BILLING_HEADERS.items()}
-        if any(billing.values()) and self._is_openai():
+        if any(billing.values()) and self._may_use_openai_key():
             headers |= {header: value for header, value in billing.items() if value}
         return headers
 
-    def _is_openai(self) -> bool:
+    def _may_use_openai_key(self) -> bool:
         return _origin(self.url) in map(_origin, (_OPENAI, Model("").url))
 
     def with_fallbacks(self) -> list["Model"]:
         """This model, and then those to ask if it fails."""
-        return [self, *(self._here(self.fallback).with_fallbacks() if self.fallback else ())]
+        if self.fallback is None:
+            return [self]
+        fallback = copy.copy(self._at_this_endpoint(self.fallback))
+        fallback.hedge = fallback.hedge and self.hedge
+        return [self, *fallback.with_fallbacks()]
 
     def for_agent(self, own: "Model") -> "Model":
         """An agent's own model. One that names no endpoint uses this one's, and its fallback."""
-        model = self._here(own)
+        model = self._at_this_endpoint(own)
         if model is not own:
             model.fallback = own.fallback or self.fallback
             model.token_budget = own.token_budget or self.token_budget
             model.hedge = own.hedge and self.hedge
         return model
 
-    def _here(self, other: "Model") -> "Model":
+    def _at_this_endpoint(self, other: "Model") -> "Model":
         if other.base_url:
             return other
         model = copy.copy(other)

@@ -115,10 +115,11 @@ class Interruptions(Rules):
 
     @needs("interruption")
     async def test_no_consent_without_a_question(self, rig: Rig) -> None:
-        """Words that cut the agent off before it asked are not an answer."""
+        """Words that cut the agent off before it asked are no answer, whatever it said earlier."""
         pay = function_tool(lambda: "Paid.", name="pay", requires_confirmation=True)
         app = app_with(pay, resolver=spoken_confirmation())
-        async with rig.chat(app, call("pay"), Step("Shall I?", delay=30)) as chat:
+        first = Step("One moment.", [call("pay")])
+        async with rig.chat(app, first, Step("Shall I?", delay=30)) as chat:
             turn = await begin(chat, "Pay.")
             await eventually(lambda: len(rig.model.requests) == 2)
             await chat.interrupt()
