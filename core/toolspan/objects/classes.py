@@ -85,8 +85,13 @@ class Layout(NamedTuple):
     """What a dataclass, pydantic model or named tuple declares."""
 
 
+def class_members(cls: type) -> dict[str, Any]:
+    """What is in the bodies of a class and its bases, without running any descriptor."""
+    return {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
+
+
 def _layout_of(cls: type) -> Layout:
-    members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
+    members = class_members(cls)
     slots = [name for base in cls.__mro__ for name in _C_SLOTS.get(base, ())]
     slots += [
         name
@@ -114,7 +119,8 @@ layout_of: Callable[[type], Layout] = _cached_layout
 def _kind_of(cls: type) -> Kind:
     if cls in JSON_SCALARS or cls in SCALARS or issubclass(cls, enum.Enum):
         return Kind.VALUE
-    if cls is RootModel:  # It stands in for a `RootModel[...]` that this process has not made.
+    # A bare RootModel is used when stored state names a `RootModel[X]` that does not exist yet.
+    if cls is RootModel:
         return Kind.OBJECT
     if cls in BUILT_IN:
         return Kind.CONTAINER
@@ -167,7 +173,7 @@ def _is_pythons(file: str | None) -> bool:
 
 
 def note_app_module(module: str) -> None:
-    """The app's own code may be installed like a library, so note where it is."""
+    """Count a module's package as the app's own, though it is installed like a library."""
     package = package_of(module)
     if (
         is_library(module)
@@ -179,7 +185,7 @@ def note_app_module(module: str) -> None:
 
 
 def note_toolkit(cls: type) -> None:
-    """A platform's toolkit is a library's class that holds a conversation's data."""
+    """Count a library's class as a toolkit, whose instances hold a conversation's data."""
     if cls not in TOOLKITS:
         TOOLKITS.add(cls)
         _cached_layout.cache_clear()

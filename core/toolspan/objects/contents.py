@@ -17,13 +17,20 @@ from toolspan.objects.classes import (
     is_library,
     layout_of,
 )
-from toolspan.objects.secrets import is_named_key, is_secret, is_settings
+from toolspan.objects.secrets import (
+    contains_secret,
+    is_config_class,
+    is_or_contains_secret,
+    is_secret_variable,
+)
 
 FIELDS_SET = "$set"
 """The attribute that lists the fields that a pydantic model was given, if not all."""
 
+_OPAQUE = (Kind.LIVE, Kind.VALUE)
 _SETTINGS_DEPTH = 8
-_NEARBY = 50  # A client shows itself this soon. Looking further would take quadratic time.
+# How many nested objects to inspect for a lock, a socket or a secret. More would be quadratic.
+_MAX_INSPECTED = 50
 
 
 def attributes_of(value: Any, *, cached: bool = True) -> dict[str, Any]:
@@ -46,7 +53,7 @@ def attributes_of(value: Any, *, cached: bool = True) -> dict[str, Any]:
     for name in layout.transient:
         attributes.pop(name, None)
     for name in layout.cached:
-        if name in attributes and (not cached or holds_client(attributes[name], value)):
+        if name in attributes and (not cached or must_be_made_again(attributes[name], value)):
             del attributes[name]
     return attributes
 
@@ -69,6 +76,7 @@ def items_of(value: Any) -> list[Any]:
 
 
 def is_value(value: Any) -> bool:
+    """Whether it is immutable and holds no other object, as text, a number or a date."""
     return layout_of(type(value)).kind is Kind.VALUE
 
 
@@ -84,7 +92,7 @@ def is_live(value: Any) -> bool:
     """Whether an object can be neither copied nor stored, such as a lock or a client."""
     kind = layout_of(type(value)).kind
     if kind is Kind.LIBRARY:
-        return _is_client(value)
+        return _is_live_library_object(value)
     if type(value) in METHODS:  # It is stored as its object and its name.
         owner = value.__self__
         return (
@@ -93,38 +101,47 @@ def is_live(value: Any) -> bool:
     return kind is Kind.LIVE
 
 
-def _is_client(value: Any) -> bool:
-    """A library's client may not have connected yet, and then only its secret gives it away."""
+def _is_live_library_object(value: Any) -> bool:
+    """A library's object is live if it holds a secret, a callable or a live object, or is empty.
+
+    The secret matters because a client may not have connected yet. An empty object is a sentinel.
+    """
     layout, attributes = layout_of(type(value)), attributes_of(value, cached=False)
     if layout.fields is None:
         is_sentinel = not (attributes or layout.base)
-        if is_sentinel or any(map(has_secret, _nearby(value))):
+        parts = (each for each in _inspected(value) if layout_of(type(each)).kind not in _OPAQUE)
+        if is_sentinel or any(contains_secret(entries_of(each)) for each in parts):
             return True
     elif "api_key" in attributes and is_library(type(value).__module__):
         return True
-    return any(callable(each) or layout_of(type(each)).kind is Kind.LIVE for each in _nearby(value))
+    return any(
+        callable(each) or layout_of(type(each)).kind is Kind.LIVE for each in _inspected(value)
+    )
 
 
-def holds_client(value: Any, owner: Any) -> bool:
+def must_be_made_again(value: Any, owner: Any) -> bool:
     """Whether a value that the owner has cached must be made again, as it cannot be stored."""
-    return any(is_live(each) or keeps_secret(each) for each in _nearby(value, owner))
+    return any(is_live(each) or is_object_with_secret(each) for each in _inspected(value, owner))
 
 
-def keeps_secret(value: Any) -> bool:
-    """An ordinary object with a secret is taken for a client. A dict or a record is data."""
+def is_object_with_secret(value: Any) -> bool:
+    """Whether it is the app's object and has a secret. A dict or a record is data even so."""
     layout = layout_of(type(value))
     if layout.kind is not Kind.OBJECT or layout.fields is not None:
         return False
-    return any(holds_secret(*each) for each in attributes_of(value, cached=False).items())
+    return any(is_or_contains_secret(*each) for each in attributes_of(value, cached=False).items())
 
 
-def _nearby(value: Any, besides: Any = None) -> Iterator[Any]:
+def _inspected(value: Any, besides: Any = None) -> Iterator[Any]:
     """The object and the first few objects in it, without any that are only cached."""
     found = {id(besides): besides, id(value): value}
     for each in (waiting := [value]):
         yield each
-        if len(waiting) < _NEARBY and layout_of(type(each)).kind not in (Kind.LIVE, Kind.VALUE):
-            for child in (*attributes_of(each, cached=False).values(), *items_of(each)[:_NEARBY]):
+        if len(waiting) < _MAX_INSPECTED and layout_of(type(each)).kind not in _OPAQUE:
+            for child in (
+                *attributes_of(each, cached=False).values(),
+                *items_of(each)[:_MAX_INSPECTED],
+            ):
                 if not is_value(child) and id(child) not in found:
                     waiting.append(found.setdefault(id(child), child))
 
@@ -134,7 +151,7 @@ def reachable(value: Any) -> Iterator[Any]:
     seen, waiting = {id(value)}, [value]
     for each in waiting:
         yield each
-        if layout_of(type(each)).kind not in (Kind.LIVE, Kind.VALUE):
+        if layout_of(type(each)).kind not in _OPAQUE:
             for child in (*attributes_of(each).values(), *items_of(each)):
                 if id(child) not in seen:
                     seen.add(id(child))
@@ -142,7 +159,7 @@ def reachable(value: Any) -> Iterator[Any]:
 
 
 def holds_live(value: Any) -> bool:
-    """Whether there is a live object in it, at any depth. Code, as in a defaultdict, is none."""
+    """Whether there is a live object in it, at any depth. Functions and classes do not count."""
     parts = (each for each in reachable(value) if not issubclass(type(each), type | FunctionType))
     return any(map(is_live, parts))
 
@@ -166,18 +183,6 @@ def is_only_data(value: Any) -> bool:
     return not any(is_live(each) or is_holder(each) for each in reachable(value))
 
 
-def holds_secret(name: str, value: Any) -> bool:
-    """Whether an attribute is a secret, or a dict with one."""
-    return is_secret(name, value) or (type(value) is dict and has_secret(value))
-
-
-def has_secret(value: Any) -> bool:
-    """Whether one of its own attributes or entries is a secret."""
-    if layout_of(type(value)).kind in (Kind.LIVE, Kind.VALUE):
-        return False
-    return any(is_secret(name, each) for name, each in entries_of(value).items())
-
-
 def entries_of(value: Any) -> dict[Any, Any]:
     """A dict's entries, or any other object's attributes."""
     return dict(value) if type(value) is dict else attributes_of(value, cached=False)
@@ -185,16 +190,19 @@ def entries_of(value: Any) -> dict[Any, Any]:
 
 def named_keys(name: str, value: Any) -> Iterator[tuple[str, str]]:
     """The secrets that a variable holds, as its text or in its settings, each with a name."""
-    if is_named_key(name, value):
+    if is_secret_variable(name, value):
         yield name, value
-    elif is_settings(type(value)):
+    elif is_config_class(type(value)):
         for key, each in attributes_of(value, cached=False).items():
             if name.count(".") < _SETTINGS_DEPTH:
                 yield from named_keys(f"{name}.{key}", each)
 
 
 def same(one: Any, other: Any, visited: dict[int, Any] | None = None) -> bool:
-    """Equal, of the same types and linked alike. `visited` collects the objects inside `one`."""
+    """Whether they are equal, have the same types, and share their inner objects in the same way.
+
+    `visited` collects the objects inside `one`.
+    """
     visited = {} if visited is None else visited
     waiting, compared, taken = [(one, other)], set(), set()
     for mine, theirs in waiting:

@@ -10,7 +10,7 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from toolspan.objects.building import Builder
-from toolspan.objects.classes import IMMUTABLE_BASES, Kind, is_holder, layout_of
+from toolspan.objects.classes import IMMUTABLE_BASES, Kind, class_members, is_holder, layout_of
 from toolspan.objects.contents import attributes_of, is_live, is_mutable, is_value, items_of
 from toolspan.objects.paths import paths_in
 from toolspan.objects.scalars import JSON_SCALARS
@@ -19,7 +19,7 @@ _WRAPPER_DEPTH = 8
 
 
 class Copier(Builder):
-    """What it reaches twice, it copies once.
+    """Makes deep copies. An object that it reaches twice is copied once.
 
     `substitute` gives what to use in place of a copy of an object, or None to copy it.
     """
@@ -35,7 +35,7 @@ class Copier(Builder):
         return own
 
     def pair(self, original: Any, own: Any) -> None:
-        """Take `own` for the copy of `original`."""
+        """Use `own` as the copy of `original`."""
         self._copies[id(original)] = (original, own)  # The original is kept, so its id stays taken.
 
     def _begin(self, value: Any) -> Any:
@@ -67,9 +67,7 @@ def _class_body(cls: Any) -> dict[str, Any]:
     """A class's attributes, with the defaults of its fields, which it may keep elsewhere."""
     if layout_of(cls).is_model:
         return {name: field.default for name, field in cls.model_fields.items()}
-    members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
-    if not layout_of(cls).has_dict:
-        members = {}
+    members = class_members(cls) if layout_of(cls).has_dict else {}
     for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
         members[field.name] = field.default
     return members
@@ -114,7 +112,7 @@ def has_class_members(value: Any) -> bool:
 
 
 def copy_class_members_within(root: Any, is_shared: Callable[[Any], bool]) -> None:
-    """The same for the root and each object in it, apart from other agents and toolsets."""
+    """Call `copy_class_members` on the root and its parts, but not other agents or toolsets."""
     for _, each in paths_in(root, skip=lambda each: is_shared(each) or is_holder(each)):
         if has_class_members(each):  # Its contents are listed after this, so copies count too.
             copy_class_members(each)

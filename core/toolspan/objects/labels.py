@@ -21,7 +21,7 @@ _MAX_NESTING = 3
 
 
 def labelled(items: list[Any]) -> dict[str, Any]:
-    """Items by their place. Tools go by name, so that adding one does not move the others."""
+    """The items by label: a tool's name, a toolset's label, or else the item's index."""
     toolsets = {i: each for i, each in enumerate(items) if _is_toolset(each)}
     described = [(_name_of(each) or "", tool_names(each)) for each in toolsets.values()]
     labels = dict(zip(toolsets, toolset_labels(described), strict=True))
@@ -82,7 +82,7 @@ def kinds(labels: Collection[str]) -> list[str]:
 
 
 def tool_names(toolset: Any, depth: int = _MAX_NESTING) -> set[str]:
-    """The first few. No user's code runs, so they are those that it holds."""
+    """Up to four tool names, read from attributes, since the `tools` property is users' code."""
     if is_toolkit(toolset):  # Only its platform knows them, but it may have a name.
         return {each for each in map(vars(toolset).get, ("name", "_id")) if type(each) is str}
     own = vars(toolset)
@@ -95,7 +95,7 @@ def tool_names(toolset: Any, depth: int = _MAX_NESTING) -> set[str]:
 
 
 def _is_toolset(value: Any) -> bool:
-    """One that all conversations share has no data to confuse."""
+    """Whether it is a conversation's own toolset or toolkit. A shared one needs no label."""
     is_ours = is_holder(value) and hasattr(type(value), "_admits")
     return is_toolkit(value) or (is_ours and not value.shared)
 

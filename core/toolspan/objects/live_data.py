@@ -59,7 +59,7 @@ def data_attributes(value: Any) -> dict[str, Any]:
 
 
 def storable_attributes(value: Any) -> dict[str, Any]:
-    """Those that can be put on a new one. A library's may only describe its connection."""
+    """The attributes to store, and to set on the rebuilt object. A library client's are omitted."""
     cls: Any = type(value)
     data, kind = data_attributes(value), layout_of(cls).kind
     parts = (part for each in attributes_of(value).values() for part in reachable(each))
@@ -80,7 +80,7 @@ def names_in_own_code(cls: type) -> set[str]:
     return {name for v in members if type(v) is FunctionType for name in v.__code__.co_names}
 
 
-def sign_in_of(value: Any) -> dict[str, Any]:
+def auth_headers_of(value: Any) -> dict[str, Any]:
     """An HTTP client's headers and `auth`, where a tool that signs in may put a token."""
     attributes = attributes_of(value, cached=False)
     headers = attributes.get("headers", attributes.get("_headers"))
@@ -91,7 +91,7 @@ def sign_in_of(value: Any) -> dict[str, Any]:
     return {**headers, "auth": " ".join(each for each in parts if type(each) is str)}
 
 
-def memory_of(value: Any) -> object:
+def cookies_or_write_count(value: Any) -> object:
     """The cookies in a jar, or the count of writes to a database that has no file."""
     bases = {f"{package_of(base.__module__)}.{base.__name__}" for base in type(value).__mro__}
     if bases & {"http.CookieJar", "aiohttp.CookieJar"}:
@@ -108,7 +108,7 @@ def memory_of(value: Any) -> object:
     return None
 
 
-def contents_of(value: Any) -> object:
+def buffer_fingerprint(value: Any) -> object:
     """For a queue, an array or the like, something that changes when its data does."""
     if isinstance(value, queue.Queue | queue.SimpleQueue | asyncio.Queue):
         return value.qsize()
@@ -119,12 +119,13 @@ def contents_of(value: Any) -> object:
     if isinstance(value, array.array) or hasattr(type(value), "__array__"):
         with suppress(Exception):  # The pickle is only hashed, and never loaded.
             return hashlib.sha256(pickle.dumps(value)).digest()
+    # A new object never compares equal, so an iterator always counts as changed.
     return object() if is_iterator(value) else None
 
 
 def is_buffer(value: Any) -> bool:
     """Whether it is a live object whose job is to hold data, such as a queue or an array."""
-    return is_live(value) and contents_of(value) is not None
+    return is_live(value) and buffer_fingerprint(value) is not None
 
 
 def is_iterator(value: Any) -> bool:

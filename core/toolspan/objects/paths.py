@@ -6,7 +6,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from toolspan.objects.classes import Kind, is_holder, layout_of
-from toolspan.objects.contents import attributes_of, is_live, is_value, items_of, keeps_secret
+from toolspan.objects.contents import (
+    attributes_of,
+    is_live,
+    is_object_with_secret,
+    is_value,
+    items_of,
+)
 from toolspan.objects.labels import counterpart, labelled
 
 Path = tuple[str, ...]
@@ -67,11 +73,15 @@ def services_in(
 ) -> Iterator[tuple[str, Any]]:
     """The live objects in something shared, and the app's objects that pass the test, by name."""
     for path, each in islice(paths_in(root, skip=is_holder), _MAX_SEARCHED):
-        is_row = any(step[1:-1].isdigit() for step in path)  # A deploy may move another there.
+        # A list index makes a poor name, since it may mean another object after a deploy.
+        is_row = any(step[1:-1].isdigit() for step in path)
         if is_live(each) or (not is_row and is_service(each)):
             yield name + "".join(path), each
 
 
 def wraps_a_client(value: Any) -> bool:
+    """Whether it is the app's object, and one of its attributes is a live object or a secret."""
     parts = attributes_of(value).values() if layout_of(type(value)).kind is Kind.OBJECT else ()
-    return any(is_live(each) and not callable(each) for each in parts) or keeps_secret(value)
+    return any(is_live(each) and not callable(each) for each in parts) or is_object_with_secret(
+        value
+    )

@@ -15,7 +15,6 @@ from toolspan.objects.classes import Kind, is_toolkit, layout_of
 from toolspan.objects.contents import (
     FIELDS_SET,
     attributes_of,
-    has_secret,
     holds_live,
     is_live,
     reachable,
@@ -23,7 +22,13 @@ from toolspan.objects.contents import (
 )
 from toolspan.objects.copying import Copier, mutable_members
 from toolspan.objects.labels import labelled
-from toolspan.objects.secrets import is_secret, loads_secrets, may_be_key, may_name_secret
+from toolspan.objects.secrets import (
+    contains_secret,
+    is_secret,
+    loads_secrets,
+    may_name_secret,
+    text_looks_like_key,
+)
 from toolspan.state.classes import Classes
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder
@@ -43,7 +48,7 @@ class Baseline(NamedTuple):
     tools: Mapping[str, Any] = MappingProxyType({})
     """What an agent or toolset was given, by label."""
     closures: frozenset[str] = frozenset()
-    """The attributes and tools that may work on the sample, so that no conversation gets them."""
+    """The attributes and tools with closures. They may refer to the sample, so are not copied."""
     fixed: list[Any] | None = None
     """An agent's given tools, if all conversations share that very list."""
 
@@ -51,31 +56,36 @@ class Baseline(NamedTuple):
 NO_BASELINE = Baseline(None, {}, frozenset())
 
 
-def beside_a_client(value: Any, name: str | None = None) -> Baseline:
-    """In an object that holds something live, any text like a key may be that thing's secret."""
+def baseline_hiding_keys(value: Any, name: str | None = None) -> Baseline:
+    """A baseline for an object with a client in it. Any text like a key counts as a setting."""
     attributes = attributes_of(value)
-    keys = {key for key, each in attributes.items() if any(map(may_be_key, reachable(each)))}
-    return Baseline(name, attributes, frozenset((keys | _secrets(attributes)) - {FIELDS_SET}))
+    keys = {
+        key for key, each in attributes.items() if any(map(text_looks_like_key, reachable(each)))
+    }
+    return Baseline(
+        name, attributes, frozenset((keys | _secret_attributes(attributes)) - {FIELDS_SET})
+    )
 
 
-def _secrets(attributes: dict[str, Any]) -> set[str]:
-    return {name for name, each in attributes.items() if _holds_secret(name, each)}
-
-
-def _holds_secret(name: str, value: Any) -> bool:
-    parts = list(reachable(value)) if type(value) in (dict, list, tuple) else [value]
-    if may_name_secret(name) and any(map(may_be_key, parts)):
-        return True
-    return is_secret(name, value) or any(type(each) is dict and has_secret(each) for each in parts)
+def _secret_attributes(attributes: dict[str, Any]) -> set[str]:
+    """The names of the attributes that are secrets, or containers with one at any depth."""
+    found = set()
+    for name, value in attributes.items():
+        parts = list(reachable(value)) if type(value) in (dict, list, tuple) else [value]
+        has_key = may_name_secret(name) and any(map(text_looks_like_key, parts))
+        dicts = (each for each in parts if type(each) is dict)
+        if has_key or is_secret(name, value) or any(map(contains_secret, dicts)):
+            found.add(name)
+    return found
 
 
 def _of_sample(name: str, value: Any, global_ids: Container[int]) -> Baseline:
     is_holder = isinstance(value, ToolHolder)
     if is_toolkit(value) or (not is_holder and name != "userdata" and holds_live(value)):
-        return beside_a_client(value, name)
+        return baseline_hiding_keys(value, name)
     cls: Any = type(value)
     attributes, members = attributes_of(value), mutable_members(cls)
-    settings = _secrets(attributes)
+    settings = _secret_attributes(attributes)
     if is_holder:
         settings.update(AGENT_SETTINGS if isinstance(value, Agent) else _TOOLSET_SETTINGS)
     if layout_of(cls).fields is None:
@@ -97,7 +107,7 @@ def _holds_closure(value: Any, global_ids: Container[int]) -> bool:
 
 
 class Baselines:
-    """One for each object in the app's samples and templates. All conversations share these."""
+    """A baseline for each object in the samples and templates, shared by all conversations."""
 
     def __init__(self, shared: SharedObjects) -> None:
         self.classes = Classes()
@@ -139,7 +149,7 @@ class Baselines:
         return max(known, key=likeness) if len(known) > 1 else known[0]
 
     def find(self, cls: type, name: str | None) -> Baseline:
-        """The baseline of that name. A deploy may have moved it, and then its class must tell."""
+        """The baseline of that name, or if a deploy has moved it, the only one of that class."""
         name = name and self.current_name(name)
         if name in self.by_name and type(self.samples[name]) is cls:
             return self.by_name[name]

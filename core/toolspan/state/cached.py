@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
-from toolspan.objects.changes import IsShared, Original
 from toolspan.objects.classes import Kind, layout_of
-from toolspan.objects.contents import attributes_of, holds_client, is_mutable
+from toolspan.objects.contents import attributes_of, is_mutable, must_be_made_again
 from toolspan.objects.live_data import storable_attributes
+from toolspan.state.changes import IsShared, Original
 
 _always_alike: WeakSet[Callable[[Any], Any]] = WeakSet()
 """The properties that have made the same data twice, which need not be tried again."""
@@ -30,7 +30,7 @@ class _WatchedAttributes(dict[str, Any]):
 
 
 class CachedValues:
-    """One conversation's."""
+    """Tracks what a conversation's tools change inside the values of cached properties."""
 
     def __init__(self, is_shared: IsShared) -> None:
         self._is_shared = is_shared
@@ -69,7 +69,7 @@ class CachedValues:
             object.__setattr__(value, key, each)
 
     def _is_made_again(self, value: Any, owner: Any) -> bool:
-        return not self._is_shared(value) and holds_client(value, owner)
+        return not self._is_shared(value) and must_be_made_again(value, owner)
 
     def _changes(self, owner: Any, name: str, value: Any) -> tuple[dict[str, Any], list[str]]:
         make, may_differ = getattr(type(owner), name).func, False

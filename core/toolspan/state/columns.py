@@ -12,7 +12,7 @@ from toolspan.state.table import Table
 Columns = dict[str, list[Any]]
 
 
-def take_columns(rows: list[Any], table: Table) -> Columns | None:
+def claim_columns(rows: list[Any], table: Table) -> Columns | None:
     """The attributes of records of one class, if each is a value or plain JSON of its own."""
     layout = layout_of(cls := type(rows[0]))
     if not _is_simple(cls) or len(set(map(type, rows))) > 1:
@@ -23,7 +23,7 @@ def take_columns(rows: list[Any], table: Table) -> Columns | None:
         return None
     columns = {name: list(map(itemgetter(name), attributes)) for name in names}
     nested = [each for each in columns.values() if not has_only_values(each)]
-    if not (names and table.take_if_plain(list(chain.from_iterable(nested)), holders=rows)):
+    if not (names and table.claim_if_plain(list(chain.from_iterable(nested)), holders=rows)):
         return None
     if layout.is_model:
         given = list(map(frozenset, map(attrgetter("__pydantic_fields_set__"), rows)))

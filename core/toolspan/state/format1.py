@@ -1,6 +1,9 @@
 """Opens format 1, which held each agent as its constructor's arguments and its later changes.
 
 So the constructors run once more here. The next dump writes the current format.
+
+Only 0.1.0 wrote format 1. This module must stay while an Agno database may hold such a session.
+So must the `v1` tag in classes.py, the renaming of `cues` in envelope.py, and `unused_name`.
 """
 
 from functools import partial

@@ -19,11 +19,11 @@ from toolspan.objects.contents import (
 )
 from toolspan.objects.paths import services_in, wraps_a_client
 from toolspan.objects.secrets import (
-    contains,
-    is_credential,
     is_secret,
-    may_be_key,
+    is_secret_setting,
     may_name_secret,
+    occurs_in,
+    text_looks_like_key,
 )
 from toolspan.state.classes import GoneError
 from toolspan.state.nodes import MISSING
@@ -32,7 +32,12 @@ from toolspan.tools.tool import Tool
 
 
 class Names:
-    """One conversation's. `ids` and `shared_ids` hold all that may have a name."""
+    """Maps objects to their names in stored state, and back.
+
+    Attributes:
+        ids: The names of the session and the dependencies, by the object's id.
+        shared_ids: The same for the app's globals, samples, templates and tools.
+    """
 
     def __init__(self, instances: AgentInstances) -> None:
         self._instances, self._shared = instances, instances.shared
@@ -43,7 +48,9 @@ class Names:
         self.withheld: set[str] = set()
         """Clients' secrets that have no name, and so cannot be stored."""
         for name, value in instances.dependencies.items():
-            is_key = is_secret(name, value) and (may_be_key(value) or is_credential(name, value))
+            is_key = is_secret(name, value) and (
+                text_looks_like_key(value) or is_secret_setting(name, value)
+            )
             if is_key or not is_value(value):
                 self.ids[id(value)] = name
                 self.has_secrets |= is_key
@@ -53,7 +60,7 @@ class Names:
         return id(value) in self.ids or id(value) in self.shared_ids
 
     def name_of(self, value: Any) -> str | None:
-        """An immutable value has none, so that it stays what it was when it was copied."""
+        """The object's name. Immutable data has none, so that a deploy cannot change it."""
         name = self.ids.get(id(value)) or self.shared_ids.get(id(value))
         if name is None and type(value) is FunctionType and is_constant(value):
             name = self.shared_ids.get(id(value.__code__))
@@ -80,12 +87,13 @@ class Names:
         return {name: text for each in members for name, text in each} | self._shared.secrets
 
     def has_name_for(self, secret: str) -> bool:
-        return id(secret) in self.ids or any(contains(secret, v) for v in self.secrets.values())
+        return id(secret) in self.ids or any(occurs_in(v, secret) for v in self.secrets.values())
 
     def is_withheld(self, text: str) -> bool:
-        return any(contains(text, each) for each in self.withheld)
+        return any(occurs_in(each, text) for each in self.withheld)
 
     def named(self, name: str) -> Any:
+        """The object of that name, or `MISSING`. Raises `GoneError` if that is data."""
         name = self._shared.toolsets.current(name)
         if name.startswith("dependencies") and name not in self._own:
             self.name_deeper_dependencies()
@@ -124,7 +132,7 @@ class Names:
 
 
 def _is_declared_alike(one: FunctionType, other: FunctionType) -> bool:
-    """A constructor may set a function's choices or description from its own arguments."""
+    """Whether they make the same tool. A constructor may have set one's docstring or choices."""
     parts = attrgetter("__name__", "__doc__", "__annotations__")
     return bool(parts(one) == parts(other))
 
@@ -134,6 +142,7 @@ def _definition(tool: Tool) -> tuple[Any, ...]:
 
 
 def _has_identity(value: Any) -> bool:
+    """Whether it must go by name, because it can be changed or may hold a secret."""
     cls: Any = type(value)
     if is_value(value) or (layout_of(cls).base in IMMUTABLE_BASES and not is_live(value)):
         return False

@@ -23,7 +23,7 @@ def is_gap(value: Any) -> bool:
 
 
 def without_gaps(container: Any, items: list[Any]) -> list[Any]:
-    """In a sequence an unstored value becomes None, so that the others keep their places."""
+    """The items less their gaps. In a sequence an unstored value is None, to keep its place."""
     if isinstance(container, dict):
         pairs = zip(items[::2], items[1::2], strict=True)
         return [each for pair in pairs if not any(map(is_gap, pair)) for each in pair]
@@ -75,7 +75,7 @@ def class_or_none(node: Any, baselines: Baselines) -> Any:
 
 
 def is_removed_toolset(node: Node, baselines: Baselines) -> bool:
-    """A toolkit works only as its constructor made it, or as a copy of its template."""
+    """Whether a deploy has removed this toolset's class, or what this toolkit was made from."""
     cls = class_or_none(node, baselines)
     if node.get("like", "").startswith("toolkit:"):
         return cls is None or baselines.find(cls, node["like"]) is NO_BASELINE

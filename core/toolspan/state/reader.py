@@ -5,7 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolspan.agents.templates import Templates
 from toolspan.objects.building import Builder, set_attributes
@@ -17,7 +17,7 @@ from toolspan.objects.scalars import SCALARS
 from toolspan.state.baselines import NO_BASELINE, Baseline, Baselines
 from toolspan.state.classes import GoneError, find_function
 from toolspan.state.columns import attributes_by_row, fits, rows_from
-from toolspan.state.filling import Filler
+from toolspan.state.missing import MissingAttributes
 from toolspan.state.names import Names
 from toolspan.state.nodes import (
     KEPT,
@@ -42,8 +42,16 @@ _NESTED = {dict, list}
 _SCALAR_READERS = {scalar.tag: scalar.read for scalar in SCALARS.values()}
 
 
+class _Record(NamedTuple):
+    """A class whose stored instances can be read directly, if they have just these attributes."""
+
+    cls: Any
+    required: frozenset[str]
+    allowed: frozenset[str]
+
+
 class Reader(Builder):
-    """Call `finish` before using what `read` has given.
+    """Turns stored nodes into objects. Call `finish` before using what `read` has given.
 
     Attributes:
         objects: The table's objects so far, by number.
@@ -56,7 +64,7 @@ class Reader(Builder):
     ) -> None:
         super().__init__()
         self._names, self._baselines, self._recipes = names, baselines, recipes
-        self._filler = Filler(templates, baselines, recipes)
+        self._missing = MissingAttributes(templates, baselines, recipes)
         self.objects: dict[int, Any] = {}
         self.replacements: list[tuple[Any, list[Any]]] = []
         self.cached: list[tuple[Any, str, dict[str, Any]]] = []
@@ -66,7 +74,7 @@ class Reader(Builder):
         self._gaps = 0
         self._dropped: set[str] = set()
         self._tools: dict[tuple[Any, ...], Any] = {}
-        self._records: dict[str, tuple[Any, Any, Any]] = {}
+        self._records: dict[str, _Record] = {}
 
     def load(self, table: list[Any], recipes: list[Node]) -> None:
         """Take the table, and run the constructors that supply its live objects."""
@@ -104,7 +112,7 @@ class Reader(Builder):
             picks = stored.get("picks", [])
             root = None if source is MISSING else self._recipes.construct_alike(source, picks)
         except Exception:
-            if self._gaps == gaps:  # It may work next time, so nothing is given up.
+            if self._gaps == gaps:  # It may work on the next request, so keep the state as it is.
                 raise
             root = None  # It lacks an argument, which was reported when that was lost.
             for number, _ in stored["made"]:
@@ -118,12 +126,12 @@ class Reader(Builder):
                 is_live or type(value) is class_or_none(node, self._baselines)
             ):
                 continue  # A deploy has changed the constructor.
-            made = Made(recipe, tuple(path), value, is_hidden=is_live and "v" in node)
+            made = Made(recipe, tuple(path), value, is_in_closure=is_live and "v" in node)
             made.is_shared = is_live and "shared" in node
             made.set_baseline(value)
             self._recipes.add(made)
             self.objects[number] = value
-            if made.is_hidden or not is_live:
+            if made.is_in_closure or not is_live:
                 self._to_refill.append(partial(self._fill, value, node, made.baseline))
             elif "set" in node:
                 self._to_refill.append(partial(self._set, value, node["set"]))
@@ -147,13 +155,13 @@ class Reader(Builder):
             if self._gaps == gaps:
                 return entries
             return {key: each for key, each in entries.items() if not is_gap(each)}
-        # There may be thousands of one class, so those with just today's fields go a short way.
+        # There may be thousands of one class, so those with just today's fields take a fast path.
         record = self._records.get(node["$"])
-        if record and len(node) == 2 and record[1] <= node["v"].keys() <= record[2]:
+        if record and len(node) == 2 and record.required <= node["v"].keys() <= record.allowed:
             attributes = self._read_values(node["v"])
             if self._gaps != gaps:
                 attributes = {k: None if is_gap(v) else v for k, v in attributes.items()}
-            set_attributes(value := object.__new__(record[0]), attributes)
+            set_attributes(value := object.__new__(record.cls), attributes)
             return value
         return self._read_tagged(node["$"], node)
 
@@ -183,7 +191,7 @@ class Reader(Builder):
         if layout_of(cls).base in IMMUTABLE_BASES:
             return self._immutable(cls, node)
         if (fields := layout_of(cls).fields) and self._baselines.is_plain_record(cls):
-            self._records[tag] = (cls, fields, fields | {FIELDS_SET})
+            self._records[tag] = _Record(cls, fields, fields | {FIELDS_SET})
         self._fill(value := self.allocate(cls), node)
         return value
 
@@ -259,7 +267,7 @@ class Reader(Builder):
         attributes = self._attributes(cls, node, baseline, value)
         items = without_gaps(value, self._read_all(node["items"])) if "items" in node else []
         if isinstance(value, ToolHolder):
-            value._is_local, self._recipes.surveyed[id(value)] = True, value
+            value._is_local, self._recipes.recorded[id(value)] = True, value
             attributes["_given"] = self._given(value, node["tools"], baseline)
             if "replacement" in node:
                 tools = self._read_all(node["replacement"])
@@ -279,7 +287,10 @@ class Reader(Builder):
                 attributes[name] = each = MISSING if each == KEPT else self.read(each)
             except GoneError:
                 shared = baseline.attributes.get(name)
-                if self._names.name_of(shared) and self._filler.made_anew(baseline, name) is shared:
+                if (
+                    self._names.name_of(shared)
+                    and self._missing.made_anew(baseline, name) is shared
+                ):
                     attributes[name] = shared  # A deploy has renamed that global.
                     continue
                 if name in expected or not expected:
@@ -294,7 +305,7 @@ class Reader(Builder):
         if missing := expected - attributes.keys():
             missing = {*kept, *missing}.difference(node.get("absent", ()))
             added = missing.difference(kept)
-            self._filler.add_missing(cls, attributes, missing, kept, baseline, value)
+            self._missing.add(cls, attributes, missing, kept, baseline, value)
         # An object with a `__dict__` keeps a removed field there, in case of a rollback.
         has_no_room = (layout.slots and not layout.has_dict) or (
             layout.fields and layout.base is tuple
@@ -315,5 +326,5 @@ class Reader(Builder):
         given = {label: self.read(nodes[label]) for label in labels if label in nodes}
         given = {label: each for label, each in given.items() if each is not MISSING}
         others = baseline.tools.keys() - given.keys() - baseline.closures
-        given |= self._filler.copied({k: baseline.tools[k] for k in others}, baseline, holder)
+        given |= self._missing.copied({k: baseline.tools[k] for k in others}, baseline, holder)
         return [given[label] for label in labels if not is_gap(given.get(label, MISSING))]

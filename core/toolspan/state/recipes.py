@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from types import CellType, FunctionType
 from typing import Any
 
-from toolspan.objects.changes import IsShared, Original, parts_of
 from toolspan.objects.classes import PROCESS_PACKAGES, Kind, is_library, layout_of, package_of
 from toolspan.objects.contents import attributes_of, is_live
 from toolspan.objects.live_data import is_client, storable_attributes
 from toolspan.objects.paths import Finder, Path, children, paths_in
-from toolspan.objects.sign_in import ACCESS_TOKEN, is_fetched_on_demand
-from toolspan.state.baselines import Baseline, beside_a_client
+from toolspan.state.baselines import Baseline, baseline_hiding_keys
 from toolspan.state.cached import CachedValues
+from toolspan.state.changes import IsShared, Original, parts_of
 from toolspan.state.picks import is_other_pick
+from toolspan.state.problems import Loss
+from toolspan.state.sign_in import ACCESS_TOKEN, is_fetched_on_demand
 from toolspan.tools.holder import ToolHolder
 
 _MAX_TRIES = 16
@@ -40,12 +41,12 @@ class Recipe:
 
 @dataclass(eq=False)
 class Made:
-    """A live object that a recipe supplies, or an object that is tied to one."""
+    """A live object that a recipe supplies, or one that holds it or is held by it."""
 
     recipe: Recipe
     path: Path
     value: Any
-    is_hidden: bool = False
+    is_in_closure: bool = False
     """It is a closure's variable, which no stored object leads to."""
     is_shared: bool = False
     """The constructor gives the same one every time, so nothing in it is the conversation's."""
@@ -56,7 +57,7 @@ class Made:
     """The access tokens that a wrapper's constructor fetched. It fetches others each time."""
 
     def compare(self, other: Any) -> None:
-        """Take `other`, which the constructor has just made in its place, as its baseline."""
+        """Use `other`, which a second run of the constructor made in its place, as the baseline."""
         self.is_shared = other is self.value
         if self.original:
             self.original.always_stored = self.original.differences(storable_attributes(other))
@@ -64,8 +65,8 @@ class Made:
 
     def set_baseline(self, pristine: Any) -> None:
         is_object = layout_of(type(pristine)).kind is Kind.OBJECT
-        if self.is_hidden or (self.path and is_object and not isinstance(pristine, ToolHolder)):
-            self.baseline = beside_a_client(pristine)
+        if self.is_in_closure or (self.path and is_object and not isinstance(pristine, ToolHolder)):
+            self.baseline = baseline_hiding_keys(pristine)
 
     def tokens_to_fetch_again(self, is_shared: IsShared) -> list[str]:
         """The attributes that hold a client's access token, if its wrapper will sign in again."""
@@ -81,18 +82,18 @@ class Made:
 
 
 class Recipes:
-    """One conversation's. `construct` runs a recipe's source again."""
+    """Records which constructor made each live object. `construct` runs a recipe's source again."""
 
     def __init__(
         self, construct: Callable[[Any], Any], tabled: set[int], is_shared: IsShared
     ) -> None:
         self.tabled = tabled
-        """The ids of objects that the writer must look at twice. What is `made` is among them."""
+        """The ids of the objects that go in the table or by name, including all that are made."""
         self.made: dict[int, Made] = {}
-        self.surveyed: dict[int, Any] = {}
+        self.recorded: dict[int, Any] = {}
         """The agents, toolsets and userdata whose live objects are accounted for."""
-        self.switched: list[tuple[Any, str]] = []
-        """Functions that are not the ones that the conversation had, each with an error's text."""
+        self.switched: list[Loss] = []
+        """The functions that a recipe picked in place of those that the conversation had."""
         self.with_secrets: dict[int, Any] = {}
         """The clients that cannot be made again, as their secrets are not stored."""
         self.construct, self.is_shared = construct, is_shared
@@ -109,56 +110,58 @@ class Recipes:
                 made.first_tokens = {k: v for k, v in attributes if ACCESS_TOKEN.fullmatch(k)}
 
     def remove(self, values: list[Any]) -> None:
-        """No recipe supplies these any longer."""
+        """Forget that a recipe supplies these objects."""
         for made in filter(None, [self.made.pop(id(each), None) for each in values]):
             made.recipe.made.remove(made)
 
-    def survey(self, root: Any, source: Any, is_foreign: Callable[[Any], bool]) -> Recipe:
-        """Note what a constructor has just made. `is_foreign` tells what it was only given."""
-        recipe, tied = Recipe(source, root), list[Made]()
-        self.surveyed[id(root)] = root
+    def record_live_objects(
+        self, root: Any, source: Any, is_foreign: Callable[[Any], bool]
+    ) -> Recipe:
+        """Record the live objects that a constructor has made. `is_foreign` tells its arguments."""
+        recipe, supplied = Recipe(source, root), list[Made]()
+        self.recorded[id(root)] = root
         found: dict[int, tuple[Path, Any, Any]] = {id(root): ((), root, None)}
         waiting: list[tuple[Any, Path, int, bool]] = [(root, (), 0, False)]
-        for value, path, depth, is_hidden in waiting:
+        for value, path, depth, is_in_closure in waiting:
             self.cached.watch(value)
             if is_live(value) or depth:
-                tied.append(Made(recipe, path, value, is_hidden))
-                tied += [Made(recipe, *each) for each in _owners(value, found)]
+                supplied.append(Made(recipe, path, value, is_in_closure))
+                supplied += [Made(recipe, *each) for each in _owners(value, found)]
             depth = _depth_inside(value, depth)
             for step, child in children(value).items() if depth <= _LIBRARY_DEPTH else ():
-                if id(child) in self.made or id(child) in self.surveyed or is_foreign(child):
+                if id(child) in self.made or id(child) in self.recorded or is_foreign(child):
                     continue
                 if id(child) not in found:
                     found[id(child)] = ((*path, step), child, value)
-                    hides = _is_own_function(child) or (type(child) is CellType and is_hidden)
-                    waiting.append((child, (*path, step), depth, hides))
+                    is_cell = _is_own_function(child) or (type(child) is CellType and is_in_closure)
+                    waiting.append((child, (*path, step), depth, is_cell))
                 elif depth:
-                    tied.append(Made(recipe, found[id(child)][0], child))
-        self.surveyed |= {k: v for k, (_, v, _) in found.items() if isinstance(v, ToolHolder)}
+                    supplied.append(Made(recipe, found[id(child)][0], child))
+        self.recorded |= {k: v for k, (_, v, _) in found.items() if isinstance(v, ToolHolder)}
         inside = {id(value) for value, _, depth, _ in waiting if depth}
-        for made in sorted(tied, key=lambda each: not each.is_hidden):
+        for made in sorted(supplied, key=lambda each: not each.is_in_closure):
             self.add(made, is_inside=id(made.value) in inside)
         return recipe
 
-    def survey_addition(self, owner: Any, name: str, value: Any) -> None:
-        """Note the live objects in an attribute that a deploy has added to a constructor."""
+    def record_addition(self, owner: Any, name: str, value: Any) -> None:
+        """Record the live objects in an attribute that a deploy has added to a constructor."""
         made = self.made[id(owner)]
         for path, each in paths_in(value):
             if is_live(each):
                 self.add(Made(made.recipe, (*made.path, f".{name}", *path), each))
 
     def construct_alike(self, source: Any, picks: list[Any]) -> Any:
-        """Run a recipe until it makes the functions that it made at first, as it may pick any."""
+        """Run a recipe. It may pick a function at random, so repeat it until it picks as before."""
         for _ in range(_MAX_TRIES):
             finder = Finder(root := self.construct(source))
             found = [(finder.find(tuple(path)), pick) for path, pick in picks]
             if not (others := [each for each, pick in found if is_other_pick(pick, each)]):
                 break
-        self.switched += [(each, _SWITCHED) for each in others]
+        self.switched += [Loss(each, _SWITCHED) for each in others]
         return root
 
     def supplier(self, value: Any) -> Made | None:
-        """How a live object comes back, if it does. Its recipe is tried once, to be sure."""
+        """The record of how this object is made again, if it is. Its recipe is tried once first."""
         made = self.made.get(id(value))
         if made and not made.recipe.is_checked:
             self._check(made.recipe)
@@ -177,7 +180,7 @@ class Recipes:
 
 
 def _owners(value: Any, found: dict[int, tuple[Path, Any, Any]]) -> Iterator[tuple[Path, Any]]:
-    """The app's objects that lead to a live one. It may call them back, so they are kept too."""
+    """The app's objects that lead to a live one. It may refer to them, so they are made too."""
     while (value := found[id(value)][2]) is not None:
         if layout_of(type(value)).kind is Kind.OBJECT:
             yield found[id(value)][:2]

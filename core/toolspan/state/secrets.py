@@ -9,12 +9,20 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from toolspan.objects.changes import IsShared, parts_of
-from toolspan.objects.classes import is_holder
-from toolspan.objects.contents import entries_of, is_live, items_of
-from toolspan.objects.live_data import is_client, sign_in_of
+from toolspan.objects.classes import is_holder, layout_of
+from toolspan.objects.contents import attributes_of, entries_of, is_live, items_of
+from toolspan.objects.live_data import auth_headers_of, is_client
 from toolspan.objects.paths import paths_in
-from toolspan.objects.secrets import contains, may_name_secret, names_credential
+from toolspan.objects.secrets import (
+    STRICT,
+    is_or_contains_secret,
+    is_secret,
+    is_secret_setting,
+    loads_secrets,
+    may_name_secret,
+    occurs_in,
+)
+from toolspan.state.changes import IsShared, parts_of
 from toolspan.state.classes import GoneError
 
 
@@ -55,14 +63,31 @@ def secret_arguments(
         arguments = constructor.bind(None, *call.args, **call.keywords).arguments
     found: dict[str, list[Any]] = {}
     for name, text in texts_in(dict(arguments), is_shared) if clients else ():
-        users = [
-            client
-            for client, texts in clients
-            if any(contains(v, text) and may_name_secret(name, k) for k, v in texts)
-        ]
-        if users or names_credential(name, text):  # A client may hold it in another encoding.
+        users = []
+        for client, texts in clients:
+            held_as = [key for key, each in texts if occurs_in(text, each)]
+            if held_as and any(map(may_name_secret, (name, *held_as))):
+                users.append(client)
+        if users or is_secret(name, text, STRICT):  # A client may hold it in another encoding.
             found.setdefault(text, []).extend(users or [client for client, _ in clients])
     return found
+
+
+def program_secrets_in(value: Any, lost: list[str]) -> dict[str, Any]:
+    """The secret attributes of loaded settings, or of an object whose client is among `lost`."""
+    if not (lost or loads_secrets(type(value))):
+        return {}
+    attributes = attributes_of(value)
+    if layout_of(type(value)).fields is not None:  # A lock does not make a record a client.
+        lost = [name for name in lost if is_client(attributes.get(name))]
+    if lost:
+        return {
+            name: each
+            for name, each in attributes.items()
+            if is_secret_setting(name, each) or is_or_contains_secret(name, each)
+        }
+    settings = attributes if loads_secrets(type(value)) else {}
+    return {name: each for name, each in settings.items() if is_secret_setting(name, each)}
 
 
 def texts_in(root: Any, is_shared: IsShared) -> Iterator[tuple[str, str]]:
@@ -76,7 +101,7 @@ def texts_in(root: Any, is_shared: IsShared) -> Iterator[tuple[str, str]]:
 
 def _texts_in_client(client: Any, is_shared: IsShared) -> Iterator[tuple[str, str]]:
     for _, part, _ in parts_of(client, is_shared):
-        yield from _texts([*entries_of(part).items(), *sign_in_of(part).items()])
+        yield from _texts([*entries_of(part).items(), *auth_headers_of(part).items()])
 
 
 def _texts(entries: list[tuple[Any, Any]]) -> Iterator[tuple[str, str]]:

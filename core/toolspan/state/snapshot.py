@@ -13,13 +13,13 @@ from toolspan.objects.classes import is_holder
 from toolspan.objects.contents import reachable
 from toolspan.objects.copying import Copier
 from toolspan.objects.live_data import is_iterator
-from toolspan.objects.paths import paths_in
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.envelope import Envelope, Progress
 from toolspan.state.format1 import Format1Reader
 from toolspan.state.names import Names
 from toolspan.state.nodes import MISSING, Node, class_or_none, is_as_declared
 from toolspan.state.oversize import encode_within_limit
+from toolspan.state.problems import Loss, describe
 from toolspan.state.reader import Reader
 from toolspan.state.recipes import Recipe, Recipes
 from toolspan.state.secrets import masked, secret_arguments, texts_in, unmasked
@@ -31,19 +31,9 @@ from toolspan.types.errors import DefinitionError, StateError, UnsupportedError
 log = logging.getLogger("toolspan")
 R = TypeVar("R", bound=Reader)
 
-_FIX = (
-    "Keep a live object in App(dependencies=...) or in a cached_property, or make it in the "
-    "agent's constructor, and keep what it must remember in userdata."
-)
-_SECRET_FIX = (
-    "Keep a client and its secret in App(dependencies=...), or read the secret from an environment "
-    "variable. To have a caller's own secret stored, put it in userdata as text."
-)
-_MAX_REPORTED = 5
-
 
 class StoredInstances(AgentInstances):
-    """For backends that keep no process for a conversation."""
+    """A conversation's agents and userdata, which can be dumped to text and opened from it."""
 
     def __init__(self, shared: SharedObjects, session: LiveSession, baselines: Baselines) -> None:
         super().__init__(shared, session)
@@ -109,7 +99,7 @@ class StoredInstances(AgentInstances):
         self.session.adapter_data = reader.read(contents["adapter_data"])
         reader.finish()
         reader.log_dropped(self.session.id)
-        self.recipes.surveyed[id(userdata)] = userdata
+        self.recipes.recorded[id(userdata)] = userdata
         self.recipes.tabled.update(map(id, reader.objects.values()))
         self.bound = {name: self.adopt(agent) for name, agent in agents.items()}
         self.stack = list(map(self.adopt, stack))
@@ -139,7 +129,7 @@ class StoredInstances(AgentInstances):
             message = f"The state cannot be stored: {reason}. No more tools will run on it."
             return stale.encode().decode(), StateError(message)
         lost += self.recipes.switched
-        problems = [*(self._describe(lost) if lost else ()), *too_large]
+        problems = [*self._describe_new(lost), *too_large]
         if not problems:
             return self._last_stored, None
         message = f"A value cannot be stored: {' '.join(problems)} The rest of the state is kept."
@@ -148,12 +138,13 @@ class StoredInstances(AgentInstances):
     def _writer(self) -> Writer:
         return Writer(self.names, self.baselines, self.recipes, self._baseline_of)
 
-    def _write(self) -> tuple[Node, list[tuple[Any, str]]]:
+    def _write(self) -> tuple[Node, list[Loss]]:
         session, names = self.session, self.shared.by_id
         if type(session.userdata) is type(self.shared.userdata):  # A tool may have replaced it.
             self.note_constructed(session.userdata, self.shared.userdata)
         if type(session.userdata) is not dict:
-            self.recipes.tabled.add(id(session.userdata))  # So that it meets its baseline.
+            # Only objects in the table skip the fast path, which ignores baselines.
+            self.recipes.tabled.add(id(session.userdata))
         while True:
             write = (writer := self._writer()).write
             copies = self.templates.copies.copy().items()
@@ -170,7 +161,7 @@ class StoredInstances(AgentInstances):
                 return contents, writer.lost
 
     def _baseline_of(self, value: Any) -> Baseline | None:
-        """The very sample that an agent, a toolset or the userdata was made like."""
+        """The baseline from the object's own sample or recipe, if it has either."""
         sample = None
         if is_holder(value):
             spec = self.registry.declaration_of(value) if isinstance(value, Agent) else None
@@ -184,25 +175,18 @@ class StoredInstances(AgentInstances):
         made = self.recipes.supplier(value)
         return made.baseline if made else None
 
-    def _describe(self, lost: list[tuple[Any, str]]) -> list[str]:
-        """Where each value is and what is wrong with it, once for each."""
-        reasons = {id(value): reason for value, reason in lost if id(value) not in self._reported}
-        self._reported |= {id(value): value for value, _ in lost}
+    def _describe_new(self, lost: list[Loss]) -> list[str]:
+        """Sentences on those of the losses that have not been reported yet."""
+        if not (new := [each for each in lost if id(each.value) not in self._reported]):
+            return []
+        self._reported |= {id(each.value): each.value for each in new}
         roots = {"userdata": self.session.userdata, **self.session.adapter_data}
         roots |= {f"agents[{name!r}]": each.agent for name, each in self.bound.items()}
-        roots |= {type(each).__name__: each for each in self.recipes.surveyed.values()}
-        paths: dict[int, str] = {}
-        for name, root in roots.items():
-            paths = {
-                id(v): name + "".join(p) for p, v in paths_in(root) if id(v) in reasons
-            } | paths
-        elsewhere = "An argument of a constructor or a variable of its closure"
-        problems = [f"{paths.get(key, elsewhere)} {reason}." for key, reason in reasons.items()]
-        fix = _SECRET_FIX if any("secret" in each for each in reasons.values()) else _FIX
-        return [*problems[:_MAX_REPORTED], fix] if problems else []
+        roots |= {type(each).__name__: each for each in self.recipes.recorded.values()}
+        return describe(new, roots)
 
     def note_constructed(self, value: Any, sample: Any) -> None:
-        if id(value) in self.recipes.surveyed or (sample is None and not hasattr(value, "_call")):
+        if id(value) in self.recipes.recorded or (sample is None and not hasattr(value, "_call")):
             return
         source = sample if sample is not None and id(sample) in self.shared.by_id else value._call
         self._import_toolkits(value)
@@ -213,12 +197,12 @@ class StoredInstances(AgentInstances):
                 return True
             return bool(arguments) and isinstance(each, ToolHolder) and each._born < value._born
 
-        recipe = self.recipes.survey(value, source, is_foreign)
+        recipe = self.recipes.record_live_objects(value, source, is_foreign)
         if arguments and recipe.made:
             self._withhold_secrets(recipe)
 
     def _withhold_secrets(self, recipe: Recipe) -> None:
-        """A secret that is in the userdata is stored anyway, so its client can be made again."""
+        """Keep a constructor's secrets out of the state, unless named or already in userdata."""
         names, made = self.names, [each.value for each in recipe.made if each.original]
         for secret, clients in secret_arguments(recipe.source, made, names.is_shared).items():
             data = (text for _, text in texts_in(self.session.userdata, names.is_shared))
@@ -228,7 +212,7 @@ class StoredInstances(AgentInstances):
                 self.recipes.with_secrets |= {id(each): each for each in clients}
 
     def _import_toolkits(self, holder: Any) -> Any:
-        """A toolkit that no sample has is taken for a client until it has been imported."""
+        """Import the holder's toolkits, since until then a new kind is mistaken for a client."""
         for each in holder._given if isinstance(holder, ToolHolder) else ():
             if isinstance(each, Toolset):
                 self._import_toolkits(each)

@@ -45,13 +45,16 @@ class Table:
         return {"$": "ref", "v": self.numbers[id(value)]}
 
     def repeat_if_named_since(self, known: int) -> None:
-        """What was given a name during this pass has been written without it."""
+        """Repeat the pass if it added names, since those objects were written without them."""
         if len(self._names.ids) > known:
             self._tabled.update(self._names.ids)
             self.must_repeat = True
 
-    def take_if_unchanged(self, value: Any, original: Any) -> bool:
-        """It must also be nobody else's, or the two references would come back as two objects."""
+    def claim_if_unchanged(self, value: Any, original: Any) -> bool:
+        """Whether the value can be left out, as it equals the original and has no other reference.
+
+        If so, it is marked as visited.
+        """
         inside: dict[int, Any] = {}
         if value is original:
             return not self._names.name_of(value) or is_live(value)
@@ -62,8 +65,11 @@ class Table:
             return False
         return all([self.visit(key) for key in mutable])  # noqa: C419  (each one must be visited)
 
-    def take_if_plain(self, values: list[Any], holders: Sequence[Any] = ()) -> bool:
-        """Whether these values are JSON already, and they and their holders are nobody else's."""
+    def claim_if_plain(self, values: list[Any], holders: Sequence[Any] = ()) -> bool:
+        """Whether the values are JSON already, with no other reference to them or to `holders`.
+
+        If so, they are all marked as visited.
+        """
         found = None if self._names.withheld else _containers_if_plain(values)
         if found is None:
             return False

@@ -8,22 +8,21 @@ from typing import Any
 from toolspan.objects.classes import IMMUTABLE_BASES, Kind, is_holder, is_toolkit, layout_of
 from toolspan.objects.contents import (
     attributes_of,
-    holds_secret,
     is_importable,
     is_live,
     items_of,
 )
 from toolspan.objects.labels import kinds, labelled
-from toolspan.objects.live_data import is_client
 from toolspan.objects.scalars import JSON_SCALARS, SCALARS
-from toolspan.objects.secrets import is_credential, loads_secrets
 from toolspan.state.baselines import Baseline, Baselines
 from toolspan.state.cached import has_cached_properties
-from toolspan.state.columns import has_only_values, take_columns
+from toolspan.state.columns import claim_columns, has_only_values
 from toolspan.state.names import Names
 from toolspan.state.nodes import KEPT, LOST, Node
 from toolspan.state.picks import pick_of
+from toolspan.state.problems import Loss
 from toolspan.state.recipes import Made, Recipe, Recipes
+from toolspan.state.secrets import program_secrets_in
 from toolspan.state.table import INLINE_DEPTH, Table
 from toolspan.tools.holder import ToolHolder
 from toolspan.tools.tool import Tool
@@ -37,7 +36,7 @@ class Writer:
     """One pass over the objects. It must be repeated if `table.must_repeat` says so.
 
     Attributes:
-        lost: The values that could not be stored, each with the reason.
+        lost: The values that could not be stored.
     """
 
     def __init__(
@@ -50,7 +49,7 @@ class Writer:
         self._names, self._baselines, self._recipes = names, baselines, recipes
         self._tabled, self._baseline_of = recipes.tabled, baseline_of
         self.table = Table(names, recipes.tabled)
-        self.lost: list[tuple[Any, str]] = []
+        self.lost: list[Loss] = []
         self._used: dict[Recipe, Any] = {}
         self._room, self._is_in_arguments = MAX_STATE_BYTES, False
         # Text needs a look only if it could be a dependency's secret, or one that is withheld.
@@ -68,10 +67,10 @@ class Writer:
                 self._used[recipe] = self.write(recipe.source)
                 self._is_in_arguments = False
                 for made in recipe.made:
-                    if made.is_hidden and not made.is_shared:
+                    if made.is_in_closure and not made.is_shared:
                         self.table.refer(made.value)
         known = len(self._names.ids)
-        if self.lost:  # A value that seems lost may be one of those.
+        if self.lost:  # One may be a client deep in the dependencies, so name those and repeat.
             self._names.name_deeper_dependencies()
         self.table.repeat_if_named_since(known)
         recipes = []
@@ -115,13 +114,13 @@ class Writer:
             self._records[cls] = (self._baselines.classes.name(cls), layout.fields)
         return None
 
-    def _lose(self, value: Any, reason: str = "") -> Node:
-        self.lost.append((value, reason or f"is a {type(value).__qualname__}"))
+    def _lose(self, value: Any, reason: str, *, is_secret: bool = False) -> Node:
+        self.lost.append(Loss(value, reason, is_secret))
         return LOST
 
     def _withhold(self, secret: str) -> Any:
-        """A constructor is given other text in its place, so that it still supplies the rest."""
-        self._lose(secret, "is a client's secret")
+        """Leave a secret out. A constructor gets "withheld" in its place, so that it still runs."""
+        self._lose(secret, "is a client's secret", is_secret=True)
         return "withheld" if self._is_in_arguments else LOST
 
     def _write_live(self, value: Any, depth: int) -> Node:
@@ -135,11 +134,12 @@ class Writer:
             self._used.setdefault(made.recipe)
             return self.table.refer(value)
         if id(value) in self._recipes.with_secrets:
-            return self._lose(value, "was made with a secret that the program has no name for")
-        return self._lose(value)
+            reason = "was made with a secret that the program has no name for"
+            return self._lose(value, reason, is_secret=True)
+        return self._lose(value, f"is a {type(value).__qualname__}")
 
     def _write_immutable(self, value: Any, depth: int) -> Node:
-        """These are written wherever they occur, so tuples of tuples can outgrow any limit."""
+        """Write a tuple or the like. It is repeated wherever it occurs, so its size is counted."""
         self._room -= len(value) if isinstance(value, tuple) else 1
         if self._room < 0:
             raise StateError(f"its size is over the limit of {MAX_STATE_BYTES:,} bytes")
@@ -150,25 +150,25 @@ class Writer:
         return self._write_object(value, depth + 1)
 
     def _contents(self, value: Any, depth: int) -> Any:
-        cls = type(value)
-        if not depth and (made := self._recipes.made.get(id(value))):
+        cls, is_table_entry = type(value), depth == 0
+        if is_table_entry and (made := self._recipes.made.get(id(value))):
             if made.is_shared or (is_live(value) and made.baseline is None):
                 return self._write_changes(made)
-            if made.baseline and made.is_hidden:
+            if made.baseline and made.is_in_closure:
                 attributes = self._write_attributes(attributes_of(value), made.baseline, depth)
                 return {"$": "made", **attributes}
         if cls is list:
             items = list(value)  # A copy, because a tool in a thread may be changing the original.
-            if len(items) >= _BULK and self.table.take_if_plain(items):
+            if len(items) >= _BULK and self.table.claim_if_plain(items):
                 return {"$": "json", "v": items}
             if len(items) >= _BULK and (node := self._write_columns(items)):
                 return node
             return self._write_items(items, depth)
         if cls is dict and "$" not in value and {str}.issuperset(map(type, entries := dict(value))):
-            if len(entries) >= _BULK and self.table.take_if_plain(list(entries.values())):
+            if len(entries) >= _BULK and self.table.claim_if_plain(list(entries.values())):
                 return {"$": "json", "v": entries}
             return self._write_values(entries, depth)
-        if depth and cls in self._records:  # There may be thousands of these.
+        if not is_table_entry and cls in self._records:  # There may be thousands of these.
             (name, fields), attributes = self._records[cls], attributes_of(value)
             if attributes.keys() >= fields:
                 node = {"$": name, "v": self._write_values(attributes, depth)}
@@ -177,7 +177,7 @@ class Writer:
 
     def _write_columns(self, rows: list[Any]) -> Node | None:
         is_record = self._baselines.is_plain_record(cls := type(rows[0]))
-        if not (is_record and (columns := take_columns(rows, self.table))):
+        if not (is_record and (columns := claim_columns(rows, self.table))):
             return None
         nodes = [
             self._write_items(each, 0) if has_only_values(each) else {"$": "json", "v": each}
@@ -247,20 +247,13 @@ class Writer:
         return node if own_baseline else self._without_secrets(value, node)
 
     def _without_secrets(self, value: Any, node: Node) -> Node:
-        """A secret in settings, or beside a client that is lost, is not the conversation's data."""
-        lost = [k for k, each in node["v"].items() if each is LOST] if self.lost else []
-        if layout_of(type(value)).fields is not None:  # A lock does not make a record a client.
-            lost = [name for name in lost if is_client(attributes_of(value).get(name))]
-        is_beside_client = bool(lost)
-        if is_beside_client or loads_secrets(type(value)):
-            for name, each in attributes_of(value).items():
-                is_secret = is_credential(name, each) or (
-                    is_beside_client and holds_secret(name, each)
-                )
-                is_named = is_secret and type(each) is str and self._names.has_name_for(each)
-                if is_secret and not is_named and node["v"].get(name, KEPT) is not KEPT:
-                    reason = f"has a secret, {name}, in settings or beside a client"
-                    node["v"][name] = self._lose(value, reason)
+        """The node, less any secret that is the program's and has no name to be stored under."""
+        lost = [name for name, each in node["v"].items() if each is LOST] if self.lost else []
+        for name, each in program_secrets_in(value, lost).items():
+            is_named = type(each) is str and self._names.has_name_for(each)
+            if not is_named and node["v"].get(name, KEPT) is not KEPT:
+                reason = f"has a secret, {name}, in settings or beside a client"
+                node["v"][name] = self._lose(value, reason, is_secret=True)
         return node
 
     def _write_attributes(
@@ -272,7 +265,7 @@ class Writer:
     ) -> Node:
         as_is, settings = self._as_is, baseline.settings
         for name, each in attributes.items():
-            if name in settings and self.table.take_if_unchanged(each, baseline.attributes[name]):
+            if name in settings and self.table.claim_if_unchanged(each, baseline.attributes[name]):
                 attributes[name] = KEPT
             elif type(each) not in as_is:
                 attributes[name] = self.write(each, depth)
@@ -282,7 +275,7 @@ class Writer:
         return {"v": attributes}
 
     def _write_tools(self, holder: Any, given: list[Any], baseline: Baseline) -> Node:
-        """Those like the baseline's go by label, so that a deploy can add and remove some."""
+        """Write the given tools, by label if they match the baseline's, so deploys can add some."""
         declared, tools = baseline.tools, None
         is_same = given is baseline.fixed or [*map(id, given)] == [*map(id, declared.values())]
         if baseline.closures or not is_same:
@@ -297,7 +290,7 @@ class Writer:
     def _without_new_clients(
         self, attributes: dict[str, Any], baseline: Baseline
     ) -> dict[str, Any]:
-        """Toolkits often connect on first use. Such a one will connect again."""
+        """Reset the clients that a toolkit made on first use, so that it connects again."""
         for name, each in list(attributes.items()):
             if is_live(each) and not (self._names.name_of(each) or id(each) in self._recipes.made):
                 attributes[name] = baseline.attributes.get(name)

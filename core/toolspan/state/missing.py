@@ -13,11 +13,13 @@ from toolspan.state.nodes import MISSING
 from toolspan.state.recipes import Recipes
 
 
-class Filler:
+class MissingAttributes:
+    """Supplies attributes from a field's default, the baseline, or a new run of the constructor."""
+
     def __init__(self, templates: Templates, baselines: Baselines, recipes: Recipes) -> None:
         self._templates, self._baselines, self._recipes = templates, baselines, recipes
 
-    def add_missing(
+    def add(
         self,
         cls: Any,
         attributes: dict[str, Any],
@@ -41,20 +43,20 @@ class Filler:
         attributes |= self.copied(wanted, baseline, own)
         for name in wanted.keys() - kept:
             if baseline.name is None:
-                self._recipes.survey_addition(own, name, wanted[name])
+                self._recipes.record_addition(own, name, wanted[name])
             elif name not in baseline.settings:
                 value = self.made_anew(baseline, name)
                 if value is wanted[name] or (value is not MISSING and is_only_data(value)):
                     attributes[name] = value
 
     def copied(self, wanted: dict[str, Any], baseline: Baseline, own: Any) -> dict[str, Any]:
-        """Parts of the baseline, for `own` alone."""
+        """Copies of these attributes of the baseline, for `own` alone."""
         if baseline.name is None:
             return wanted
         return self._templates.copied(wanted, self._baselines.samples[baseline.name], own)
 
     def made_anew(self, baseline: Baseline, name: str) -> Any:
-        """What the constructor puts in an attribute today. The sample's may be an order number."""
+        """Run the constructor again for one attribute, which may have to be unique, as an id is."""
         if baseline.name:
             root, path = self._baselines.origins[baseline.name]
             with suppress(Exception):  # The constructor may need arguments.

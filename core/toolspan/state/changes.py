@@ -8,7 +8,6 @@ from typing import Any
 from toolspan.objects.classes import METHODS, Kind, layout_of
 from toolspan.objects.contents import (
     attributes_of,
-    holds_secret,
     is_live,
     is_only_data,
     is_value,
@@ -17,28 +16,28 @@ from toolspan.objects.contents import (
 )
 from toolspan.objects.copying import Copier
 from toolspan.objects.live_data import (
-    contents_of,
+    auth_headers_of,
+    buffer_fingerprint,
+    cookies_or_write_count,
     data_attributes,
     is_client,
     is_plumbing,
-    memory_of,
     names_in_own_code,
-    sign_in_of,
     storable_attributes,
 )
 from toolspan.objects.paths import Path, children
-from toolspan.objects.secrets import may_be_key
-from toolspan.objects.sign_in import is_fetched_on_demand
+from toolspan.objects.secrets import is_or_contains_secret, text_looks_like_key
+from toolspan.state.sign_in import is_fetched_on_demand
 
 IsShared = Callable[[Any], bool]
 
 _MAX_PARTS = 200
 _LIBRARY_DEPTH = 3  # An SDK has an HTTP client, whose cookies have a jar.
-_MEMORY = "cookies or rows"
+_MEMORY = "cookies or rows"  # The name of a fingerprint, which users read in the error.
 
 
 class Original:
-    """An object as it was made.
+    """Remembers an object as it was made, to tell later what has changed in it.
 
     Attributes:
         always_stored: The attributes that may be different when it is next made.
@@ -48,10 +47,13 @@ class Original:
         self._is_shared, self.always_stored = is_shared, set[str]()
         copy = Copier(lambda each: each if is_shared(each) else None).copy
         attributes = storable_attributes(value)
-        self._attributes, self._marks = copy(attributes), copy(self._marks_of(value, attributes))
+        self._attributes, self._fingerprints = (
+            copy(attributes),
+            copy(self._fingerprints_of(value, attributes)),
+        )
 
     def differences(self, attributes: dict[str, Any]) -> set[str]:
-        """The names of those that are not as they were."""
+        """The names of the attributes whose values differ from the original's."""
         return {
             k for k, each in attributes.items() if not same(each, self._attributes.get(k, self))
         }
@@ -63,36 +65,44 @@ class Original:
             now = attributes_of(value).items()
             attributes |= {k: v for k, v in now if k in self._attributes and not is_live(v)}
         changed = self.differences(attributes)
-        secrets = {name for name, each in attributes.items() if _is_secret(value, name, each)}
+        secrets = {
+            name for name, each in attributes.items() if _is_clients_secret(value, name, each)
+        }
         parts = (part for _, part, _ in parts_of(value, self._is_shared))
-        if secrets and not any(map(is_client, parts)):  # A booking's token is not a client's.
+        # With no client inside, an attribute such as `booking_token` is ordinary data, so store it.
+        if secrets and not any(map(is_client, parts)):
             secrets -= changed | self.always_stored
         cls: Any = type(value)
         changed -= {name for name in secrets if is_fetched_on_demand(cls, name)}
         lost = changed & secrets | self._attributes.keys() - attributes_of(value).keys()
-        for path, marks in self._marks_of(value, attributes).items():
-            lost.update(self._changed_marks(path, marks))
+        for path, fingerprints in self._fingerprints_of(value, attributes).items():
+            lost.update(self._changed_fingerprints(path, fingerprints))
         stored = (changed | self.always_stored) - secrets
         return {name: each for name, each in attributes.items() if name in stored}, sorted(lost)
 
-    def _changed_marks(self, path: Path, marks: dict[str, Any]) -> Iterator[str]:
-        first = self._marks.get(path)
-        if first is None and _MEMORY in marks:  # A client that was made on first use.
-            first = marks | {_MEMORY: type(marks[_MEMORY])()}
+    def _changed_fingerprints(self, path: Path, fingerprints: dict[str, Any]) -> Iterator[str]:
+        first = self._fingerprints.get(path)
+        if first is None and _MEMORY in fingerprints:  # A client that was made on first use.
+            first = fingerprints | {_MEMORY: type(fingerprints[_MEMORY])()}
         first = (first or {}) if path else self._attributes | (first or {})
-        for name, mark in marks.items():
+        for name, fingerprint in fingerprints.items():
             is_file = name == _MEMORY and first.get(name) is None
-            if not (is_file or same(mark, first.get(name))):
+            if not (is_file or same(fingerprint, first.get(name))):
                 yield name if name == _MEMORY else ("".join(path) + f".{name}").lstrip(".")
 
-    def _marks_of(self, root: Any, stored: dict[str, Any]) -> dict[Path, dict[str, Any]]:
+    def _fingerprints_of(self, root: Any, stored: dict[str, Any]) -> dict[Path, dict[str, Any]]:
         """For each part of the root, values that change when its data does."""
         found: dict[Path, dict[str, Any]] = {}
         for path, value, depth in parts_of(root, self._is_shared):
-            found[path] = marks = {} if depth else _data_of(value)
+            found[path] = fingerprints = {} if depth else _data_of(value)
             if depth or is_live(value):
-                marks |= {"headers": sign_in_of(value), _MEMORY: memory_of(value)}
-        found[()] = {name: mark for name, mark in found[()].items() if name not in stored}
+                fingerprints |= {
+                    "headers": auth_headers_of(value),
+                    _MEMORY: cookies_or_write_count(value),
+                }
+        found[()] = {
+            name: fingerprint for name, fingerprint in found[()].items() if name not in stored
+        }
         return found
 
 
@@ -110,7 +120,10 @@ def parts_of(root: Any, is_shared: IsShared) -> Iterator[tuple[Path, Any, int]]:
         for step, child in inside.items():
             if is_value(child) or id(child) in seen or is_shared(child):
                 continue
-            if layout_of(type(child)).base is None if depth else not is_only_data(child):
+            should_descend = (
+                layout_of(type(child)).base is None if depth else not is_only_data(child)
+            )
+            if should_descend:
                 seen.add(id(child))
                 waiting.append(((*path, step), child, depth))
 
@@ -121,19 +134,22 @@ def _data_of(value: Any) -> dict[str, Any]:
         items = list(value.items()) if isinstance(value, dict) else items_of(value)
         return data | {"items": list(filter(is_only_data, items)) or None}
     data = {name: each for name, each in data.items() if not _is_status(value, name, each)}
-    return data | {"contents": contents_of(value)}
+    return data | {"contents": buffer_fingerprint(value)}
 
 
 def _is_status(client: Any, name: str, value: Any) -> bool:
-    """A flag, a time, or a private word or helper in a client is only about its connection."""
-    is_word = type(value) is str and not _is_secret(client, name, value)
-    is_helper = layout_of(type(value)).kind is Kind.LIBRARY
-    is_private = name.startswith("_") and (is_word or is_helper)
+    """Whether an attribute only describes a client's connection, so that a change is no loss.
+
+    Such are bools, enums, floats, None, and private text or library objects.
+    """
+    is_text = type(value) is str and not _is_clients_secret(client, name, value)
+    is_library_object = layout_of(type(value)).kind is Kind.LIBRARY
+    is_private = name.startswith("_") and (is_text or is_library_object)
     return is_private or isinstance(value, bool | enum.Enum | float | None)
 
 
-def _is_secret(owner: Any, name: str, value: Any) -> bool:
-    """Text like a key counts too, where a library keeps it private."""
+def _is_clients_secret(owner: Any, name: str, value: Any) -> bool:
+    """Whether it is a secret by its name, or is a library's private text that looks like a key."""
     cls: Any = type(owner)
     is_private = name.startswith("_") and name not in names_in_own_code(cls)
-    return holds_secret(name, value) or (is_private and may_be_key(value))
+    return is_or_contains_secret(name, value) or (is_private and text_looks_like_key(value))
