@@ -3,8 +3,8 @@
 A dump walks the userdata, agents and toolsets (writer.py), leaves out what is too large
 (oversize.py), puts names in place of the program's secrets (secrets.py), and reports what could
 not be stored (problems.py). Opening puts the secrets back, runs the recipes, allocates each object
-and sets its attributes (reader.py), and adds any that are missing (missing.py).
-docs/state-format.md describes the JSON.
+and sets its attributes (reader.py), adds any that are missing (missing.py), and logs what a deploy
+has left no place for (dropped.py). docs/state-format.md describes the JSON.
 
 These words are used throughout, along with those that `toolspan.objects` defines:
 

@@ -17,6 +17,7 @@ from toolspan.objects.scalars import SCALARS
 from toolspan.state.baselines import NO_BASELINE, Baseline, Baselines
 from toolspan.state.classes import GoneError, find_function
 from toolspan.state.columns import attributes_by_row, fits, rows_from
+from toolspan.state.dropped import dropped_fields, has_fixed_attributes, log_dropped
 from toolspan.state.missing import MissingAttributes
 from toolspan.state.names import Names
 from toolspan.state.nodes import (
@@ -27,7 +28,6 @@ from toolspan.state.nodes import (
     Node,
     class_of,
     class_or_none,
-    data_names,
     is_gap,
     is_removed_toolset,
     tag_of,
@@ -89,16 +89,8 @@ class Reader(Builder):
 
     def log_dropped(self, conversation_id: str) -> None:
         """Log the stored values that today's program has no place for. Call this last."""
-        for number, node in enumerate(self._table):
-            if number not in self.objects and (names := data_names(node)):
-                owner = node.get("like", node["$"])
-                self._dropped.add(f"{', '.join(names)} of {owner}, which the app no longer has")
-        if self._dropped:
-            log.warning(
-                "The code has changed, so conversation %r goes on without these stored values: %s.",
-                conversation_id,
-                "; ".join(sorted(self._dropped)),
-            )
+        unread = (node for number, node in enumerate(self._table) if number not in self.objects)
+        log_dropped(conversation_id, self._dropped, unread)
 
     def _run(self, stored: Node) -> None:
         for number, _ in stored["made"]:
@@ -287,10 +279,8 @@ class Reader(Builder):
                 attributes[name] = each = MISSING if each == KEPT else self.read(each)
             except GoneError:
                 shared = baseline.attributes.get(name)
-                if (
-                    self._names.name_of(shared)
-                    and self._missing.made_anew(baseline, name) is shared
-                ):
+                is_named = self._names.name_of(shared)
+                if is_named and self._missing.made_anew(baseline, name) is shared:
                     attributes[name] = shared  # A deploy has renamed that global.
                     continue
                 if name in expected or not expected:
@@ -306,14 +296,8 @@ class Reader(Builder):
             missing = {*kept, *missing}.difference(node.get("absent", ()))
             added = missing.difference(kept)
             self._missing.add(cls, attributes, missing, kept, baseline, value)
-        # An object with a `__dict__` keeps a removed field there, in case of a rollback.
-        has_no_room = (layout.slots and not layout.has_dict) or (
-            layout.fields and layout.base is tuple
-        )
-        if added or has_no_room:
-            hint = f", if it was renamed to {' or '.join(sorted(added))}" if added else ""
-            removed = attributes.keys() - {*expected, *layout.slots, FIELDS_SET}
-            self._dropped.update(f"{cls.__name__}.{name}{hint}" for name in removed)
+        if added or has_fixed_attributes(layout):
+            self._dropped.update(dropped_fields(cls, attributes.keys() - expected, added))
         return attributes
 
     def _given(self, holder: Any, stored: Node | list[Any] | None, baseline: Baseline) -> list[Any]:
