@@ -27,7 +27,6 @@ from toolspan.objects.live_data import (
 )
 from toolspan.objects.paths import Path, children
 from toolspan.objects.secrets import is_or_contains_secret, text_looks_like_key
-from toolspan.state.sign_in import is_fetched_on_demand
 
 IsShared = Callable[[Any], bool]
 
@@ -72,8 +71,6 @@ class Original:
         # With no client inside, an attribute such as `booking_token` is ordinary data, so store it.
         if secrets and not any(map(is_client, parts)):
             secrets -= changed | self.always_stored
-        cls: Any = type(value)
-        changed -= {name for name in secrets if is_fetched_on_demand(cls, name)}
         lost = changed & secrets | self._attributes.keys() - attributes_of(value).keys()
         for path, fingerprints in self._fingerprints_of(value, attributes).items():
             lost.update(self._changed_fingerprints(path, fingerprints))

@@ -7,15 +7,14 @@ from types import CellType, FunctionType
 from typing import Any
 
 from toolspan.objects.classes import PROCESS_PACKAGES, Kind, is_library, layout_of, package_of
-from toolspan.objects.contents import attributes_of, is_live
-from toolspan.objects.live_data import is_client, storable_attributes
+from toolspan.objects.contents import is_live
+from toolspan.objects.live_data import storable_attributes
 from toolspan.objects.paths import Finder, Path, children, paths_in
 from toolspan.state.baselines import Baseline, baseline_hiding_keys
 from toolspan.state.cached import CachedValues
-from toolspan.state.changes import IsShared, Original, parts_of
+from toolspan.state.changes import IsShared, Original
 from toolspan.state.picks import is_other_pick
 from toolspan.state.problems import Loss
-from toolspan.state.sign_in import ACCESS_TOKEN, is_fetched_on_demand
 from toolspan.tools.holder import ToolHolder
 
 _MAX_TRIES = 16
@@ -53,8 +52,6 @@ class Made:
     baseline: Baseline | None = None
     original: Original | None = None
     """A live object as it was made, unless it is only a part of another."""
-    first_tokens: dict[str, Any] = field(default_factory=dict)
-    """The access tokens that a wrapper's constructor fetched. It fetches others each time."""
 
     def compare(self, other: Any) -> None:
         """Use `other`, which a second run of the constructor made in its place, as the baseline."""
@@ -67,18 +64,6 @@ class Made:
         is_object = layout_of(type(pristine)).kind is Kind.OBJECT
         if self.is_in_closure or (self.path and is_object and not isinstance(pristine, ToolHolder)):
             self.baseline = baseline_hiding_keys(pristine)
-
-    def tokens_to_fetch_again(self, is_shared: IsShared) -> list[str]:
-        """The attributes that hold a client's access token, if its wrapper will sign in again."""
-        cls: Any = type(self.value)
-        names = [
-            name
-            for name, each in attributes_of(self.value).items()
-            if type(each) is str
-            and (self.first_tokens.get(name) is each or is_fetched_on_demand(cls, name))
-        ]
-        parts = (part for _, part, _ in parts_of(self.value, is_shared))
-        return names if names and any(map(is_client, parts)) else []
 
 
 class Recipes:
@@ -105,9 +90,6 @@ class Recipes:
             self.tabled.add(id(made.value))
             if not is_inside and is_live(made.value):
                 made.original = Original(made.value, self.is_shared)
-            elif made.path and layout_of(type(made.value)).kind is Kind.OBJECT:
-                attributes = attributes_of(made.value).items()
-                made.first_tokens = {k: v for k, v in attributes if ACCESS_TOKEN.fullmatch(k)}
 
     def remove(self, values: list[Any]) -> None:
         """Forget that a recipe supplies these objects."""

@@ -228,18 +228,13 @@ class Writer:
             node["items"] = self._write_items(items, depth)
         own_baseline = self._baseline_of(value)
         baseline = own_baseline or self._baselines.nearest(cls, attributes)
-        tokens = []
         if own_baseline and own_baseline.name is None:  # What is left out must be made again.
-            made = self._recipes.made[id(value)]
-            self._used.setdefault(made.recipe)
-            tokens = made.tokens_to_fetch_again(self._names.is_shared)
+            self._used.setdefault(self._recipes.made[id(value)].recipe)
         if isinstance(value, ToolHolder):
             node |= self._write_tools(value, attributes.pop("_given"), baseline)
         elif is_toolkit(value):
             attributes = self._without_new_clients(attributes, baseline)
         node |= self._write_attributes(attributes, baseline, depth, layout.fields)
-        for name in tokens:
-            node["v"][name] = KEPT
         if has_cached_properties(value):
             node |= self._write_cached(value, depth)
         if baseline.name and (baseline.settings or is_holder(value)):
