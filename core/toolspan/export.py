@@ -7,8 +7,9 @@ from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins
 from toolspan.runtime.plan import check_imported
 from toolspan.settings import validated
+from toolspan.tools.sources import Flattener, by_name
 from toolspan.tools.tool import Tool
-from toolspan.tools.toolset import Flattener, Toolset, by_name
+from toolspan.tools.toolset import Toolset
 from toolspan.types.errors import DefinitionError
 
 
@@ -29,7 +30,7 @@ def export_tools(tools: Iterable[Any] | Toolset, backend: str | Backend, **setti
     sources = [tools] if isinstance(tools, Toolset) else list(tools)
     flattener = Flattener(plugins.import_tools)
     for tool in flattener.possible(sources):
-        tool.signature  # noqa: B018  (a faulty definition fails now, not during a call)
+        tool.check()
     flat = list(by_name(flattener.offered(sources, _refuse_chooser), "The export").values())
     check_imported(flat, chosen.name, plugins.import_tools)
     for tool in flat:

@@ -16,8 +16,8 @@ from toolspan.types.model import Model
 Instructions = str | Callable[[RunContext[Any]], str]
 
 
-class Place(Protocol):
-    """An agent's place in one conversation."""
+class Binding(Protocol):
+    """What an agent needs from the conversation that it is in. `BoundAgent` provides it."""
 
     @property
     def session(self) -> Session[Any]: ...
@@ -48,7 +48,7 @@ class Agent(ToolHolder, HandoffTarget):
     model: Model | str | None = None
     options: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     history_limit: int | None = None
-    _place: Place | None = None
+    _place: Binding | None = None
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Agent(ToolHolder, HandoffTarget):
         """The tools that it offers whatever its chooser says."""
         return []
 
-    def _placed(self, wanted: str) -> Place:
+    def _placed(self, wanted: str) -> Binding:
         if self._place is None:
             raise DefinitionError(
                 f"Agent {self.name!r} is not in a conversation, so it has no {wanted} yet. Use "

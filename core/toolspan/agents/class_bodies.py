@@ -30,8 +30,9 @@ def check_no_buffer(cls: type) -> None:
 
 
 def check_what_tools_make(functions: Iterable[Any], constructed: Iterable[type]) -> None:
-    """A tool can change an object as soon as it has made it, too soon to give it its own copies.
+    """Refuse a class with a mutable class attribute if a tool makes an instance of it.
 
+    The tool could change that attribute before toolspan has given the instance its own copy.
     `constructed` are the classes of what the app's constructors make, whose methods tools call.
     """
     methods = [each for cls in constructed for each in _methods(cls, _CONSTRUCTORS)]

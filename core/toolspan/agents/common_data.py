@@ -1,4 +1,4 @@
-"""Imported tools are copied one by one, so data that two of them hold would come apart."""
+"""Refuses data that two imported tools share, since each tool would get its own copy of it."""
 
 from collections.abc import Container, Iterable
 from typing import Any

@@ -41,11 +41,14 @@ def _constant(value: Any, ctx: object) -> Any:
 
 
 def already_run(answer: Any) -> None:
-    """Takes the place of a `then` that has run, so that its task cannot begin again without one."""
+    """Marks a task whose `then` has run. Returning that task again is an error."""
 
 
 def check_continuation(then: Any, is_shared: Callable[[Any], bool]) -> None:
-    """Every backend refuses what one that stores state would. `is_shared` ones go by name."""
+    """Refuse a `then` that cannot be stored. Every backend does, so that apps stay portable.
+
+    An object that passes `is_shared` is stored by name, so its contents do not matter.
+    """
     seen, waiting = set(), [then]
     if then is already_run:
         raise DefinitionError("this task's then= has already run. Return a new task each time.")
@@ -68,11 +71,11 @@ def check_continuation(then: Any, is_shared: Callable[[Any], bool]) -> None:
             f"then= cannot be the tool {tool.name!r}, since no approval is asked for there and "
             "nothing runs in the background. Return text that asks the model to call it."
         )
-    as_tool(then, None).signature  # noqa: B018  (it fails now, before the caller is asked anything)
+    as_tool(then, None).check()
 
 
 def _answer_parameter(then: Callable[..., Any]) -> str:
-    """It is named `answer`, or else it is the only one that nothing else fills."""
+    """The parameter that takes the answer: `answer`, or the only one that nothing else fills."""
     parameters = inspect.signature(then).parameters
     unfilled = [
         name
@@ -101,7 +104,7 @@ def targets_of(function: Any, owner: type | None = None) -> list[type]:
 
 
 def continuations(function: Any, owner: type | None) -> list[Callable[..., Any]]:
-    """The functions that one which begins a task may give as `then`, and theirs in turn."""
+    """The functions that this one may pass to a task as `then`, and those that they may pass."""
     while type(function) is partial:
         function = function.func
     if isinstance(function, MethodType):

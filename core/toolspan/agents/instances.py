@@ -15,8 +15,9 @@ from toolspan.context.context import Context
 from toolspan.context.session import LiveSession
 from toolspan.tools.choices import current_values
 from toolspan.tools.choosers import as_sources
+from toolspan.tools.sources import Flattener, by_name
 from toolspan.tools.tool import Tool
-from toolspan.tools.toolset import Flattener, Toolset, by_name
+from toolspan.tools.toolset import Toolset
 from toolspan.types.calls import FunctionCall, Outcome
 from toolspan.types.errors import DefinitionError, suggest
 
@@ -40,11 +41,12 @@ class BoundAgent:
         self._instances = instances
         self.table, self.toolsets = spec.table, list[Toolset]()
         if agent._given is not spec.fixed:
-            self.table, self.toolsets = self._sorted([*agent._given, *agent._methods.values()])
+            sources = [*agent._given, *agent._methods.values()]
+            self.table, self.toolsets = self._split_tools_and_toolsets(sources)
         self._last = self.table.tools
         agent._place = self
 
-    def _sorted(self, sources: list[Any]) -> tuple[ToolTable, list[Toolset]]:
+    def _split_tools_and_toolsets(self, sources: list[Any]) -> tuple[ToolTable, list[Toolset]]:
         table = ToolTable(self.agent.name, sources, self._instances.flattener)
         return table, [each for each in sources if isinstance(each, Toolset)]
 
@@ -52,32 +54,32 @@ class BoundAgent:
         return [*(tool.bound_to(self.agent) for tool in self.table.tools), *self.toolsets]
 
     def replace_tools(self, sources: list[Any]) -> None:
-        sources = self._instances.templates.local(sources)
-        table, toolsets = self._sorted(sources)
+        sources = self._instances.templates.with_own_toolsets(sources)
+        table, toolsets = self._split_tools_and_toolsets(sources)
         for tool in self._named_once([*table.tools, *self._instances.flattener.offered(toolsets)]):
-            tool.signature  # noqa: B018  (a faulty definition fails here, in the code that added it)
+            tool.check()
         self._instances.check_replacement(sources)
         self.set_tools(sources)
 
     def set_tools(self, sources: list[Any]) -> None:
         """Replace the tools with ones that have been checked."""
-        self.table, self.toolsets = self._sorted(sources)
+        self.table, self.toolsets = self._split_tools_and_toolsets(sources)
         self.replacement = self.tools()
 
-    def find(self, name: str, ctx: Context, of_the_host: Sequence[Tool] = ()) -> Tool | None:
+    def find(self, name: str, ctx: Context, host_tools: Sequence[Tool] = ()) -> Tool | None:
         """The tool of that name, enabled or not."""
         tool = None if self._has_chooser else self.table.named.get(name)
         if tool is None:
-            tool = next((e for e in self._current(ctx, of_the_host) if e.name == name), None)
+            tool = next((e for e in self._current(ctx, host_tools) if e.name == name), None)
         return tool and self._instances.templates.on_own_toolkit(tool.bound_to(self.agent))
 
-    def enabled_tools(self, ctx: Context, of_the_host: Sequence[Tool] = ()) -> ToolList:
+    def enabled_tools(self, ctx: Context, host_tools: Sequence[Tool] = ()) -> ToolList:
         """The tools to offer now, as the model is to see them."""
-        if not (self.toolsets or self.table.conditional or of_the_host or self._has_chooser):
+        if not (self.toolsets or self.table.conditional or host_tools or self._has_chooser):
             return self.table.tools
         enabled = ToolList(
             self._with_choices(tool, ctx) if tool.has_choices else tool
-            for tool in self._named_once(self._current(ctx, of_the_host))
+            for tool in self._named_once(self._current(ctx, host_tools))
             if not tool.enabled or is_enabled(tool, ctx)
         )
         if enabled != self._last:
@@ -88,18 +90,20 @@ class BoundAgent:
     def _has_chooser(self) -> bool:
         return self.agent._chooser is not None and self.replacement is None
 
-    def _current(self, ctx: Context, of_the_host: Sequence[Tool]) -> Iterator[Tool]:
+    def _current(self, ctx: Context, host_tools: Sequence[Tool]) -> Iterator[Tool]:
         def choose(holder: Any) -> list[Any]:
-            return list(self._instances.templates.local(as_sources(holder._chooser(ctx))))
+            return list(
+                self._instances.templates.with_own_toolsets(as_sources(holder._chooser(ctx)))
+            )
 
         if self._has_chooser:
             sources = [*choose(self.agent), *self.agent._permanent_tools()]
         else:
             sources = [*self.table.tools, *self.toolsets]
-        return self._instances.flattener.offered([*sources, *of_the_host], choose)
+        return self._instances.flattener.offered([*sources, *host_tools], choose)
 
     def _with_choices(self, tool: Tool, ctx: Context) -> Tool:
-        """While the values stay the same, so does the tool, and with it the platform's form."""
+        """The tool with its current choices. It is cached, so that its platform's form is too."""
         values = current_values(tool.signature.arguments.choices, ctx)
         known = self._shown.get(tool.origin)
         if known is None or known[0] != values:
@@ -111,7 +115,7 @@ class BoundAgent:
 
 
 def is_enabled(tool: Tool, ctx: Context) -> bool:
-    """A predicate that raises counts as a no."""
+    """Whether the tool's `enabled=` lets it run now. If that raises, it does not."""
     try:
         return tool.enabled is None or bool(tool.enabled(ctx))
     except BaseException:
@@ -224,13 +228,16 @@ class AgentInstances(Mapping[str, Agent]):
 
     def _as_own(self, agent: Agent, spec: AgentSpec) -> Agent:
         if agent._place or self.templates.is_template(agent):
-            agent = self.templates.renewed(agent)
+            agent = self.templates.new_agent_like(agent)
         if spec.fixed is not None and agent._given is not spec.fixed and agent._given == spec.fixed:
             agent._given = spec.fixed
         return self.templates.localised(agent)
 
     def note_constructed(self, value: Any, sample: Any) -> None:
-        """An agent, toolset or userdata has joined, made as `sample` was, or else by a tool."""
+        """A hook for stored state, called after an agent, a toolset or the userdata is made.
+
+        `sample` is its counterpart from start-up, or None if a tool made it.
+        """
 
     def check_replacement(self, tools: list[Any]) -> None:
-        """Refuse tools that this conversation cannot keep. One in memory keeps any."""
+        """A hook for stored state, which refuses tools that cannot be stored."""

@@ -28,7 +28,7 @@ class Blank(str):
 
 
 class BlankNumber(int):
-    """The same for a number."""
+    """Stands in for such an argument if it is annotated as a number."""
 
 
 def required_parameters(factory: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -1,7 +1,7 @@
 """Every agent and tool that an app declares, found and checked before the first conversation."""
 
 import inspect
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,13 +10,14 @@ from toolspan.agents.continuation import all_targets, targets_of
 from toolspan.agents.probe import named_in_constructor, required_parameters, sample_of
 from toolspan.agents.tables import Fixed, ToolTable
 from toolspan.agents.task import Task, check_answer_type
-from toolspan.context.threads import is_async
 from toolspan.tools.annotations import innermost
 from toolspan.tools.holder import ToolHolder, holder_of, next_birth
 from toolspan.tools.native_methods import refuse_native_methods
+from toolspan.tools.options import check_context_function
+from toolspan.tools.sources import Flattener, by_name
 from toolspan.tools.tool import Tool
-from toolspan.tools.toolset import Flattener, ImportHook, Toolset, by_name
-from toolspan.types.checks import check_count, check_function, check_type, wrong_value
+from toolspan.tools.toolset import ImportHook, Toolset
+from toolspan.types.checks import check_count, check_function, check_type
 from toolspan.types.errors import DefinitionError
 from toolspan.types.model import Model
 
@@ -57,7 +58,7 @@ class AgentSpec:
             self.targets += _targets_of(tool, type(self.sample))
 
     def require_no_arguments(self) -> None:
-        """Refuse to be made by declaration if only a tool knows the arguments."""
+        """Raise if the constructor needs arguments, which only a tool can supply."""
         if self.needs_arguments:
             raise DefinitionError(
                 f"Agent {self.name!r} needs constructor arguments, so a tool must construct it. "
@@ -97,10 +98,9 @@ def _check_attributes(agent: Agent) -> None:
 
 
 def check_instructions(option: str, prompt: Any) -> None:
-    if not (isinstance(prompt, str) or (callable(prompt) and not is_async(prompt))):
-        raise wrong_value(option, prompt, "text, or a sync function of the context that gives text")
     if not isinstance(prompt, str):
-        check_function(option, prompt, "ctx")
+        wanted = "text, or a sync function of the context that gives text"
+        check_context_function(option, prompt, wanted)
 
 
 def check_source(source: object) -> None:
@@ -156,20 +156,11 @@ class AgentRegistry:
                 self.by_tool_name.setdefault(tool.name, {})[owner] = tool
         self.templates: dict[str, ToolHolder] = {}
         """The toolsets that exist before any conversation, under names that outlast the process."""
-        self._find_templates(spare)
+        samples = [each.sample for each in self.agents.values()]
+        held = (value for sample in samples for value in sample._held())
+        for holder in holders_in([*spare, *held], besides=samples):
+            self.templates[unused_name(holder, self.templates)] = holder
         self.born = next_birth()
-
-    def _find_templates(self, spare: Sequence[Any]) -> None:
-        seen = {id(each.sample) for each in self.agents.values()}
-        waiting = [*spare, *(each for spec in self.agents.values() for each in spec.sample._held())]
-        for value in waiting:
-            holder = holder_of(value)
-            if holder is None or isinstance(value, Agent):
-                continue
-            if id(holder) not in seen:
-                seen.add(id(holder))
-                self.templates[unused_name(holder, self.templates)] = holder
-                waiting += holder._held()
 
     def _add(self, source: AgentSource) -> AgentSpec:
         declared = AgentSpec(source, self.flattener)
@@ -217,6 +208,17 @@ class AgentRegistry:
         if named and type(named.sample) is type(agent):
             return named
         return None if type(agent) is Agent else self._by_class.get(type(agent))
+
+
+def holders_in(values: Iterable[Any], besides: Iterable[Agent] = ()) -> Iterator[ToolHolder]:
+    """The toolsets among the values and the owners of bound tools, then those that they hold."""
+    seen = set(map(id, besides))
+    for value in (waiting := list(values)):
+        holder = None if isinstance(value, Agent) else holder_of(value)
+        if holder is not None and id(holder) not in seen:
+            seen.add(id(holder))
+            yield holder
+            waiting += holder._held()
 
 
 def unused_name(holder: Any, taken: Container[str]) -> str:

@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from toolspan.tools.dialects import Dialect
+from toolspan.tools.sources import Flattener, by_name
 from toolspan.tools.tool import Tool
-from toolspan.tools.toolset import Flattener, Toolset, by_name
+from toolspan.tools.toolset import Toolset
 
 T = TypeVar("T")
 
@@ -21,15 +22,20 @@ class ToolList(tuple[Tool, ...]):
 
     def translated(self, translate: Callable[[Tool, Dialect], T], dialect: Dialect) -> list[T]:
         """Each tool in a platform's form. The list is made once and shared, so leave it as is."""
-        known = vars(self)
-        key: Any = (translate, dialect)
-        if key not in known:
-            known[key] = [tool.translated(translate, dialect) for tool in self]
-        return known[key]  # type: ignore[no-any-return]
+        if (key := (translate, dialect)) not in self._translations:
+            self._translations[key] = [tool.translated(translate, dialect) for tool in self]
+        return self._translations[key]
+
+    @cached_property
+    def _translations(self) -> dict[object, list[Any]]:
+        return {}
 
 
 class Fixed(list[Any]):
-    """Given tools with no toolset among them, so that no conversation need look through them."""
+    """An agent's given tools, when all its conversations can share the one list.
+
+    It holds no toolset or bound tool, so nothing in it needs copying. It is compared by identity.
+    """
 
 
 class ToolTable:

@@ -64,6 +64,7 @@ class Templates:
         self._on_copy(self.localised(own), template)
 
     def is_template(self, holder: Any) -> bool:
+        """Whether it existed before any conversation."""
         if is_toolkit(holder):
             return id(holder) in self._shared.by_id
         return not holder._is_local and holder._born < self._shared.registry.born
@@ -78,24 +79,27 @@ class Templates:
             self._shared.unshare(holder, self._dependency_ids)
             for name, value in attributes_of(holder).items():
                 # Among the tools a toolkit stays, so that it need not be imported again.
-                if (local := self.local(value, toolkits=name != "_given")) is not value:
-                    object.__setattr__(holder, name, local)
+                own = self.with_own_toolsets(value, toolkits=name != "_given")
+                if own is not value:
+                    object.__setattr__(holder, name, own)
         return holder
 
-    def local(self, value: Any, depth: int = SEARCH_DEPTH, *, toolkits: bool = False) -> Any:
+    def with_own_toolsets(
+        self, value: Any, depth: int = SEARCH_DEPTH, *, toolkits: bool = False
+    ) -> Any:
         """The value with toolsets, and tools bound to them, swapped for the conversation's."""
         if type(value) in CONTAINERS:
             if not depth or id(value) in self._dependency_ids:
                 return value
             old = list(value.values() if type(value) is dict else value)
-            new = [self.local(item, depth - 1, toolkits=toolkits) for item in old]
+            new = [self.with_own_toolsets(item, depth - 1, toolkits=toolkits) for item in old]
             if all(map(lambda one, other: one is other, old, new)):
                 return value
             return dict(zip(value, new, strict=True)) if type(value) is dict else type(value)(new)
         if is_toolkit(value):
             return self.own(value) if toolkits or not self.is_template(value) else value
         holder = holder_of(value)
-        if holder is None or isinstance(value, Agent):  # A handoff gives each caller their own.
+        if holder is None or isinstance(value, Agent):  # An agent is copied at the handoff.
             return value
         if (own := self.own(holder)) is holder:
             return value
@@ -114,10 +118,10 @@ class Templates:
             own.function = rebound(own.function, data, copied)
         return own
 
-    def renewed(self, agent: Agent) -> Agent:
+    def new_agent_like(self, agent: Agent) -> Agent:
         """An agent like this one, for this conversation alone."""
         if type(agent) is not Agent:  # It may have served another caller, so only arguments count.
-            return self.first_call(agent, self.local)()  # type: ignore[no-any-return]
+            return self.first_call(agent, self.with_own_toolsets)()  # type: ignore[no-any-return]
         own, attributes = Agent.__new__(Agent), attributes_of(agent)
         own._given = attributes.pop("_given")
         vars(own).update(self.copied(attributes, agent, own))
@@ -130,11 +134,12 @@ class Templates:
 
         def substitute(value: Any) -> Any:
             is_global = id(value) in self._shared.global_ids and not is_holder(value)
-            if is_global and (is_toolkit(old) or _is_service(value)):
+            if is_global and (is_toolkit(old) or _is_shared_not_copied(value)):
                 return value
             if holder_of(value) is old or (type(value) is MethodType and value.__self__ is old):
                 return value.rebound(new) if isinstance(value, Tool) else None
-            return self._substitute(value, partial(self.local, toolkits=is_toolkit(old)))
+            local = partial(self.with_own_toolsets, toolkits=is_toolkit(old))
+            return self._substitute(value, local)
 
         copier = Copier(substitute)
         copier.pair(old, new)
@@ -143,7 +148,7 @@ class Templates:
 
     def first_call(self, holder: ToolHolder, local: Callable[[Any], Any]) -> partial[Any]:
         """The call that constructed it, with the data among its arguments copied."""
-        copier = Copier(lambda v: v if _is_service(v) else self._substitute(v, local))
+        copier = Copier(lambda v: v if _is_shared_not_copied(v) else self._substitute(v, local))
         for given, as_given in holder._lists_given:
             if id(given) not in self._dependency_ids:
                 copier.pair(given, copier.copy(as_given))
@@ -158,13 +163,13 @@ class Templates:
         return None
 
     def _construct_like(self, own: ToolHolder, template: ToolHolder) -> None:
-        """The constructor runs, so that tools bind to the copy. Then later changes are copied."""
-        call = self.first_call(template, self.local)
+        """Run the constructor, so that tools bind to the copy, and then copy later changes."""
+        call = self.first_call(template, self.with_own_toolsets)
         type(own).__init__(own, *call.args, **call.keywords)
         own._call, own._lists_given = template._call, template._lists_given
         made, changed = attributes_of(own), {}
         for name, value in attributes_of(template).items():
-            if made.get(name) is None and _is_service(value):
+            if made.get(name) is None and _is_shared_not_copied(value):
                 vars(own)[name] = value
             elif made.get(name) is None or (is_only_data(value) and not same(made[name], value)):
                 changed[name] = value
@@ -173,8 +178,9 @@ class Templates:
             again = attributes_of(self.first_call(template, lambda value: value)())
             changed = {k: v for k, v in changed.items() if same(made.get(k), again.get(k))}
         for name, value in self.copied(changed, template, own).items():
+            # Skip an empty value if the class body has since given the copy one that is not empty.
             if value or not made.get(name) or not hasattr(type(own), name):
-                object.__setattr__(own, name, value)  # Unless the class's was filled since.
+                object.__setattr__(own, name, value)
         own._given = own._given or list(template._given)  # They may have come from an iterator.
 
 
@@ -192,8 +198,8 @@ def _with_copies(template: Any, own: Any) -> list[tuple[Any, Any]]:
     return pairs
 
 
-def _is_service(value: Any) -> bool:
-    """Whether an object that a template is given is one to work with, not data of its own."""
+def _is_shared_not_copied(value: Any) -> bool:
+    """Whether a template's copies all share this object, as they do a client but not data."""
     layout = layout_of(type(value))
     if layout.kind not in (Kind.OBJECT, Kind.LIBRARY) or is_holder(value):
         return False

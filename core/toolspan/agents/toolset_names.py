@@ -1,15 +1,14 @@
 """Names for an app's toolsets and toolkits that still mean the same ones after a deploy."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from toolspan.agents.agent import Agent
 from toolspan.agents.probe import named_in_constructor
-from toolspan.agents.registry import AgentRegistry
+from toolspan.agents.registry import AgentRegistry, holders_in
 from toolspan.objects.contents import is_live
 from toolspan.objects.labels import TOOLSET_LABEL, counterpart, tool_names, toolset_labels
-from toolspan.tools.holder import SEARCH_DEPTH, holder_of, leaves
+from toolspan.tools.holder import SEARCH_DEPTH, leaves
 from toolspan.tools.toolset import Toolset
 
 
@@ -46,10 +45,11 @@ def _kind_of(value: Any) -> str:
 
 
 def _owned(registry: AgentRegistry) -> Iterator[tuple[str, Any]]:
-    """Each toolset and toolkit with the name of each agent that has it, which spares lack."""
+    """Pairs of an agent's name and a toolset or toolkit. The name is empty for a spare one."""
     found = set()
     for name, spec in registry.agents.items():
-        toolsets, tools = _toolsets_in(spec.sample._held()), list(spec.tools)
+        held = holders_in(spec.sample._held(), besides=[spec.sample])
+        toolsets, tools = [each for each in held if isinstance(each, Toolset)], list(spec.tools)
         # A constructor may pick other globals by its arguments.
         for each in leaves(named_in_constructor(type(spec.sample)), SEARCH_DEPTH):
             if issubclass(type(each), Toolset):
@@ -62,13 +62,3 @@ def _owned(registry: AgentRegistry) -> Iterator[tuple[str, Any]]:
             yield name, each
     spares = (*registry.templates.values(), *(tool.toolkit for tool in registry.spare))
     yield from (("", each) for each in spares if each is not None and id(each) not in found)
-
-
-def _toolsets_in(values: Iterable[Any]) -> list[Any]:
-    found: dict[int, Any] = {}
-    for value in (waiting := list(values)):
-        holder = None if isinstance(value, Agent) else holder_of(value)
-        if isinstance(holder, Toolset) and id(holder) not in found:
-            found[id(holder)] = holder
-            waiting += holder._held()
-    return list(found.values())

@@ -13,8 +13,8 @@ from typing_extensions import TypedDict
 from toolspan.tools.choices import Choices, find_choices, with_values
 from toolspan.tools.flattening import flattened, without
 from toolspan.tools.mending import DATE_FORMATS, Mender, Path
+from toolspan.tools.older_drafts import modernised
 from toolspan.tools.schema import Schema, compact, map_children, subschemas
-from toolspan.tools.spellings import modernised
 from toolspan.types.errors import ToolError
 from toolspan.types.limits import MAX_ARGUMENT_CHARACTERS, MAX_ARGUMENT_DEPTH
 
@@ -23,16 +23,16 @@ _TOO_DEEP = f"they are nested deeper than the limit of {MAX_ARGUMENT_DEPTH} leve
 _QUOTED_NUMBER = re.compile(r'"[-+]?[0-9.]+"')
 
 
-def _refusal(reason: str) -> ToolError:
+def _error(reason: str) -> ToolError:
     return ToolError(f"The tool did not run, because of its arguments: {reason}.")
 
 
-def _refuse(problems: Iterable[tuple[Path, str]]) -> ToolError:
+def _error_for_problems(problems: Iterable[tuple[Path, str]]) -> ToolError:
     lines = [
         f"{'.'.join(map(str, path))[:100] or 'arguments'}: {wanted[:2000]}"
         for (path, wanted), _ in zip(problems, range(_MAX_PROBLEMS), strict=False)
     ]
-    return _refusal("; ".join(lines))
+    return _error("; ".join(lines))
 
 
 class Arguments(ABC):
@@ -42,35 +42,30 @@ class Arguments(ABC):
 
     def __init__(self, full_schema: Schema) -> None:
         self._full_schema = full_schema
-        self.marked_schema = self.schema = compact(full_schema)
+        self.marked_schema = compact(full_schema)
         """The schema with the place of each of the `choices` marked."""
-        if self.choices:
-            self.schema = with_values(self.marked_schema, None)
+        self.schema = with_values(self.marked_schema, None) if self.choices else self.marked_schema
 
     def parse(self, arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
         """Valid arguments by name. Raises a `ToolError` that tells the model what to change."""
         text = _as_text(arguments)
         if len(text) > MAX_ARGUMENT_CHARACTERS:
-            raise _refusal(
-                f"they are over the size limit of {MAX_ARGUMENT_CHARACTERS:,} characters"
-            )
+            raise _error(f"they are over the size limit of {MAX_ARGUMENT_CHARACTERS:,} characters")
         try:
             value = from_json(text.encode(), allow_inf_nan=False) if text.strip() else None
         except ValueError as error:
             too_deep = "recursion limit" in str(error)
-            raise _refusal(
-                _TOO_DEEP if too_deep else f"they are not valid JSON ({error})"
-            ) from None
+            raise _error(_TOO_DEEP if too_deep else f"they are not valid JSON ({error})") from None
         mender = Mender(self._full_schema)
         try:
             value = mender.mend({} if value is None else value, self._full_schema)
             if not isinstance(value, dict):
-                raise _refusal("they must be one JSON object")
+                raise _error("they must be one JSON object")
             if mender.problems:
-                raise _refuse(mender.problems)
+                raise _error_for_problems(mender.problems)
             return self._validate(value)
         except RecursionError:  # JSON text inside JSON text can outgrow the parser's own limit.
-            raise _refusal(_TOO_DEEP) from None
+            raise _error(_TOO_DEEP) from None
 
     @abstractmethod
     def _validate(self, mended: dict[str, Any]) -> dict[str, Any]: ...
@@ -97,7 +92,7 @@ def _adapter(fields: Mapping[str, Any]) -> TypeAdapter[Any]:
 
 
 def _lean(schema: Schema) -> Schema:
-    """Unknown keys are refused everywhere, so no record need say so. And JSON has no infinity."""
+    """Drop `additionalProperties: false`, which is implied, and defaults and bounds of infinity."""
     for key in schema.keys() & {"default", "examples", "minimum", "maximum"}:
         if to_json(schema[key]) != to_json(schema[key], inf_nan_mode="null"):
             del schema[key]
@@ -106,12 +101,19 @@ def _lean(schema: Schema) -> Schema:
     return map_children(schema, _lean)
 
 
-def _suspicion(schema: Schema) -> Callable[[str], object] | None:
+def _is_open_record(schema: Schema) -> bool:
+    return "properties" in schema and bool(schema.get("additionalProperties"))
+
+
+def _slow_path_test(schema: Schema) -> Callable[[str], object] | None:
     """A quick test for text that even strict pydantic could misread under this schema.
 
     It reads true as the choice 1 and "2030" as a timestamp, and lets NaN into a nested model.
+    A schema with an open record always takes the slow path. None means that this one never does.
     """
     nodes = list(subschemas(schema))
+    if any(map(_is_open_record, nodes)):
+        return lambda text: True
     choices = [choice for node in nodes for choice in node.get("enum", [node.get("const")])]
     numbered = any(type(choice) in (int, float) for choice in choices)
     dated = any(node.get("format") in DATE_FORMATS for node in nodes)
@@ -129,12 +131,14 @@ def _suspicion(schema: Schema) -> Callable[[str], object] | None:
 
 
 class TypedArguments(Arguments):
-    """Arguments described by Python types. `hidden` ones are not the model's to give."""
+    """Arguments described by Python types. The model is not shown the `user_supplied` ones."""
 
-    def __init__(self, fields: Mapping[str, Any], hidden: Iterable[str] = ()) -> None:
+    def __init__(self, fields: Mapping[str, Any], user_supplied: Iterable[str] = ()) -> None:
         self._fields = fields
         self._one_field: dict[str, TypeAdapter[Any]] = {}
-        adapter = _adapter({name: kind for name, kind in fields.items() if name not in hidden})
+        adapter = _adapter(
+            {name: kind for name, kind in fields.items() if name not in user_supplied}
+        )
         schema, self.choices = find_choices(
             lambda: adapter.json_schema(schema_generator=_LeanSchema)
         )
@@ -142,15 +146,15 @@ class TypedArguments(Arguments):
         self._validate_json = adapter.validator.validate_json
 
         records = [node for node in subschemas(self._full_schema) if "properties" in node]
-        is_open = any(node.get("additionalProperties") for node in records)
+        is_open = any(map(_is_open_record, records))
         self._nested_extra: Any = "forbid" if len(records) > 1 and not is_open else None
-        self._is_suspect = bool if is_open else _suspicion(self._full_schema)
+        self._needs_slow_path = _slow_path_test(self._full_schema)
 
     def parse(self, arguments: str | Mapping[str, Any] | None) -> dict[str, Any]:
         """Arguments that are right as they stand are parsed and validated in one step."""
         text = arguments if type(arguments) is str else _as_text(arguments)
         if len(text) <= MAX_ARGUMENT_CHARACTERS and not (
-            self._is_suspect and self._is_suspect(text)
+            self._needs_slow_path and self._needs_slow_path(text)
         ):
             try:
                 return self._validate_json(text, strict=True, extra=self._nested_extra)  # type: ignore[no-any-return]
@@ -168,7 +172,7 @@ class TypedArguments(Arguments):
         checked = dict(values)
         for name in changed:
             if name not in self._fields:
-                raise _refuse([((name,), "is unknown")])
+                raise _error_for_problems([((name,), "is unknown")])
             if name not in self._one_field:
                 self._one_field[name] = _adapter({name: self._fields[name]})
             given = {name: values[name]} if name in values else {}
@@ -180,36 +184,36 @@ class TypedArguments(Arguments):
 
 
 class SchemaArguments(Arguments):
-    """Arguments described by a JSON Schema. `hidden` ones are not the model's to give."""
+    """Arguments described by a JSON Schema. The model is not shown the `user_supplied` ones."""
 
-    def __init__(self, schema: Schema, hidden: Iterable[str] = ()) -> None:
+    def __init__(self, schema: Schema, user_supplied: Iterable[str] = ()) -> None:
         from toolspan.tools.validation import Validator, check_schema
 
         whole = modernised(schema)
         check_schema(whole)
-        asked = without(names, whole, whole) if (names := set(hidden)) else whole
-        super().__init__(flattened(asked))
-        self._asked, self._whole = Validator(asked), Validator(whole)
+        model_supplied = without(names, whole, whole) if (names := set(user_supplied)) else whole
+        super().__init__(flattened(model_supplied))
+        self._model_supplied, self._whole = Validator(model_supplied), Validator(whole)
 
     def _validate(self, mended: dict[str, Any]) -> dict[str, Any]:
-        if self._asked.accepts(mended):
+        if self._model_supplied.accepts(mended):
             return mended
         # In strict mode a model sends null for the arguments of the branches that it did not take.
         given = {name: value for name, value in mended.items() if value is not None}
-        if len(given) < len(mended) and self._asked.accepts(given):
+        if len(given) < len(mended) and self._model_supplied.accepts(given):
             return given
-        raise _refuse(self._asked.problems(mended))
+        raise _error_for_problems(self._model_supplied.problems(mended))
 
     def check(self, values: dict[str, Any], changed: Iterable[str]) -> dict[str, Any]:
         if not self._whole.accepts(values):
-            raise _refuse(self._whole.problems(values))
+            raise _error_for_problems(self._whole.problems(values))
         return values
 
 
 def invalid_arguments(error: ValidationError) -> ToolError:
     """The refusal that tells the model what to change. It repeats none of the values."""
     problems = error.errors(include_url=False, include_input=False, include_context=False)
-    return _refuse((each["loc"], each["msg"]) for each in problems)
+    return _error_for_problems((each["loc"], each["msg"]) for each in problems)
 
 
 def _as_text(arguments: object) -> str:
@@ -219,4 +223,4 @@ def _as_text(arguments: object) -> str:
         return to_json(arguments).decode()
     except ValueError as error:
         too_deep = "depth exceeded" in str(error)
-        raise _refusal(_TOO_DEEP if too_deep else "they cannot be written as JSON") from None
+        raise _error(_TOO_DEEP if too_deep else "they cannot be written as JSON") from None

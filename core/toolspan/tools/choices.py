@@ -11,9 +11,8 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticCustomError, core_schema, to_json, to_jsonable_python
 
-from toolspan.context.threads import is_async
+from toolspan.tools.options import check_context_function
 from toolspan.tools.schema import Schema, kinds_of, map_children
-from toolspan.types.checks import check_function, wrong_value
 from toolspan.types.context import RunContext
 from toolspan.types.errors import DefinitionError
 
@@ -36,10 +35,8 @@ class Choices:
     """
 
     def __init__(self, function: Callable[[RunContext[Any]], Iterable[Any]]) -> None:
-        if not callable(function) or is_async(function):
-            wanted = "a sync function of the context, such as `lambda ctx: ctx.userdata.slots`"
-            raise wrong_value("Choices", function, wanted)
-        check_function("Choices", function, "ctx")
+        wanted = "a sync function of the context, such as `lambda ctx: ctx.userdata.slots`"
+        check_context_function("Choices", function, wanted)
         self.function = function
 
     def allowed(self, ctx: RunContext[Any]) -> list[Any]:
@@ -52,7 +49,8 @@ class Choices:
             allowed = list(dict.fromkeys(allowed))
         else:
             allowed = list({to_json(each): each for each in to_jsonable_python(allowed)}.values())
-        # A set's order differs between processes, and the prompt must not.
+        # A set's order differs between processes, and the prompt must not. A dict's keys are a
+        # Set too, which has `mapping`, and they keep the dict's order.
         if isinstance(values, Set) and not hasattr(values, "mapping"):
             allowed.sort(key=None if is_text else to_json)
         return allowed
@@ -138,7 +136,7 @@ def find_choices(make_schema: Callable[[], Schema]) -> tuple[Schema, list[Choice
 
 
 def current_values(choices: Sequence[Choices], ctx: RunContext[Any]) -> list[list[Any]]:
-    """A function that raises allows nothing, so that the conversation can go on."""
+    """The values that each one allows now. One that raises allows none, so the talk can go on."""
     values = []
     for each in choices:
         try:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Collection
 from typing import Any, Literal
 
-from toolspan.tools.schema import Schema, dereference, kinds_of, map_children, subschemas
+from toolspan.tools.schema import Schema, dereference, distinct, kinds_of, map_children, subschemas
 
 Dialect = Literal["canonical", "strict", "portable"]
 
@@ -67,8 +67,7 @@ def portable(root: Schema) -> Schema:
         if "const" in schema:
             schema["enum"] = [schema.pop("const")]
         if schema.get("type") == "array" and not schema.get("items"):
-            members = schema.get("prefixItems", [])
-            kinds = [each for index, each in enumerate(members) if each not in members[:index]]
+            kinds = distinct(schema.get("prefixItems", []))
             schema["items"] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds} if kinds else {}
         if isinstance(schema.get("additionalProperties"), bool):
             del schema["additionalProperties"]

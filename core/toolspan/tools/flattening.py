@@ -5,10 +5,17 @@ The result is for showing and for mending. It is looser than the schema, which s
 
 import json
 from collections.abc import Collection
-from typing import Any
 
 from toolspan.tools.dialects import keep_only
-from toolspan.tools.schema import UNIONS, Schema, allows_other_names, dereference, kinds_of
+from toolspan.tools.schema import (
+    UNIONS,
+    Schema,
+    allows_other_names,
+    dereference,
+    distinct,
+    enum_values,
+    kinds_of,
+)
 
 _NOT_AT_THE_TOP = {"not", "enum", "const"}
 _CONDITIONS = {"if", "then", "else"}
@@ -65,14 +72,14 @@ def _flat(schema: Schema, root: Schema) -> Schema | None:
 def _both(first: Schema, second: Schema) -> Schema:
     """Two objects that both apply."""
     merged = keep_only(second, second.keys() - _CONDITIONS)
-    texts = _distinct([each["description"] for each in (first, merged) if "description" in each])
+    texts = distinct([each["description"] for each in (first, merged) if "description" in each])
     merged |= first | ({"description": "\n".join(texts)} if texts else {})
     merged["properties"] = properties = dict(first.get("properties", {}))
     for name, added in second.get("properties", {}).items():
         known = properties.get(name, {})
         clash = known != added and known.keys() & _SHAPES and added.keys() & _SHAPES
         properties[name] = {"allOf": [known, added]} if clash else known | added
-    if required := _distinct([*first.get("required", ()), *second.get("required", ())]):
+    if required := distinct([*first.get("required", ()), *second.get("required", ())]):
         merged["required"] = required
     if allows_other_names(second) and not allows_other_names(merged):
         merged["additionalProperties"] = True
@@ -94,7 +101,7 @@ def _either(shared: Schema, branches: list[Schema], lead: str) -> Schema:
     rule = f"{lead}: {' or '.join(map(_summary, branches))}."
     merged = shared | {
         "description": f"{shared.get('description', '')}\n{rule}".lstrip(),
-        "properties": {name: _any_of(_distinct(each)) for name, each in variants.items()},
+        "properties": {name: _any_of(distinct(each)) for name, each in variants.items()},
         "required": [name for name in lists[0] if all(name in names for names in lists)],
     }
     if any(map(allows_other_names, branches)) and not allows_other_names(merged):
@@ -106,30 +113,22 @@ def _any_of(variants: list[Schema]) -> Schema:
     """One property as several branches declare it. Their tags become one list of choices."""
     if len(variants) == 1:
         return variants[0]
-    choices = [_choices(each) for each in variants]
+    choices = [enum_values(each) for each in variants]
     tags = [tag for each in choices for tag in each]
     if not (all(choices) and all(isinstance(tag, str) for tag in tags)):
         return {"anyOf": variants}
-    texts = _distinct([each["description"] for each in variants if "description" in each])
+    texts = distinct([each["description"] for each in variants if "description" in each])
     described = {"description": "\n".join(texts)} if texts else {}
-    return {"type": "string", "enum": _distinct(tags), **described}
+    return {"type": "string", "enum": distinct(tags), **described}
 
 
 def _summary(branch: Schema) -> str:
     """Such as `(kind="card", number, optional note)`."""
     properties, required = branch.get("properties", {}), branch.get("required", ())
     words = []
-    for name in _distinct([*properties, *required]):
-        choices = _choices(properties.get(name, {}))
+    for name in distinct([*properties, *required]):
+        choices = enum_values(properties.get(name, {}))
         tag = f"={json.dumps(choices[0], ensure_ascii=False)}" if len(choices) == 1 else ""
         words.append(f"{'' if name in required else 'optional '}{name}{tag}")
     note = f": {branch['description']}" if "description" in branch else ""
     return f"({', '.join(words) or 'nothing more'}{note})"
-
-
-def _choices(schema: Schema) -> list[Any]:
-    return [schema["const"]] if "const" in schema else list(schema.get("enum", ()))
-
-
-def _distinct(items: list[Any]) -> list[Any]:
-    return [each for index, each in enumerate(items) if each not in items[:index]]

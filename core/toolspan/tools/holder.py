@@ -8,7 +8,7 @@ from functools import cached_property, partial, wraps
 from types import MethodType
 from typing import Any, ClassVar, Self
 
-from toolspan.objects.classes import OwnedByApp, note_app_module
+from toolspan.objects.classes import OwnedByApp, class_members, note_app_module
 from toolspan.objects.contents import attributes_of
 from toolspan.objects.copying import copy_class_members
 from toolspan.tools.choosers import check_chooser, is_chooser, named_in
@@ -21,16 +21,16 @@ CONTAINERS = (list, tuple, dict)
 SEARCH_DEPTH = 3  # How far into an attribute's containers tools and toolsets are looked for.
 
 next_birth = itertools.count().__next__
-"""Orders constructions, to tell what existed before a conversation from what it made."""
+"""Gives each holder a serial number, which shows whether it was made before the app was."""
 
 private_copy: ContextVar[Callable[[Any], Any] | None] = ContextVar("private_copy", default=None)
-"""Set while a stored conversation runs users' code, to keep constructors' arguments as given."""
+"""Where state is stored: deep-copies a constructor's arguments, so that it can be run again."""
 
 _BOOKKEEPING = frozenset({"_born", "_call", "_lists_given", "_is_local", "_place"})
 
 
 class ToolHolder(OwnedByApp):
-    """It remembers how its constructor was called, so that it can be built again."""
+    """The base of Agent and Toolset. It records its constructor's arguments, to be built again."""
 
     _transient = _BOOKKEEPING
     _methods: ClassVar[dict[str, Tool]] = {}
@@ -39,11 +39,12 @@ class ToolHolder(OwnedByApp):
     """A function of the context that gives all its tools."""
     # These defaults are for one that was opened from stored state, and so never constructed.
     _is_local = True
+    """Whether its attributes point at the conversation's own toolsets, and not at templates."""
     _born = -1
     _given: list[Any]
     _call: partial[Any]
     _lists_given: list[tuple[Any, Any]]
-    """Each list, dict or set among the arguments, with a copy, as the constructor may use it up."""
+    """Each list, dict or set among the arguments, with a copy, as the constructor may change it."""
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         holder = super().__new__(cls)
@@ -67,10 +68,9 @@ class ToolHolder(OwnedByApp):
             elif inspect.isfunction(each) and wrapped_tool(each):
                 setattr(cls, name, outer := Tool(each))
                 outer.__set_name__(cls, name)
-        members = {name: each for base in cls.__mro__[::-1] for name, each in vars(base).items()}
         cls._methods = {
             name: method
-            for name, each in members.items()
+            for name, each in class_members(cls).items()
             if isinstance(method := each.__func__ if type(each) is staticmethod else each, Tool)
         }
         cls._transient = _BOOKKEEPING.union(cls._methods)

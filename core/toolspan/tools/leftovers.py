@@ -10,6 +10,7 @@ from types import CodeType, FunctionType, MappingProxyType
 from typing import Any, NamedTuple
 
 from toolspan.tools.annotations import Scope, innermost
+from toolspan.tools.mentions import closure_values
 from toolspan.tools.signature import bound_keywords
 from toolspan.types.calls import HandoffTarget
 from toolspan.types.context import RunContext
@@ -17,7 +18,8 @@ from toolspan.types.errors import DefinitionError
 
 _NONE: Mapping[str, str] = MappingProxyType({})
 
-# A constructor that makes tools does so in every conversation. Keeping the code keeps its id.
+# Cached, since a constructor may define the same tool for each conversation. The code is kept, so
+# that its id is not used again.
 _accepted: dict[tuple[str, int], CodeType] = {}
 
 
@@ -134,9 +136,8 @@ def _look_up(path: list[str], function: FunctionType, imports: Mapping[str, str]
         found, rest = sys.modules.get(module), [name, *rest]
     elif root == "self":
         found = function.__globals__.get(function.__qualname__.rpartition(".")[0])
-    elif root in (closed := function.__code__.co_freevars) and function.__closure__:
-        with suppress(ValueError):  # Not assigned yet.
-            found = function.__closure__[closed.index(root)].cell_contents
+    else:
+        found = closure_values(function).get(root, found)
     return reduce(lambda owner, name: inspect.getattr_static(owner, name, None), rest, found)
 
 

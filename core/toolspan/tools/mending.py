@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from toolspan.tools.schema import Schema, allows_other_names, dereference
+from toolspan.tools.schema import Schema, allows_other_names, dereference, enum_values
 
 Path = tuple[str | int, ...]
 
@@ -115,13 +115,9 @@ class Mender:
         ]
 
 
-def _choices(schema: Schema) -> list[Any] | None:
-    return [schema["const"]] if "const" in schema else schema.get("enum")
-
-
 def _kinds(schema: Schema) -> list[str]:
     """The JSON types that a schema takes. Empty means any."""
-    kinds = schema.get("type") or [_KINDS[type(choice)] for choice in _choices(schema) or ()]
+    kinds = schema.get("type") or [_KINDS[type(choice)] for choice in enum_values(schema)]
     return [kinds] if isinstance(kinds, str) else kinds
 
 
@@ -142,7 +138,9 @@ def _likeness(value: dict[str, Any], schema: Schema) -> tuple[int, ...]:
     ]
     return (
         -sum(
-            item not in (_choices(member) or [item]) for item, member in shared if item is not None
+            item not in (enum_values(member) or [item])
+            for item, member in shared
+            if item is not None
         ),
         -len(value.keys() - properties.keys()) if properties else 0,
         -len(set(schema.get("required", ())) - value.keys()),

@@ -1,4 +1,4 @@
-"""A tool's options, and which of them can work."""
+"""A tool's options, and the checks on their values."""
 
 import enum
 import re
@@ -61,9 +61,7 @@ def checked(name: Any, options: Mapping[str, Any]) -> dict[str, Any]:
         elif option == "flags":
             check_type("flags=", value, ToolFlag, "the ToolFlag of `from toolspan import ToolFlag`")
         elif option == "enabled":
-            if not callable(value) or is_async(value):
-                raise wrong_value("enabled=", value, "a sync function of the context")
-            check_function("enabled=", value, "ctx")
+            check_context_function("enabled=", value, "a sync function of the context")
         elif option == "timeout":
             check_seconds("timeout=", value)
         elif option == "filler" and not isinstance(value, str):
@@ -75,6 +73,13 @@ def checked(name: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     if given.get("background") and given.get("external_execution"):
         raise DefinitionError("its body never runs here, so it cannot run in the background.")
     return given
+
+
+def check_context_function(option: str, function: Any, wanted: str) -> None:
+    """Refuse anything but a sync function that takes the context."""
+    if not callable(function) or is_async(function):
+        raise wrong_value(option, function, wanted)
+    check_function(option, function, "ctx")
 
 
 def need_of(options: Mapping[str, Any]) -> Need | None:

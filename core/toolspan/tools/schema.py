@@ -60,6 +60,16 @@ def kinds_of(schema: Schema) -> list[str]:
     return [kinds] if isinstance(kinds, str) else list(kinds)
 
 
+def enum_values(schema: Schema) -> list[Any]:
+    """The values that a schema's `const` or `enum` lists, if it has either."""
+    return [schema["const"]] if "const" in schema else schema.get("enum") or []
+
+
+def distinct(items: list[Any]) -> list[Any]:
+    """The items without repeats. They need not be hashable."""
+    return [each for index, each in enumerate(items) if each not in items[:index]]
+
+
 def allows_other_names(schema: Schema) -> bool:
     """Whether an object's schema provides for names that are not among its `properties`."""
     return any(schema[keyword] is not False for keyword in schema.keys() & _OPENERS)

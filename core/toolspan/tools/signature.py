@@ -23,7 +23,7 @@ _FRAMEWORK_NAMES = ("ctx", "context", "run_context", "agent", "team")
 
 
 class Signature(NamedTuple):
-    """All that a call needs to know of a function."""
+    """What a tool call needs to know about the function."""
 
     description: str
     arguments: Arguments
@@ -32,8 +32,8 @@ class Signature(NamedTuple):
     targets: Sequence[type] = ()
 
 
-# A constructor that makes tools, of its methods or as closures, does so in every conversation.
-_read: dict[object, tuple[Signature, Any, Any]] = {}
+# Cached, since a constructor may define the same tool for each conversation.
+_signatures: dict[object, tuple[Signature, Any, Any]] = {}
 _MAX_REMEMBERED = 4096
 
 
@@ -41,27 +41,31 @@ def read_signature(
     function: Callable[..., Any],
     *,
     owner: type | None,
-    asked: Sequence[str],
+    user_supplied: Sequence[str],
     injected: Collection[str],
 ) -> Signature:
     """Read a function. `owner` is its class, if it is a method that is not bound yet.
 
-    The `asked` parameters come from the user, and the `injected` ones from a platform.
+    The `user_supplied` parameters come from the user, and the `injected` ones from a platform.
     """
     plain = getattr(function, "__func__", function)
-    if (shape := _shape(plain)) is None:
-        return _inspect(function, owner, asked, injected)
-    key = (shape, plain is function, owner is None, *asked, None, *injected)
-    if key not in _read:
-        if len(_read) >= _MAX_REMEMBERED:
-            _read.clear()
+    if (function_key := _cache_key(plain)) is None:
+        return _inspect(function, owner, user_supplied, injected)
+    key = (function_key, plain is function, owner is None, *user_supplied, None, *injected)
+    if key not in _signatures:
+        if len(_signatures) >= _MAX_REMEMBERED:
+            _signatures.clear()
         # The code and its module are kept, so that their ids are not used again.
-        _read[key] = (_inspect(function, owner, asked, injected), plain.__code__, plain.__globals__)
-    return _read[key][0]
+        _signatures[key] = (
+            _inspect(function, owner, user_supplied, injected),
+            plain.__code__,
+            plain.__globals__,
+        )
+    return _signatures[key][0]
 
 
-def _shape(function: Any) -> object:
-    """What is the same for all functions with one signature and docstring, if that can be told."""
+def _cache_key(function: Any) -> object:
+    """A key that alike closures of one `def` share, or None if this cannot be cached."""
     if not inspect.isfunction(function):
         return None
     code, annotations = function.__code__, tuple(function.__annotations__.items())
@@ -71,7 +75,7 @@ def _shape(function: Any) -> object:
     ):
         return weakref.ref(function)
     defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items())
-    shape = (
+    function_key = (
         id(code),
         id(function.__globals__),
         function.__doc__,
@@ -80,16 +84,16 @@ def _shape(function: Any) -> object:
         repr(defaults),
     )
     try:
-        hash(shape)
+        hash(function_key)
     except TypeError:
         return weakref.ref(function)
-    return shape
+    return function_key
 
 
 def _inspect(
     function: Callable[..., Any],
     owner: type | None,
-    asked: Sequence[str],
+    user_supplied: Sequence[str],
     injected: Collection[str],
 ) -> Signature:
     signature = inspect.signature(function)
@@ -117,7 +121,7 @@ def _inspect(
             contexts.append(parameter.name)
         else:
             fields[parameter.name] = _field(kind, parameter.default, docs.get(parameter.name))
-    for name in asked:
+    for name in user_supplied:
         if name not in fields:
             raise DefinitionError(
                 f"it has no parameter {name!r} to ask for. {suggest(name, fields)}"
@@ -126,7 +130,7 @@ def _inspect(
     returned = scope.classes_in(signature.return_annotation)
     return Signature(
         description,
-        _arguments(fields, asked),
+        _arguments(fields, user_supplied),
         contexts,
         [each.name for each in parameters if each.kind is Parameter.POSITIONAL_ONLY],
         [each for each in returned if issubclass(each, HandoffTarget)],
@@ -182,9 +186,9 @@ def _field(kind: Any, default: Any, doc: str | None) -> Any:
     return Annotated[(kind, *extras)] if extras else kind
 
 
-def _arguments(fields: Mapping[str, Any], asked: Sequence[str]) -> Arguments:
+def _arguments(fields: Mapping[str, Any], user_supplied: Sequence[str]) -> Arguments:
     try:
-        return TypedArguments(fields, asked)
+        return TypedArguments(fields, user_supplied)
     except PydanticUserError as error:
         if len(fields) == 1:
             raise DefinitionError(

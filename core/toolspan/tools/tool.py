@@ -16,6 +16,7 @@ from toolspan.tools.annotations import innermost
 from toolspan.tools.arguments import SchemaArguments
 from toolspan.tools.choices import checking_choices, with_values
 from toolspan.tools.dialects import Dialect, function_schema
+from toolspan.tools.livewire_guard import LivewireGuard
 from toolspan.tools.options import ToolFlag, ToolOptions, checked, need_of
 from toolspan.tools.results import UNAPPROVED, failure_of, outcome_of
 from toolspan.tools.schema import Schema
@@ -35,17 +36,7 @@ _INHERITED = ("_schema", "platform", "injected", "toolkit", "instructions", "app
 
 
 class _Approved(dict[str, Any]):
-    """Arguments that need no more checks. Nothing outside this module can pass for one."""
-
-
-class _NotForLivewire:
-    """livewire's `Agent` tests this mark on each tool, and drops one without it in silence."""
-
-    def __bool__(self) -> bool:
-        raise DefinitionError(
-            "livewire's Agent cannot run a toolspan tool as it is. Pass it "
-            'export_tools(tools, "livewire"), or use toolspan\'s Agent.'
-        )
+    """Arguments that `run` was given, which are validated and approved already."""
 
 
 def snake_case(name: str) -> str:
@@ -81,7 +72,7 @@ class Tool(Generic[P, R]):
     """For an imported tool whose `timeout` covers only its body: how long approval may take."""
     _schema: Schema | None = None
     _shown: Schema | None = None
-    _livewire_tool = _NotForLivewire()
+    _livewire_tool = LivewireGuard()
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
@@ -101,7 +92,7 @@ class Tool(Generic[P, R]):
         try:
             given = checked(self.name, given)
         except DefinitionError as error:
-            raise self._fault(str(error)) from None
+            raise self._definition_error(str(error)) from None
         self._description: str | None = given.pop("description", None)
         vars(self).update(given)
         function = function.function if isinstance(function, Tool) else function
@@ -126,7 +117,7 @@ class Tool(Generic[P, R]):
         tool._inherit(self)
         return tool
 
-    def _fault(self, reason: str) -> DefinitionError:
+    def _definition_error(self, reason: str) -> DefinitionError:
         return DefinitionError(f"Tool {self.name!r} cannot work: {reason}")
 
     @classmethod
@@ -149,16 +140,23 @@ class Tool(Generic[P, R]):
         """Read on first use, so that annotations may name classes defined further down."""
         if self.origin is not self:
             return self.origin.signature
-        asked = self.requires_user_input
+        user_supplied = self.requires_user_input
         try:
             if self._schema is not None:
                 description = inspect.getdoc(innermost(self.function)) or ""
-                return Signature(description, SchemaArguments(self._schema, asked), ["ctx"])
+                return Signature(description, SchemaArguments(self._schema, user_supplied), ["ctx"])
             return read_signature(
-                self.function, owner=self._owner, asked=asked, injected=self.injected
+                self.function,
+                owner=self._owner,
+                user_supplied=user_supplied,
+                injected=self.injected,
             )
         except Exception as error:
-            raise self._fault(str(error).partition("\n")[0]) from error
+            raise self._definition_error(str(error).partition("\n")[0]) from error
+
+    def check(self) -> None:
+        """Raise a `DefinitionError` now if the tool cannot work, and not at its first use."""
+        _ = self.signature
 
     @property
     def description(self) -> str:
@@ -209,7 +207,7 @@ class Tool(Generic[P, R]):
 
         A tool that needs approval is refused, because only an `App` has a resolver.
         """
-        parse, is_direct = self._route
+        parse, is_direct = self._plain_parser, self._is_direct
         try:
             if type(arguments) is _Approved:
                 values: dict[str, Any] = arguments
@@ -226,7 +224,7 @@ class Tool(Generic[P, R]):
         self, arguments: str | Mapping[str, Any], ctx: RunContext[Any] | None
     ) -> dict[str, Any]:
         """Valid arguments by name. Raises a `ToolError` that tells the model what to change."""
-        if parse := self._route[0]:
+        if parse := self._plain_parser:
             return parse(arguments)
         with checking_choices(ctx or Context.alone(FunctionCall("", self.name, arguments))):
             return self.signature.arguments.parse(arguments)
@@ -236,12 +234,15 @@ class Tool(Generic[P, R]):
         return self.invoke(_Approved(values), ctx)
 
     @cached_property
-    def _route(self) -> tuple[Callable[[Any], dict[str, Any]] | None, bool]:
-        """The parser if it needs no context, and whether the function can simply be awaited."""
-        signature = self.signature
-        filled = signature.contexts or signature.positional or self.injected
-        is_direct = self._is_async and not (filled or self.filler or self.timeout)
-        return None if self.has_choices else signature.arguments.parse, is_direct
+    def _plain_parser(self) -> Callable[[Any], dict[str, Any]] | None:
+        """The parser of the arguments, unless it needs a context to check `Choices`."""
+        return None if self.has_choices else self.signature.arguments.parse
+
+    @cached_property
+    def _is_direct(self) -> bool:
+        """Whether the function can simply be awaited with the arguments as keywords."""
+        filled = self.signature.contexts or self.signature.positional or self.injected
+        return self._is_async and not (filled or self.filler or self.timeout)
 
     def _begin(self, values: dict[str, Any], ctx: RunContext[Any] | None) -> Awaitable[Any]:
         signature = self.signature
@@ -288,7 +289,7 @@ class Tool(Generic[P, R]):
         bound: Tool[..., Any] = object.__new__(type(self))
         bound.__dict__ = vars(self) | {"_owner": None}
         bound.function = bound.__wrapped__ = MethodType(self.function, instance)
-        # Kept, so that `tool is self.tool` holds. A parent's version, reached by super(), is not.
+        # Cache it, so that `self.tool is self.tool`, unless it is a parent's, reached by super().
         if hasattr(instance, "__dict__") and getattr(type(instance), self._attribute, None) is self:
             vars(instance)[self._attribute] = bound
         return bound
