@@ -339,6 +339,13 @@ def test_init_adds_to_an_existing_gitignore(tmp_path):
     assert (tmp_path / ".gitignore").read_text().split()[:2] == ["*.pyc", ".env"]
 
 
+def test_check_follows_an_import_inside_a_tool(toolspan, shop):
+    (shop / "billing.py").write_text("from toolspan import Agent\nclass Billing(Agent): ...")
+    tool = "def go():\n    from billing import Billing\n    return Billing()\n"
+    (shop / "shop.py").write_text(f"from toolspan import *\n{tool}app = App(Agent(tools=[go]))")
+    assert "Billing, which is not declared" in toolspan("check", "-b", "local").stdout
+
+
 def test_check_covers_agents_that_take_arguments():
     class Locking(Agent):
         def __init__(self, account: str):

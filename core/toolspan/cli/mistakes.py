@@ -1,15 +1,17 @@
 """Mistakes that would otherwise show only during a phone call, found by reading the app's code."""
 
-import dis
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
+from importlib import import_module
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from toolspan.agents.agent import Agent
 from toolspan.backends.protocol import Finding
-from toolspan.cli.usage import app_functions, code_objects, words_of
+from toolspan.cli.usage import app_functions, instructions_of, words_of
 from toolspan.config import unknown_variables
 from toolspan.runtime.plan import Plan
 from toolspan.tools.annotations import Scope, context_class, innermost
@@ -67,31 +69,45 @@ def _read_by(member: Any) -> set[str]:
 
 def _undeclared_agents(function: Any, plan: Plan) -> Iterator[str]:
     declared = [type(spec.sample) for spec in plan.agents.values()]
+    _import_neighbours(function)
     for each in named_in(function):
-        if issubclass(type(each), Agent):
+        if issubclass(type(each), Agent) and not _only_reads_data(function, each):
             name, is_declared = each.name, plan.app_spec.registry.declaration_of(each) is not None
         elif isinstance(each, type) and issubclass(each, Agent):
             is_ours = each.__module__.startswith("toolspan.")
             name, is_declared = each.__name__, is_ours or any(issubclass(c, each) for c in declared)
         else:
             continue
-        if not (is_declared or _only_reads_data(function, each)):
+        if not is_declared:
             yield (
                 f"uses the agent {name}, which is not declared, so a handoff to it will fail. Name "
                 "its class in the return annotation, or list it in App(agents=[...])."
             )
 
 
-def _only_reads_data(function: Any, agent: Any) -> bool:
-    """Whether each mention is like `Billing.instructions`, which cannot lead to a handoff."""
+def _import_neighbours(function: Any) -> None:
+    """Load the app's own modules that the function imports, as `named_in` sees only loaded ones."""
     function = innermost(function)
-    names = {name for name, value in function.__globals__.items() if value is agent}
-    names.add(getattr(agent, "__name__", ""))
+    found = instructions_of(function)
+    for level, each in zip(found, found[2:], strict=False):
+        if each.opname == "IMPORT_NAME":
+            top = each.argval.partition(".")[0]
+            beside = Path(function.__code__.co_filename).parent / top
+            is_own = level.argval or top == function.__module__.partition(".")[0]
+            if is_own or beside.is_dir() or beside.with_suffix(".py").is_file():
+                with suppress(Exception):  # The function may expect that, and catch it.
+                    import_module(
+                        "." * level.argval + each.argval, function.__globals__.get("__package__")
+                    )
+
+
+def _only_reads_data(function: Any, agent: Agent) -> bool:
+    """Whether each mention of the agent is like `expert.name`, which cannot lead to a handoff."""
+    function = innermost(function)
     after_mentions = [
         following
-        for code in code_objects(function.__code__)
-        for each, following in pairwise(dis.get_instructions(code))
-        if each.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR") and each.argval in names
+        for each, following in pairwise(instructions_of(function))
+        if each.opname == "LOAD_GLOBAL" and function.__globals__.get(each.argval) is agent
     ]
     return bool(after_mentions) and all(
         each.opname == "LOAD_ATTR" and not callable(getattr(agent, each.argval, None))
