@@ -5,7 +5,8 @@ import io
 import tempfile
 from pathlib import Path
 
-from toolspan.cli import scaffold, simulate
+from toolspan.cli import scaffold
+from toolspan.cli.simulate import command as simulate
 from toolspan.cli.terminal import console
 
 PICTURE = Path(__file__).absolute().parent / "images" / "simulate.svg"

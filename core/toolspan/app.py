@@ -1,6 +1,5 @@
 """`App`: agents and what they share, ready to run on any backend."""
 
-import copy
 import pkgutil
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -32,7 +31,7 @@ from toolspan.types.checks import (
     check_type,
 )
 from toolspan.types.context import Caller
-from toolspan.types.errors import ConfigError, DefinitionError
+from toolspan.types.errors import DefinitionError
 from toolspan.types.events import Emit
 from toolspan.types.idle import Idle
 from toolspan.types.model import Model
@@ -176,52 +175,25 @@ class App:
         count_tokens: bool = False,
     ) -> Prepared:
         """Read config, check the app against its backend, and load the adapter."""
-        from toolspan.config import (
-            adapter_settings,
-            agent_options,
-            find_config,
-            load_config,
-            sources,
-        )
+        import toolspan.config as configuration  # Here, since pydantic-settings is slow to import.
 
         if not isinstance(model, Model | str | None):  # The platform's own model object.
             settings, model = {**(settings or {}), "model": model}, None
-        file = find_config(config)
-        loaded = load_config(file)
-        plugins = installed_plugins()
-        chosen = plugins.backend(backend or loaded.backend or "local", self.backends)
-        for name in loaded.backends:
-            try:
-                plugins.backend(name, [*self.backends, chosen])
-            except ConfigError as error:
-                origin = sources(file, f"BACKENDS__{name}__")
-                raise ConfigError(f"{origin}: [backends.{name}]: {error}") from None
-        adapter = chosen.load()(adapter_settings(loaded, file, chosen, settings))
-        model = self._chosen_model(model, loaded.model.resolve)
+        file = configuration.find_config(config)
+        loaded = configuration.load_config(file)
+        chosen = configuration.choose_backend(loaded, file, backend, self.backends)
+        adapter = chosen.load()(configuration.adapter_settings(loaded, file, chosen, settings))
+        model = configuration.choose_model(loaded, model, self.model)
         rebuild = partial(_rebuild, self, chosen, settings, model, file)
-        spec, options = self._app_spec, {}
-        names = [each.name for each in (*plugins.backends.values(), *self.backends, chosen)]
+        spec, known = self._app_spec, installed_plugins().backends.values()
+        names = [each.name for each in (*known, *self.backends, chosen)]
         spec.registry.check_option_tables(names)
-        if loaded.agents:
-            options = agent_options(loaded, spec.registry.agents, names, chosen.name)
+        options = configuration.agent_options(loaded, spec.registry.agents, names, chosen.name)
         plan = Plan(
             spec, chosen.name, model, emit, chosen.capabilities, rebuild, text_chat, options
         )
         plan.counts_tokens = count_tokens
         return Prepared(chosen, adapter, plan)
-
-    def _chosen_model(
-        self, given: Model | str | None, from_config: Callable[[str | None], Model | None]
-    ) -> Model | None:
-        """A name stays at the endpoint of the app's own `Model`, or else at the configured one."""
-        chosen = given or self.model
-        if isinstance(chosen, Model):
-            return chosen
-        if not (chosen and isinstance(self.model, Model)):
-            return from_config(chosen)
-        renamed = copy.copy(self.model)
-        renamed.name = chosen
-        return renamed
 
     def build(
         self,

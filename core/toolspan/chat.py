@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
-from toolspan.backends.protocol import Driver
+from toolspan.backends.protocol import Driver, InterruptibleDriver, PausingDriver, WaitingDriver
 from toolspan.turn_clock import TurnClock, TurnTime
 from toolspan.types import events
 from toolspan.types.calls import FunctionCall, Media, ToolCall
@@ -128,19 +128,20 @@ class Chat:
         async with self._one_turn:
             if self.ended:
                 raise UnsupportedError("The conversation has ended.")
-            wait = getattr(self._driver, "wait", None) or self._driver.conversation.silence.skip
-            return await self._turn(wait())
+            if isinstance(self._driver, WaitingDriver):
+                return await self._turn(self._driver.wait())
+            return await self._turn(self._driver.conversation.silence.skip())
 
     async def interrupt(self) -> None:
         """Talk over the turn in progress. A call that outlasts it shows in a later turn."""
         self._require("interruption")
-        await self._driver.interrupt()  # type: ignore[attr-defined]
+        await cast(InterruptibleDriver, self._driver).interrupt()
 
     async def resume(self, answers: Mapping[str, Any]) -> Turn:
         """Answer a turn's `pending` calls by id, each as a resolver would."""
         self._require("pause")
         async with self._one_turn:
-            return await self._turn(self._driver.resume(answers))  # type: ignore[attr-defined]
+            return await self._turn(cast(PausingDriver, self._driver).resume(answers))
 
     def _require(self, feature: str) -> None:
         if not self.capabilities.has(feature):

@@ -1,12 +1,13 @@
 """Config: a flag beats the environment, which beats `toolspan.toml`."""
 
 import contextlib
+import copy
 import difflib
 import json
 import logging
 import os
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, ValidationEr
 from pydantic_settings import BaseSettings, DotEnvSettingsSource, SettingsConfigDict, SettingsError
 
 from toolspan.backends.backend import Backend
-from toolspan.backends.discovery import normalised
+from toolspan.backends.discovery import installed_plugins, normalised
 from toolspan.settings import explain, validated
 from toolspan.types.errors import ConfigError, suggest
 from toolspan.types.model import Model
@@ -58,14 +59,14 @@ class ModelConfig(BaseModel):
         model.params = own | self.params
         return model
 
-    def read_params(self, prefix: str = f"{PREFIX}MODEL__") -> None:
-        """The environment has only text, where a request needs numbers and booleans."""
+    def parse_env_params(self, prefix: str = f"{PREFIX}MODEL__") -> None:
+        """Read params from the environment as JSON, since a request needs numbers and booleans."""
         for key in self.params:
             if (text := os.environ.get(f"{prefix}PARAMS__{key.upper()}")) is not None:
                 with contextlib.suppress(ValueError):
                     self.params[key] = json.loads(text)
         if self.fallback:
-            self.fallback.read_params(f"{prefix}FALLBACK__")
+            self.fallback.parse_env_params(f"{prefix}FALLBACK__")
 
 
 class Config(BaseSettings):
@@ -110,7 +111,8 @@ def load_config(file: Path | None) -> Config:
     for name, nearest in unknown_variables().items():
         if nearest:  # Only a warning, since an application may have variables with this prefix.
             log.warning("%s is ignored. Did you mean %s?", name, nearest)
-    for key in values.keys() - Config.model_fields.keys():
+    if unknown := values.keys() - Config.model_fields.keys():
+        key = min(unknown)
         raise ConfigError(f"{file}: unknown key {key!r}. {suggest(key, Config.model_fields)}")
     if isinstance(tables := values.get("backends"), dict):
         # Spelt as the environment spells them, so that the two merge.
@@ -119,12 +121,41 @@ def load_config(file: Path | None) -> Config:
         config = Config(**values)
     except ValidationError as error:
         table = error.errors()[0]["loc"][0]
-        raise ConfigError(f"{sources(file, f'{table}__')}: {explain(error, Config)}") from None
+        raise ConfigError(f"{where_set(file, f'{table}__')}: {explain(error, Config)}") from None
     except SettingsError as error:
         raise ConfigError(f"{error}. Nest with two underscores: TOOLSPAN_MODEL__NAME.") from None
-    config.model.read_params()
+    config.model.parse_env_params()
     config.backends = {normalised(name): table for name, table in config.backends.items()}
     return config
+
+
+def choose_backend(
+    config: Config, file: Path | None, wanted: str | Backend | None, own: Sequence[Backend]
+) -> Backend:
+    """The wanted backend, or else the configured one. A table for an unknown one is an error."""
+    plugins = installed_plugins()
+    chosen = plugins.backend(wanted or config.backend or "local", own)
+    for name in config.backends:
+        try:
+            plugins.backend(name, [*own, chosen])
+        except ConfigError as error:
+            origin = where_set(file, f"BACKENDS__{name}__")
+            raise ConfigError(f"{origin}: [backends.{name}]: {error}") from None
+    return chosen
+
+
+def choose_model(
+    config: Config, given: Model | str | None, own: Model | str | None
+) -> Model | None:
+    """`given` beats the app's `own`. A name is at the endpoint of `own`, or else of `[model]`."""
+    chosen = given or own
+    if isinstance(chosen, Model):
+        return chosen
+    if not (chosen and isinstance(own, Model)):
+        return config.model.resolve(chosen)
+    renamed = copy.copy(own)
+    renamed.name = chosen
+    return renamed
 
 
 def adapter_settings(
@@ -132,7 +163,7 @@ def adapter_settings(
 ) -> Any:
     """The backend's `[backends.<name>]` table, validated as its adapter's `Settings`."""
     table = config.backends.get(normalised(backend.name), {})
-    origin = sources(file if table else None, f"BACKENDS__{backend.name}__")
+    origin = where_set(file if table else None, f"BACKENDS__{backend.name}__")
     where = f"{origin}: [backends.{backend.name}]"
     return validated(backend.load().Settings, {**table, **(overrides or {})}, where)
 
@@ -156,7 +187,7 @@ def agent_options(
     return options
 
 
-def sources(file: Path | None, table: str) -> str:
+def where_set(file: Path | None, table: str) -> str:
     """Where a table's values came from, for an error: the file, and any variables."""
     start = f"{PREFIX}{table}".upper().replace("-", "_")
     variables = [name for name in os.environ if name.upper().startswith(start)]
@@ -164,7 +195,7 @@ def sources(file: Path | None, table: str) -> str:
 
 
 def _read_dotenv(file: Path) -> None:
-    """They join the environment, because SDKs and the app look for their own keys there."""
+    """Add the file's variables to the environment, where SDKs and the app look for their keys."""
     try:
         found = DotEnvSettingsSource(Config, file, "utf-8-sig", case_sensitive=True).env_vars
         for name, value in found.items():

@@ -20,7 +20,7 @@ class TurnTime(NamedTuple):
 
 
 class TurnClock:
-    """Made as a turn begins, and then shown its events."""
+    """Times one turn from its events. It starts when it is made."""
 
     def __init__(self) -> None:
         self._began = time.perf_counter()
@@ -43,7 +43,7 @@ class TurnClock:
         return TurnTime(model, both - model, time.perf_counter() - self._began - both)
 
     def _covered(self, spans: list[Span]) -> float:
-        """Time in which they overlap counts once."""
+        """The seconds that the spans cover. An overlap counts once."""
         total, reached = 0.0, self._began
         for start, end in sorted(spans):
             total += max(0.0, end - max(start, reached))

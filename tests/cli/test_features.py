@@ -8,9 +8,9 @@ import pytest
 
 from toolspan import Agent, App, ConfigError, Idle, RunContext, Task, ToolResult, function_tool
 from toolspan.backends import Capabilities
+from toolspan.cli.check.features import absent_features
 from toolspan.cli.recorder import Recorder
 from toolspan.cli.scenario import read_scenario
-from toolspan.cli.usage import absent_features
 from toolspan.testing import call
 
 TAKEAWAY = Path(__file__).parents[2] / "examples" / "takeaway"

@@ -16,15 +16,15 @@ import pytest
 
 from toolspan import Agent, App, ConfigError, Model, Outcome, RunContext, ToolError, function_tool
 from toolspan.backends.discovery import installed_plugins
-from toolspan.cli.check import check_secrets
-from toolspan.cli.comparison import call_text
+from toolspan.cli.check.command import check_secrets
+from toolspan.cli.check.mistakes import mistakes
+from toolspan.cli.check.storability import unstorable_state
 from toolspan.cli.expectations import contains
-from toolspan.cli.mistakes import mistakes
-from toolspan.cli.playback import play
-from toolspan.cli.portability import unstorable_state
 from toolspan.cli.recorder import Recorder
 from toolspan.cli.scaffold import write_project
 from toolspan.cli.scenario import read_scenario
+from toolspan.cli.simulate.playback import play
+from toolspan.cli.terminal import call_text
 from toolspan.testing import ScriptedModel, call
 
 

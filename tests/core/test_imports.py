@@ -29,6 +29,14 @@ def test_no_files_import_each_other_in_a_circle():
     assert len(list(TopologicalSorter(graph).static_order())) == len(files) > 100
 
 
+def test_the_three_lists_of_public_names_agree():
+    tree = ast.parse(MODULES["toolspan"].read_text(encoding="utf-8"))
+    for_checkers = next(each for each in tree.body if isinstance(each, ast.If)).body
+    lazy = " ".join(toolspan._MODULES.values()).split()
+    imported = [name.name for each in for_checkers for name in each.names]
+    assert sorted(lazy) == sorted(imported) == sorted(toolspan.__all__)
+
+
 def test_every_name_for_adapters_is_documented():
     manual = (ROOT / "docs" / "api.md").read_text(encoding="utf-8").splitlines()
     names = toolspan.adapter.__all__

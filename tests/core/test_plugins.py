@@ -80,7 +80,7 @@ PLATFORMS += " langchain langchain_core langgraph pydantic_ai"
 @pytest.mark.parametrize(
     ("code", "also_absent"),
     [
-        ("import toolspan.testing.plugin", "pydantic"),
+        ("import toolspan.testing.plugin", "pydantic toolspan.context"),
         ("from toolspan.cli.backends import run; run(False)", "pydantic"),
         ("import toolspan; toolspan.function_tool(id).name", "httpx pluggy pydantic_settings"),
         ("from toolspan import *; App(Agent(tools=[len])).build('local', model='a')", "typer"),

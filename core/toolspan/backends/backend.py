@@ -1,4 +1,4 @@
-"""A backend's calling card. Reading it imports no platform."""
+"""A backend's name, adapter and capabilities. Reading them imports no platform."""
 
 import importlib.metadata
 import pkgutil

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import pluggy
 
@@ -51,8 +51,8 @@ class Plugins:
         plugin = point.load()
         self._manager.register(plugin, name)
         hooks = [hook.name for hook in self._manager.get_hookcallers(plugin) or ()]
-        for hook in set(hooks).difference(_HOOKS):
-            raise ConfigError(f"there is no hook {hook!r}. {suggest(hook, _HOOKS)}")
+        if unknown := next((each for each in hooks if each not in _HOOKS), None):
+            raise ConfigError(f"there is no hook {unknown!r}. {suggest(unknown, _HOOKS)}")
         if not hooks:
             raise ConfigError(
                 f"it has no function marked @hookimpl. The hooks: {', '.join(_HOOKS)}."
@@ -62,7 +62,8 @@ class Plugins:
             plugin.toolspan_export_targets() if "toolspan_export_targets" in hooks else ()
         )
         names = [("backend", each) for each in backends] + [("export target", e) for e in targets]
-        for kind, taken in self._owners.keys() & names:
+        if clashes := self._owners.keys() & names:
+            kind, taken = min(clashes)
             raise ConfigError(f"the {kind} name {taken!r} belongs to {self._owners[kind, taken]}.")
         self.backends |= backends
         self.export_targets |= targets
@@ -95,7 +96,7 @@ class Plugins:
         return known[normalised(wanted)]
 
     def ready(self, own: Sequence[Backend] = ()) -> list[Backend]:
-        """Every installed backend that holds conversations. A tool server must be asked for."""
+        """Every installed backend that holds conversations. Tool servers, like MCP, do not."""
         known = (*self.backends.values(), *own)
         return [each for each in known if each.installed and each.capabilities.has("turns")]
 
@@ -111,13 +112,9 @@ class Plugins:
                 log.exception("Plugin %s failed while importing tools", plugin.plugin_name)
         return None
 
-    def import_hook_of(self, backend: str) -> Callable[[object], object] | None:
-        """The `toolspan_import_tools` of the plugin that offers a backend, if it has one."""
-        for hook in self._manager.hook.toolspan_import_tools.get_hookimpls():
-            offered: Iterable[Backend] = getattr(hook.plugin, "toolspan_backends", list)()
-            if any(each.name == backend for each in offered):
-                return hook.function
-        return None
+    def modules(self) -> list[Any]:
+        """The module of each plugin that loaded."""
+        return [plugin for _, plugin in self._manager.list_name_plugin()]
 
     def open_store(self, url: str) -> Store | None:
         """The store at a URL, if a plugin knows its scheme."""
@@ -129,7 +126,8 @@ def _announced(offered: Iterable[Backend]) -> dict[str, Backend]:
     for backend in backends.values():
         if isinstance(backend.sdk, str):
             raise ConfigError(f"sdk takes a list of names. Write sdk=[{backend.sdk!r}].")
-        for wrong in set(backend.capabilities).difference(levels := get_args(Support)):
+        if unknown := set(backend.capabilities).difference(levels := get_args(Support)):
+            wrong = unknown.pop()
             raise ConfigError(f"{wrong!r} is no level of support. {suggest(str(wrong), levels)}")
     return backends
 

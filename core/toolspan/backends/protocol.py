@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from toolspan.backends.deployment import Deployment
 from toolspan.runtime.conversation import Conversation
@@ -33,6 +33,28 @@ class Driver(Protocol):
 
     async def send(self, text: str, media: Sequence[Media]) -> None:
         """Say something, and return once the agent's turn is over."""
+
+
+class InterruptibleDriver(Protocol):
+    """What a driver adds for the `interruption` capability."""
+
+    async def interrupt(self) -> None:
+        """Talk over the turn in progress."""
+
+
+class PausingDriver(Protocol):
+    """What a driver adds for the `pause` capability."""
+
+    async def resume(self, answers: Mapping[str, Any]) -> None:
+        """Go on with what a resolver would return, by call id."""
+
+
+@runtime_checkable
+class WaitingDriver(Protocol):
+    """What a driver adds if `conversation.silence.skip()` is not enough for `chat.wait`."""
+
+    async def wait(self) -> None:
+        """Play one silence."""
 
 
 class Finding(NamedTuple):

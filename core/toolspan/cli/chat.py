@@ -14,12 +14,19 @@ from prompt_toolkit.patch_stdout import patch_stdout
 
 from toolspan.app import App
 from toolspan.chat import Call, Chat
-from toolspan.cli.comparison import call_text, event_text, result_text
-from toolspan.cli.expectations import has_failed
-from toolspan.cli.playback import as_data
+from toolspan.cli.observation import as_data, has_failed
 from toolspan.cli.project import Project
 from toolspan.cli.recorder import Recorder
-from toolspan.cli.terminal import compact, complain, console, line, plain
+from toolspan.cli.terminal import (
+    call_text,
+    compact,
+    complain,
+    console,
+    event_text,
+    line,
+    plain,
+    result_text,
+)
 from toolspan.types import events
 from toolspan.types.calls import ToolCall
 from toolspan.types.errors import ConfigError, ModelError, StateError

@@ -68,7 +68,7 @@ def init(
 @cli.command(epilog="Example: toolspan simulate examples/clinic -b livekit -b agno")
 def simulate(paths: ConversationPaths = None, backend: Backends = None, json: Json = False) -> None:
     """Play conversation files on each backend, and compare."""
-    from toolspan.cli.simulate import run
+    from toolspan.cli.simulate.command import run
 
     raise typer.Exit(0 if run(paths or [], backend or [], json) else 1)
 
@@ -140,7 +140,7 @@ def check(
     json: Json = False,
 ) -> None:
     """Say whether the app will run on each backend."""
-    from toolspan.cli.check import check_secrets, run
+    from toolspan.cli.check.command import check_secrets, run
 
     if secrets and (backend or production or json):
         raise typer.BadParameter("it takes no other option.", param_hint="--secrets")

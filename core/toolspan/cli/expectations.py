@@ -4,25 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from toolspan.chat import Call
 from toolspan.cli.terminal import compact
 
 _LETTER = "[A-Za-zÀ-ÖØ-öø-ӿ]"  # Latin, Greek and Cyrillic. Some scripts put no space between words.
-
-
-def is_broken(call: Call) -> bool:
-    """Whether the tool timed out or met an exception. The model is not always told of an error."""
-    return call.is_unknown or call.error_id is not None
-
-
-def has_failed(call: Call) -> bool:
-    """Whether a file must list the call in `errors`."""
-    return call.is_error or is_broken(call)
-
-
-def result_of(call: Call) -> str:
-    """The result without its error's id, which is random."""
-    return call.text.replace(f" {call.error_id}", "") if call.error_id else call.text
 
 
 def unmet(expect: dict[str, Any], turn: dict[str, Any], is_greeting: bool = False) -> Iterator[str]:

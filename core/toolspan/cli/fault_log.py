@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
 from toolspan.chat import Call
-from toolspan.cli.expectations import has_failed, result_of
+from toolspan.cli.observation import has_failed, result_of
 from toolspan.types.errors import ModelError
 
 log = logging.getLogger("toolspan")

@@ -16,7 +16,7 @@ from toolspan.cli.terminal import compact, console, line, plain, print_json, rep
 from toolspan.runtime.plan import Plan
 from toolspan.tools.tool import Tool
 
-Handoff = dict[str, Any]
+HandoffEdge = dict[str, Any]
 
 _FOLLOW_STATE = "(instructions follow the state)"
 
@@ -84,7 +84,7 @@ def _tool_notes(tool: Tool) -> list[str]:
     return [note for note, holds in notes.items() if holds]
 
 
-def find_handoffs(plan: Plan) -> list[Handoff]:
+def find_handoffs(plan: Plan) -> list[HandoffEdge]:
     """The graph's edges. A tool annotated only with `Agent` may lead to any plain agent."""
     ways = [
         (source, tool.name, all_targets(tool.signature.targets, tool.function, type(source.sample)))
@@ -102,7 +102,7 @@ def find_handoffs(plan: Plan) -> list[Handoff]:
     ]
 
 
-def as_mermaid(agents: list[str], handoffs: list[Handoff]) -> str:
+def as_mermaid(agents: list[str], handoffs: list[HandoffEdge]) -> str:
     """The graph as a Mermaid flowchart."""
     ids = {name: f"agent{number}" for number, name in enumerate(agents)}
     lines = ["flowchart LR", *(f'  {ids[name]}["{_escaped(name)}"]' for name in agents)]
@@ -136,7 +136,7 @@ def _notes(notes: list[str]) -> Text:
     return plain(f" ({'; '.join(notes)})" if notes else "", "dim")
 
 
-def _handoff_tree(entry: str, handoffs: list[Handoff]) -> Tree:
+def _handoff_tree(entry: str, handoffs: list[HandoffEdge]) -> Tree:
     root = Tree(plain(entry, "bold magenta"))
     waiting, drawn = [(entry, root)], {entry}
     for source, tree in waiting:

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from toolspan.chat import Call
-from toolspan.cli.expectations import has_failed, result_of
+from toolspan.cli.observation import has_failed, result_of
 from toolspan.types import events
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from toolspan.backends.discovery import installed_plugins, normalised
-from toolspan.cli.deploy import files
+from toolspan.cli import files
 from toolspan.cli.terminal import line, plain
 from toolspan.types.errors import ConfigError
 

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 MAX_FILE_BYTES = 5_000_000
 
-_NO_COMMENT = re.compile(r"[ \t]+#([^\s#]| *[0-9])")  # As in "flat #4".
+_ACCIDENTAL_COMMENT = re.compile(r"[ \t]+#([^\s#]| *[0-9])")  # As in "flat #4".
 
 
 class Exchange(NamedTuple):
@@ -36,7 +36,8 @@ class Scenario(NamedTuple):
 
     path: Path
     needs: list[str]
-    claims: dict[str, Any]
+    caller_details: dict[str, Any]
+    """Who is calling, as arguments for `app.chat`."""
     greeting: list[Step]
     greeting_expect: dict[str, Any]
     turns: list[Exchange]
@@ -77,7 +78,7 @@ class _Reader:
         readers = {"from": self.text, "user_id": self.text, "metadata": self.table}
         valid = ("needs", *readers, "greeting", "greeting_errors", "turns", "summary")
         keys = self.keys(root, valid, "turns")
-        claims = {
+        details = {
             "caller" if key == "from" else key: read(keys[key])
             for key, read in readers.items()
             if key in keys
@@ -90,7 +91,7 @@ class _Reader:
         errors = self.each(keys.get("greeting_errors"), self.text)
         expect = {"errors": errors} if errors else {}
         summary = self.data(keys["summary"]) if "summary" in keys else None
-        return Scenario(self._path, needs, claims, greeting, expect, turns, self._names, summary)
+        return Scenario(self._path, needs, details, greeting, expect, turns, self._names, summary)
 
     def exchange(self, node: Any) -> Exchange:
         keys = self.keys(node, ("caller", "wait", "model", "expect"))
@@ -172,7 +173,7 @@ class _Reader:
             raise self.fault(
                 node, "YAML reads a word after '!' as a tag. Put quotes round the text"
             )
-        if not node.style and _NO_COMMENT.match(self._text, node.end_mark.index):
+        if not node.style and _ACCIDENTAL_COMMENT.match(self._text, node.end_mark.index):
             raise self.fault(
                 node, "YAML reads all after ' #' as a comment. Put quotes round the text"
             )

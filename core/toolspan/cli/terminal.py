@@ -1,6 +1,7 @@
 """Printing. Text from callers, models and files is never read as markup or control codes."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -46,3 +47,26 @@ def compact(data: Any) -> str:
 def print_json(data: Any) -> None:
     """Print a report for a program to read."""
     console.file.write(json.dumps(data, indent=2) + "\n")
+
+
+def call_text(name: str, arguments: Any) -> Text:
+    """A call as it would be typed."""
+    if isinstance(arguments, dict):
+        pairs = (f"{_quoted_if_odd(key)}={compact(value)}" for key, value in arguments.items())
+        arguments = ", ".join(pairs)
+    return plain(f"{_quoted_if_odd(name)}({' '.join(str(arguments).splitlines())})", "cyan")
+
+
+def _quoted_if_odd(name: str) -> str:
+    """A model chose the name, so it may hold anything."""
+    return name if re.fullmatch(r"[\w.-]+", name) else compact(name)
+
+
+def event_text(name: str, data: Any) -> Text:
+    """What was sent to the caller's page."""
+    return plain(f"{name} {compact(data)}", "blue")
+
+
+def result_text(result: str, is_error: bool) -> Text:
+    """What a call gave, to follow `call_text`."""
+    return plain(f" {'✗' if is_error else '→'} {result}", "yellow" if is_error else "dim")

@@ -1,4 +1,4 @@
-"""The pytest plugin. It loads in every test run, so it imports nothing until a fixture is used."""
+"""The pytest plugin. It loads in every test run, so it imports the rest only when it is used."""
 
 from __future__ import annotations
 

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toolspan.agents.continuation import check_continuation
+from toolspan.agents.task import Task
+from toolspan.calls.tasks import result_of
 from toolspan.context.context import Context, new_id
 from toolspan.context.host import Host
 from toolspan.context.session import LiveSession
@@ -90,11 +93,6 @@ class RecordingContext(Context):
 
     async def answer(self, task: Any, answer: Any) -> Outcome:
         """Finish a task that a tool returned, or with None give it up. Its `then` runs."""
-        # Not at the top, since every pytest run loads this module.
-        from toolspan.agents.continuation import check_continuation
-        from toolspan.agents.task import Task
-        from toolspan.calls.tasks import result_of
-
         check_type("answer", task, Task, "the task, such as outcome.handoff")
         if task.then is not None:
             check_continuation(task.then, lambda each: True)

@@ -20,7 +20,7 @@ from toolspan.types.model import Model
 _USAGE = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
 
 
-class _Everywhere(Model):
+class _ModelForAllAgents(Model):
     """Answers for every agent, so that an agent's own endpoint is never called from a test."""
 
     def for_agent(self, own: Model) -> Model:
@@ -61,7 +61,7 @@ class ScriptedModel:
     def __enter__(self) -> Self:
         self._server = _Server(self)
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        self.model: Model = _Everywhere("scripted", self.url, "scripted-key")
+        self.model: Model = _ModelForAllAgents("scripted", self.url, "scripted-key")
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
@@ -150,7 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionResetError
         body = json.loads(sent)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        if HEDGE_HEADER.lower() in headers:  # A step's delay is meant, so this must not take one.
+        # A hedged request is refused, so that a scripted delay does not use up a second step.
+        if HEDGE_HEADER.lower() in headers:
             self._send(503, json.dumps({"error": {"message": "scripted"}}))
             return
         step, calls = self.server.script._answer(Request(body, headers))

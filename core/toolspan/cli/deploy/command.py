@@ -9,7 +9,7 @@ from string import Template
 from toolspan.backends.backend import Backend
 from toolspan.backends.deployment import Deployment
 from toolspan.backends.discovery import installed_plugins
-from toolspan.cli.deploy import files
+from toolspan.cli import files
 from toolspan.cli.deploy.config_secrets import refuse_secrets
 from toolspan.cli.deploy.dockerfile import dockerfile
 from toolspan.cli.deploy.private_files import DATABASES, docker_patterns, packed_files

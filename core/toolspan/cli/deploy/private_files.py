@@ -8,7 +8,7 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec, PathSpec
 
-from toolspan.cli.deploy.files import read_lines
+from toolspan.cli.files import read_lines
 
 SECRETS = [".env", ".env.*", "*.env", "*.pem", "*.key", "*.p12", "*credentials*.json"]
 DATABASES = ["*.db", "*.db-*", "*.sqlite*", "*.rdb", "*.aof"]

@@ -1,4 +1,4 @@
-"""Packs the installed toolspan as a wheel, since no index has it.
+"""Packs the installed toolspan as a wheel, so that a deploy runs exactly this version.
 
 It reads the modules that Python imports, so it needs neither the original wheel nor a build tool.
 """

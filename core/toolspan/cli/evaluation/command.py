@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from rich.progress import MofNCompleteColumn, Progress
 
-from toolspan.cli.conversation_files import find_files
+from toolspan.cli.conversation_files import check_names, find_files
 from toolspan.cli.evaluation import summary
 from toolspan.cli.evaluation.processes import Job, play_all
 from toolspan.cli.evaluation.records import RunRecord
 from toolspan.cli.evaluation.report import html_report
 from toolspan.cli.evaluation.run import model_under_test
 from toolspan.cli.evaluation.scores import Score, Verdict, score
-from toolspan.cli.playback import check_names
 from toolspan.cli.scenario import Scenario, read_scenario
 from toolspan.cli.terminal import errors, line, plain, print_json, reporting
 from toolspan.runtime.plan import Plan

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from toolspan.cli.comparison import call_text
 from toolspan.cli.evaluation.matching import ToolRules, WantedCall, pair, wanted_calls, was_refused
 from toolspan.cli.evaluation.records import Step
 from toolspan.cli.expectations import unmet
 from toolspan.cli.scenario import Exchange
+from toolspan.cli.terminal import call_text
 
 
 class Fault(NamedTuple):
@@ -31,7 +31,7 @@ class Judge:
         """`seen` is as `observed` gives it. Without it, only the calls that were made count."""
         scripted = wanted_calls(exchange.steps, exchange.expect.get("results", ()))
         errors = exchange.expect.get("errors", ())
-        wanted = [each for each in scripted if not self._rules.is_slip(each, errors)]
+        wanted = [each for each in scripted if not self._rules.is_expected_refusal(each, errors)]
         made = [each for each in steps if each.kind in ("call", "waiting_call")]
         spare = pair(wanted, made, self._rules)
         if fault := next(self._wrong_calls(wanted, made), None):
@@ -46,8 +46,8 @@ class Judge:
                 return Fault(f"called {_shown(tried)}, but expected {_shown(missing)}", tried)
             speech = next((each for each in reversed(steps) if each.kind == "speech"), None)
             return Fault(f"did not call {_shown(missing)}", speech)
-        slips = [each for each in scripted if each.made is None]
-        reason = next(self._unmet(exchange, wanted, slips, seen), None)
+        refusals = [each for each in scripted if each.made is None]
+        reason = next(self._unmet(exchange, wanted, refusals, seen), None)
         return Fault(reason) if reason else None
 
     def _wrong_calls(self, wanted: list[WantedCall], made: list[Step]) -> Iterator[Fault]:
@@ -72,7 +72,7 @@ class Judge:
         self,
         exchange: Exchange,
         wanted: list[WantedCall],
-        slips: list[WantedCall],
+        refusals: list[WantedCall],
         seen: dict[str, Any],
     ) -> Iterator[str]:
         """`simulate`'s checks, on the turn as it would be had the model kept to the script."""
@@ -83,10 +83,10 @@ class Judge:
         ]
         expect, seen = dict(exchange.expect), seen | {"calls": calls}
         if "results" in expect:
-            unscripted = expect["results"][len(wanted) + len(slips) :]
+            unscripted = expect["results"][len(wanted) + len(refusals) :]
             expect["results"] = [e.result for e in wanted if e.result is not None] + unscripted
         if "errors" in expect:
-            expect["errors"] = _without(expect["errors"], [each.name for each in slips])
+            expect["errors"] = _without(expect["errors"], [each.name for each in refusals])
         for key in expect.keys() & {"says", "briefing"}:
             expect[key], seen[key] = _folded(expect[key]), _folded(seen[key])
         if self._was_reordered:

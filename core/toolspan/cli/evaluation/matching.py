@@ -9,7 +9,7 @@ from typing import Any
 from toolspan.calls.dispatch import unavailable
 from toolspan.cli.evaluation.records import Step
 from toolspan.cli.expectations import contains
-from toolspan.cli.playback import as_data
+from toolspan.cli.observation import as_data
 from toolspan.cli.terminal import compact
 from toolspan.testing import script
 from toolspan.tools.tool import Tool
@@ -44,7 +44,7 @@ class ToolRules:
         tools = self._tools.get(name, [])
         return bool(tools) and all(each.read_only and not each.signature.targets for each in tools)
 
-    def is_slip(self, call: "WantedCall", errors: Collection[str]) -> bool:
+    def is_expected_refusal(self, call: "WantedCall", errors: Collection[str]) -> bool:
         """Whether the file expects this call to be refused, so that no model need make it."""
         refusal = self._refusal(call.name, call.arguments)
         if call.result is None:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from importlib.resources import files
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from toolspan.cli.comparison import call_text
 from toolspan.cli.evaluation import summary
 from toolspan.cli.evaluation.records import RunRecord, Step, TurnRecord
 from toolspan.cli.evaluation.scores import Score
+from toolspan.cli.terminal import call_text
 from toolspan.serving.logs import printable
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"

@@ -12,7 +12,7 @@ from toolspan.cli.evaluation.matching import ToolRules
 from toolspan.cli.evaluation.records import RunRecord
 from toolspan.cli.evaluation.timeline import Timeline
 from toolspan.cli.fault_log import FaultLog
-from toolspan.cli.playback import observed
+from toolspan.cli.observation import next_view, observed
 from toolspan.cli.scenario import Exchange, Scenario
 from toolspan.types.errors import ConfigError, DefinitionError, ModelError
 from toolspan.types.model import Model
@@ -53,7 +53,7 @@ class _Run:
         observe, turns = self.timeline.observe, self.timeline.turns
         try:
             async with app.chat(
-                backend, model=model, on_event=observe, count_tokens=True, **scenario.claims
+                backend, model=model, on_event=observe, count_tokens=True, **scenario.caller_details
             ) as chat:
                 greeting = Turn(chat.greeting, chat.greeting_calls, [], [])
                 self._end_turn(exchange, self._seen(chat, greeting))
@@ -82,8 +82,8 @@ class _Run:
     def _seen(self, chat: Chat, turn: Turn) -> dict[str, Any]:
         self.timeline.end_turn()
         self.log.note_checked(turn.calls)
-        if not chat.ended:  # Some tools, such as an MCP server's, are not declared.
-            self._rules.add(chat._driver.conversation.view().enabled)
+        if view := next_view(chat):  # Some tools, such as an MCP server's, are not declared.
+            self._rules.add(view.enabled)
         return observed(chat, turn)
 
     def _end_turn(

@@ -4,8 +4,7 @@ import time
 
 from toolspan.chat import Call
 from toolspan.cli.evaluation.records import Step, TurnRecord
-from toolspan.cli.expectations import has_failed, is_broken, result_of
-from toolspan.cli.playback import as_data
+from toolspan.cli.observation import as_data, has_failed, is_broken, result_of
 from toolspan.types import events
 from toolspan.types.calls import FunctionCall
 

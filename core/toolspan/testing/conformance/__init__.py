@@ -1,74 +1,51 @@
 """The contract of a backend, as tests. Inherit `ConformanceSuite` and name the backend."""
 
+from pkgutil import iter_modules
+
 import pytest
 
-pytest.register_assert_rewrite(
-    *(
-        f"{__name__}.{name}"
-        for name in (
-            "approval",
-            "arguments",
-            "claims",
-            "control",
-            "faults",
-            "handoffs",
-            "interop",
-            "interruptions",
-            "lifecycle",
-            "models",
-            "offers",
-            "records",
-            "results",
-            "rig",
-            "serving",
-            "silence",
-            "speech",
-            "state",
-            "tasks",
-        )
-    )
-)
+pytest.register_assert_rewrite(*(f"{__name__}.{each.name}" for each in iter_modules(__path__)))
 
-from toolspan.testing.conformance.approval import Approval
-from toolspan.testing.conformance.arguments import Arguments
-from toolspan.testing.conformance.claims import Claims
-from toolspan.testing.conformance.control import Control
-from toolspan.testing.conformance.faults import Faults
-from toolspan.testing.conformance.handoffs import Handoffs
-from toolspan.testing.conformance.interop import Exports, Imports
-from toolspan.testing.conformance.interruptions import Interruptions
-from toolspan.testing.conformance.lifecycle import Lifecycle
-from toolspan.testing.conformance.models import Models
-from toolspan.testing.conformance.offers import Offers
-from toolspan.testing.conformance.records import Records
-from toolspan.testing.conformance.results import Results
-from toolspan.testing.conformance.serving import Serving
-from toolspan.testing.conformance.silence import Silence
-from toolspan.testing.conformance.speech import Speech
-from toolspan.testing.conformance.state import State
-from toolspan.testing.conformance.tasks import Tasks
+from toolspan.testing.conformance.approval import ApprovalRules
+from toolspan.testing.conformance.arguments import ArgumentRules
+from toolspan.testing.conformance.claims import ClaimRules
+from toolspan.testing.conformance.control import ControlRules
+from toolspan.testing.conformance.faults import FaultRules
+from toolspan.testing.conformance.handoffs import HandoffRules
+from toolspan.testing.conformance.interop import ExportRules, ImportRules
+from toolspan.testing.conformance.interruptions import InterruptionRules
+from toolspan.testing.conformance.lifecycle import LifecycleRules
+from toolspan.testing.conformance.models import ModelRules
+from toolspan.testing.conformance.offers import OfferRules
+from toolspan.testing.conformance.records import RecordRules
+from toolspan.testing.conformance.results import ResultRules
+from toolspan.testing.conformance.serving import ServingRules
+from toolspan.testing.conformance.silence import SilenceRules
+from toolspan.testing.conformance.speech import SpeechRules
+from toolspan.testing.conformance.state import StateRules
+from toolspan.testing.conformance.tasks import TaskRules
 
 
 class ConformanceSuite(
-    Arguments,
-    Results,
-    State,
-    Handoffs,
-    Tasks,
-    Offers,
-    Control,
-    Speech,
-    Interruptions,
-    Silence,
-    Lifecycle,
-    Records,
-    Approval,
-    Faults,
-    Models,
-    Claims,
-    Exports,
-    Imports,
-    Serving,
+    ArgumentRules,
+    ResultRules,
+    StateRules,
+    HandoffRules,
+    TaskRules,
+    OfferRules,
+    ControlRules,
+    SpeechRules,
+    InterruptionRules,
+    SilenceRules,
+    LifecycleRules,
+    RecordRules,
+    ApprovalRules,
+    FaultRules,
+    ModelRules,
+    ClaimRules,
+    ExportRules,
+    ImportRules,
+    ServingRules,
 ):
     """Set `backend`, and `settings` if it needs any.
 

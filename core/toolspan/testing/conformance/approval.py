@@ -38,7 +38,7 @@ def charging(*totals: int) -> Any:
     return set_total
 
 
-class Approval(Rules):
+class ApprovalRules(Rules):
     async def test_resolver_decides(self, rig: Rig) -> None:
         """Only what the resolver approves runs. If it fails, nothing does."""
         paid: list[Any] = []

@@ -80,7 +80,7 @@ REFUSED = {
 }
 
 
-class Arguments(Rules):
+class ArgumentRules(Rules):
     async def test_plain(self, rig: Rig) -> None:
         """A typed function is advertised with its types, runs, and its text comes back."""
 

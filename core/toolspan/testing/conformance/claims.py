@@ -49,7 +49,7 @@ def files_of(name: str) -> set[Path]:
     return {Path(str(each.locate())) for each in found.files or ()}
 
 
-class Claims(Rules):
+class ClaimRules(Rules):
     async def test_the_sdk_is_used(self, rig: Rig) -> None:
         """A backend that names an SDK or claims a native feature runs that SDK's code in a chat."""
         backend = rig.backend

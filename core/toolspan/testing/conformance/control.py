@@ -46,7 +46,7 @@ def stubborn(request: Request) -> Step:
     return Step(calls=[call(next(iter(request.tools)))])
 
 
-class Control(Rules):
+class ControlRules(Rules):
     async def test_enabled_and_instructions_follow_state(self, rig: Rig) -> None:
         """`enabled=` and instructions are read after each batch. A disabled tool never runs."""
 

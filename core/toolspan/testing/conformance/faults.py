@@ -36,7 +36,7 @@ def ping() -> str:
     return "Pong."
 
 
-class Faults(Rules):
+class FaultRules(Rules):
     async def test_a_tool_may_raise_anything(self, rig: Rig) -> None:
         """Whatever a tool raises, the model gets a result, the call goes on and `on_end` runs."""
         ended: list[Any] = []

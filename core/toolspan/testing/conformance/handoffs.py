@@ -56,7 +56,7 @@ def front(*tools: Any, **options: Any) -> App:
     return App(Agent("Route the call.", name="front", tools=tools), **options)
 
 
-class Handoffs(Rules):
+class HandoffRules(Rules):
     @needs("handoff")
     async def test_handoff(self, rig: Rig) -> None:
         """The new agent answers in the same turn and from then on, with history and userdata."""

@@ -26,7 +26,7 @@ def share(ctx: RunContext[Any], people: int) -> dict[str, int]:
     return {"each": each, "runs": ctx.userdata["runs"]}
 
 
-class Exports(Rules):
+class ExportRules(Rules):
     async def run_exported(self, exported: Any, model: Model) -> None:
         """Override this if the adapter has `export`.
 
@@ -65,16 +65,18 @@ class Exports(Rules):
         assert "zero" not in masked
 
 
-class Imports(Rules):
+class ImportRules(Rules):
     def native_tool(self, function: Callable[..., Any]) -> Any:
         """Override this if the plugin imports tools: apply the platform's own decorator."""
         pytest.fail("The plugin has toolspan_import_tools, so its suite must define native_tool.")
 
     @pytest.fixture
     def import_hook(self, rig: Rig) -> Callable[[object], Any]:
-        if (hook := installed_plugins().import_hook_of(rig.backend.name)) is None:
-            pytest.skip("the plugin imports no tools")
-        return hook
+        for plugin in installed_plugins().modules():
+            offered = [each.name for each in getattr(plugin, "toolspan_backends", tuple)()]
+            if rig.backend.name in offered and hasattr(plugin, "toolspan_import_tools"):
+                return plugin.toolspan_import_tools  # type: ignore[no-any-return]
+        pytest.skip("the plugin imports no tools")
 
     async def test_imported_tool_runs(self, rig: Rig, import_hook: Callable[..., Any]) -> None:
         """A platform's own tool keeps its schema, runs once a call, and its errors are masked."""

@@ -13,7 +13,7 @@ async def begin(chat: Chat, text: str) -> asyncio.Task[Turn]:
     return asyncio.create_task(chat.send(text))
 
 
-class Interruptions(Rules):
+class InterruptionRules(Rules):
     @needs("interruption")
     async def test_interrupted_confirmation(self, rig: Rig) -> None:
         """When the caller talks over a confirmation, the call stays in the history, once."""

@@ -9,7 +9,7 @@ from toolspan.testing.conformance.rig import Rig, Rules, app_with, needs
 from toolspan.testing.script import call
 
 
-class Lifecycle(Rules):
+class LifecycleRules(Rules):
     @needs("greeting")
     async def test_generated_greeting(self, rig: Rig) -> None:
         """`generate_reply` in the first `on_enter` is the greeting, and steers only that."""

@@ -63,7 +63,7 @@ def calls_in(request: Request) -> list[dict[str, Any]]:
     return [each for message in request.messages for each in message.get("tool_calls") or ()]
 
 
-class Models(Rules):
+class ModelRules(Rules):
     async def test_calls_however_they_are_streamed(self, rig: Rig) -> None:
         """However a server splits and numbers its calls, each runs once with its own arguments."""
         async with greeted(rig, app_with(weather)) as chat:

@@ -27,7 +27,7 @@ def onward(limit: int) -> tuple[Specialist, str] | Specialist:
     return Specialist(limit) if limit else (Specialist(0), "Say goodbye.")
 
 
-class Offers(Rules):
+class OfferRules(Rules):
     async def test_choices(self, rig: Rig) -> None:
         """The model is shown the values allowed now, and any other is refused with the list."""
 

@@ -28,7 +28,7 @@ def leave(ctx: RunContext, number: str = "", briefing: str = "") -> str:
     return "Leaving."
 
 
-class Records(Rules):
+class RecordRules(Rules):
     async def test_events(self, rig: Rig) -> None:
         """Events arrive in order, as the JSON of their data when they were sent."""
 

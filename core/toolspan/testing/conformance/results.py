@@ -24,7 +24,7 @@ RESULTS = {
 TRACE = contextvars.ContextVar("trace", default="unset")
 
 
-class Results(Rules):
+class ResultRules(Rules):
     @pytest.mark.parametrize("case", RESULTS)
     async def test_result_text(self, rig: Rig, case: str) -> None:
         """Text goes as it is, and everything else as compact JSON."""

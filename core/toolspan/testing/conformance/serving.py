@@ -60,7 +60,7 @@ def when_up(process: subprocess.Popen[bytes], connect: Callable[[], socket.socke
     pytest.fail("serve never came up on the port that it was given.")
 
 
-class Serving(Rules):
+class ServingRules(Rules):
     def serve_settings(self, port: int) -> Mapping[str, Any]:
         """The settings under which `serve` listens on this port of 127.0.0.1.
 

@@ -33,7 +33,7 @@ def times_told(rig: Rig, text: str) -> int:
     return "".join(rig.model.last.results).count(text)
 
 
-class Silence(Rules):
+class SilenceRules(Rules):
     @needs("turns")
     async def test_background_tool(self, rig: Rig) -> None:
         """The talk goes on. The result is told once, also after a handoff, and writes are kept."""

@@ -7,7 +7,7 @@ from toolspan.testing.conformance.rig import Rig, Rules, app_with, needs
 from toolspan.testing.script import call
 
 
-class Speech(Rules):
+class SpeechRules(Rules):
     @needs("say")
     async def test_say(self, rig: Rig) -> None:
         """`say` speaks before the reply and goes in the history, from async and sync tools."""

@@ -107,7 +107,7 @@ def keep_lock(ctx: RunContext) -> str:
     return "Kept."
 
 
-class State(Rules):
+class StateRules(Rules):
     async def test_userdata_is_per_conversation(self, rig: Rig) -> None:
         """Userdata keeps its type across calls and turns, and no other conversation sees it."""
         app = app_with(add, userdata=Basket)

@@ -88,7 +88,7 @@ def check_code(answer: int | None) -> GetCode | str:
     return "Accepted." if answer == 7 else GetCode(then=check_code)
 
 
-class Tasks(Rules):
+class TaskRules(Rules):
     @needs("handoff")
     async def test_task(self, rig: Rig) -> None:
         """A task takes over, `then` gets its typed answer, and the asker resumes as it was."""

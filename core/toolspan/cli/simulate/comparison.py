@@ -2,16 +2,14 @@
 
 import difflib
 import json
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from rich.table import Table
-from rich.text import Text
 
-from toolspan.cli.playback import Run
 from toolspan.cli.scenario import Scenario
-from toolspan.cli.terminal import compact, console, line, plain
+from toolspan.cli.simulate.playback import Playback
+from toolspan.cli.terminal import call_text, console, event_text, line, plain, result_text
 
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
@@ -19,7 +17,9 @@ _DIFF_STYLES = {"+": "green", "-": "red"}
 class Comparison:
     """Every backend that played is compared with the first. Speech is not: its timing differs."""
 
-    def __init__(self, scenario: Scenario, runs: dict[str, Run], again: Run | None = None) -> None:
+    def __init__(
+        self, scenario: Scenario, runs: dict[str, Playback], again: Playback | None = None
+    ) -> None:
         """`again` repeats the first run, to tell which prompts change by themselves."""
         self.scenario = scenario
         self.runs = runs
@@ -44,7 +44,9 @@ class Comparison:
                     break  # Later turns would only repeat it.
 
     def _compared(self, turn: dict[str, Any], number: int) -> list[str]:
-        if not turn["is_settled"]:  # What a background tool has written depends on the clock.
+        if not turn[
+            "no_background_pending"
+        ]:  # What a background tool has written depends on the clock.
             return ["calls", "agent"]
         repeated = self._again.turns[number - 1 : number] if self._again else []
         steady = [key for key in ("prompt", "tools") if all(e[key] == turn[key] for e in repeated)]
@@ -70,7 +72,7 @@ class Comparison:
                 )
             )
 
-    def _backends_by(self, texts: Callable[[Run], list[str]]) -> Iterator[tuple[str, str]]:
+    def _backends_by(self, texts: Callable[[Playback], list[str]]) -> Iterator[tuple[str, str]]:
         """Each text once, with the backends that it holds for."""
         names: dict[str, list[str]] = {}
         for name, run in self.runs.items():
@@ -78,7 +80,7 @@ class Comparison:
                 names.setdefault(text, []).append(name)
         return ((text, ", ".join(each)) for text, each in names.items())
 
-    def _show_transcript(self, run: Run) -> None:
+    def _show_transcript(self, run: Playback) -> None:
         table = Table.grid(padding=(0, 2))
         table.add_column(justify="right", no_wrap=True)
         table.add_column(overflow="fold")
@@ -101,29 +103,6 @@ class Comparison:
             if turn["says"]:
                 table.add_row(plain(turn["agent"], "magenta"), plain(turn["says"]))
         console.print(table)
-
-
-def call_text(name: str, arguments: Any) -> Text:
-    """A call as it would be typed."""
-    if isinstance(arguments, dict):
-        pairs = (f"{_quoted_if_odd(key)}={compact(value)}" for key, value in arguments.items())
-        arguments = ", ".join(pairs)
-    return plain(f"{_quoted_if_odd(name)}({' '.join(str(arguments).splitlines())})", "cyan")
-
-
-def _quoted_if_odd(name: str) -> str:
-    """A model chose the name, so it may hold anything."""
-    return name if re.fullmatch(r"[\w.-]+", name) else compact(name)
-
-
-def event_text(name: str, data: Any) -> Text:
-    """What was sent to the caller's page."""
-    return plain(f"{name} {compact(data)}", "blue")
-
-
-def result_text(result: str, is_error: bool) -> Text:
-    """What a call gave, to follow `call_text`."""
-    return plain(f" {'✗' if is_error else '→'} {result}", "yellow" if is_error else "dim")
 
 
 def _lines(data: Any) -> list[str]:

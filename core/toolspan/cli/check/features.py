@@ -49,7 +49,7 @@ def absent_features(plan: Plan, capabilities: Capabilities) -> Iterator[Finding]
                 effect = f"so it will fail. Ask session.can({feature!r}) first"
             yield Finding(f"{where} uses {feature}, which is absent here, {effect}.", fails)
     for where, function in app_functions(plan):
-        words = words_of(function)
+        words = names_used_by(function)
         if "session.summarize" in words and plan.model is None:
             yield Finding(f"{where} uses summarize, which needs [model] in toolspan.toml.", True)
         if "ToolResult(native=)" in words and "session.backend" not in words:
@@ -98,12 +98,12 @@ def _uses(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def _features_in(function: Any) -> list[str]:
-    """Not those that it asks about with `session.can` first."""
-    words = words_of(function)
+    """The features that it uses, except those that it asks about with `session.can`."""
+    words = names_used_by(function)
     return [f for word, f in _FEATURES.items() if word in words and f"can.{f}" not in words]
 
 
-def words_of(function: Any) -> set[str]:
+def names_used_by(function: Any) -> set[str]:
     code = getattr(innermost(function), "__code__", None)
     return {word for each in _code_objects(code) for word in _words(each)} if code else set()
 
@@ -127,7 +127,7 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
 
 
 def _words(code: CodeType) -> Iterator[str]:
-    """Each name, each pair such as `session.say`, each keyword, and `userdata=` if that is set."""
+    """Each name, each pair such as `session.say`, each `f(keyword=)`, and `userdata=` if set."""
     loads = (each.argval for each in dis.get_instructions(code) if "LOAD" in each.opname)
     names = [each[-1] if isinstance(each, tuple) and each else each for each in loads]
     yield from code.co_names
@@ -138,7 +138,7 @@ def _words(code: CodeType) -> Iterator[str]:
 
 
 def _keyword_calls(code: CodeType) -> Iterator[str]:
-    """A call begins at the same place in the source as the name of what it calls."""
+    """Each `f(keyword=)`. A call's instruction has the same start in the source as `f` has."""
     name_at: dict[object, str] = {}
     for each, following in pairwise(dis.get_instructions(code)):
         start = each.positions and (each.positions.lineno, each.positions.col_offset)

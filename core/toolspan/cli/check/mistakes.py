@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 
 from toolspan.agents.agent import Agent
 from toolspan.backends.protocol import Finding
-from toolspan.cli.usage import app_functions, instructions_of, words_of
+from toolspan.cli.check.features import app_functions, instructions_of, names_used_by
 from toolspan.config import unknown_variables
 from toolspan.runtime.plan import Plan
 from toolspan.tools.annotations import Scope, context_class, innermost
@@ -22,10 +22,10 @@ _MEMBERS = ["instructions", "tools", "model", "options", "history_limit", "on_en
 
 
 def mistakes(plan: Plan, stores_state: bool) -> Iterator[Finding]:
-    """All of these are errors."""
+    """An error for each mistake that is found."""
     faults = [*_unknown_variables(), *_misspelt_members(plan)]
     functions = [*app_functions(plan), *_agent_hooks(plan)]
-    replaces_userdata = any("userdata=" in words_of(each) for _, each in functions)
+    replaces_userdata = any("userdata=" in names_used_by(each) for _, each in functions)
     for where, function in functions:
         found = list(_undeclared_agents(function, plan))
         found += () if replaces_userdata else _wrong_userdata(function, plan)
@@ -64,7 +64,7 @@ def _misspelt_members(plan: Plan) -> Iterator[str]:
 def _read_by(member: Any) -> set[str]:
     function = getattr(member, "fget", member)
     is_method = callable(function) and getattr(function, "__name__", "") != "__init__"
-    return words_of(function) if is_method else set()
+    return names_used_by(function) if is_method else set()
 
 
 def _undeclared_agents(function: Any, plan: Plan) -> Iterator[str]:
@@ -116,7 +116,7 @@ def _only_reads_data(function: Any, agent: Agent) -> bool:
 
 
 def _undeclared_tools(function: Any, plan: Plan) -> Iterator[str]:
-    if "update_tools" in words_of(function):
+    if "update_tools" in names_used_by(function):
         declared = {tool.name for tool in plan.tools}
         for each in named_in(function):
             if isinstance(each, Tool) and each.name not in declared:

@@ -6,27 +6,24 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
-from pydantic_core import to_jsonable_python
-
 from toolspan.app import App
 from toolspan.backends.backend import Backend
-from toolspan.chat import Call, Chat, Turn
-from toolspan.cli.expectations import has_failed, result_of, unmet
+from toolspan.cli.conversation_files import check_names
+from toolspan.cli.expectations import unmet
 from toolspan.cli.fault_log import FaultLog
+from toolspan.cli.observation import observed, observed_calls
 from toolspan.cli.scenario import Scenario
-from toolspan.model.repair import split_one_off
-from toolspan.runtime.plan import Plan
 from toolspan.runtime.summary import SUMMARY_TOOL
 from toolspan.testing.script import Reply, Request, Step, call
 from toolspan.testing.server import ScriptedModel
-from toolspan.types.errors import ConfigError, ModelError, StateError, UnsupportedError, suggest
+from toolspan.types.errors import ModelError, StateError, UnsupportedError
 
 _SILENCE = "(Silence.)"
 """Stands in for a step with no words, because an empty reply would be retried."""
 
 
 @dataclass
-class Run:
+class Playback:
     """What one backend made of one conversation file."""
 
     greeting: str = ""
@@ -35,22 +32,13 @@ class Run:
     skipped: str | None = None
 
 
-def check_names(scenario: Scenario, plan: Plan) -> None:
-    """Refuse a file that names a tool or agent that the app does not declare."""
-    known = {"tool": {tool.name for tool in plan.tools}, "agent": set(plan.agents)}
-    for kind, name, line in scenario.names:
-        if name not in known[kind]:
-            advice = suggest(name, known[kind])
-            raise ConfigError(f"{scenario.path}, line {line}: unknown {kind} {name!r}. {advice}")
-
-
 async def play(
     scenario: Scenario, app: App, backend: Backend, settings: Mapping[str, Any] | None = None
-) -> Run:
+) -> Playback:
     """Hold the conversation through the backend's real SDK."""
     if lacking := [each for each in scenario.needs if not backend.capabilities.has(each)]:
-        return Run(skipped=f"it has no {', '.join(lacking)}")
-    run = Run()
+        return Playback(skipped=f"it has no {', '.join(lacking)}")
+    run = Playback()
     greeting = _audible(scenario.greeting) if backend.capabilities.has("greeting") else []
     # A file need not script a greeting, but it must script every turn.
     with (
@@ -61,9 +49,9 @@ async def play(
         plan = app.prepare(backend, settings, model=model.model, text_chat=True).plan
         check_names(scenario, plan)
         declared = {tool.name for tool in plan.tools}
-        options = {**scenario.claims, **(settings or {})}
+        options = {**scenario.caller_details, **(settings or {})}
         async with app.chat(backend, model=model.model, **options) as chat:
-            run.greeting, is_settled = _heard(chat.greeting), True
+            run.greeting, no_background_pending = _heard(chat.greeting), True
             log.note_checked(chat.greeting_calls)
             if greeting:
                 seen = observed_calls(chat.greeting_calls)
@@ -77,9 +65,9 @@ async def play(
                 turn = await (chat.wait() if line is None else chat.send(line))
                 log.note_checked(turn.calls)
                 has_started = any(each.in_background for each in turn.calls)
-                is_settled = (is_settled or line is None) and not has_started
+                no_background_pending = (no_background_pending or line is None) and not has_started
                 seen = observed(chat, turn._replace(text=_heard(turn.text)))
-                run.turns.append(seen | {"is_settled": is_settled})
+                run.turns.append(seen | {"no_background_pending": no_background_pending})
                 failures.add(*unmet(exchange.expect, seen))
             failures.move_to("after the last turn")
         failures.add(*log.unchecked(chat.closing_calls))
@@ -144,60 +132,3 @@ def _as_offered(step: Step, declared: set[str], request: Request) -> Step:
         return aliases[0] if len(aliases) == 1 and name not in request.tools else name
 
     return replace(step, calls=[each._replace(name=shown(each.name)) for each in step.calls])
-
-
-def observed(chat: Chat, turn: Turn) -> dict[str, Any]:
-    """A turn and the state after it, as JSON data."""
-    return {
-        "says": turn.text,
-        **observed_calls(turn.calls),
-        "events": [{"name": name, "data": data} for name, data in turn.events],
-        "agent": chat.agent,
-        "userdata": as_data(chat.userdata),
-        **_next_request(chat),
-        "ended": chat.ended,
-        "transferred_to": chat.transferred_to,
-        "briefing": chat.briefing,
-        "seconds": {name: round(each, 4) for name, each in chat.last_turn_time._asdict().items()},
-    }
-
-
-def observed_calls(calls: list[Call]) -> dict[str, Any]:
-    return {
-        "calls": [_as_json(each) for each in calls if not each.is_late],
-        "late_calls": [_as_json(each) for each in calls if each.is_late],
-    }
-
-
-def _next_request(chat: Chat) -> dict[str, Any]:
-    """What the app would now give the model, before a platform puts it in its own form."""
-    if chat.ended:
-        return {"prompt": None, "tools": None}
-    view = chat._driver.conversation.view()
-    prompt, _ = split_one_off(view.instructions)
-    return {"prompt": prompt, "tools": [tool.definition() for tool in view.enabled]}
-
-
-def _as_json(made: Call) -> dict[str, Any]:
-    return {
-        "name": made.name,
-        "arguments": made.arguments,
-        "result": result_of(made),
-        "is_error": made.is_error,
-        "failed": has_failed(made),
-    }
-
-
-def as_data(userdata: Any) -> Any:
-    """A snapshot of userdata as JSON data. An ordinary object shows its public attributes."""
-
-    def attributes(value: Any) -> Any:
-        public = {k: v for k, v in getattr(value, "__dict__", {}).items() if k[0] != "_"}
-        return public if value is userdata else f"<{type(value).__name__}>"
-
-    try:
-        return to_jsonable_python(
-            userdata, fallback=attributes, bytes_mode="base64", inf_nan_mode="strings"
-        )
-    except ValueError:  # It holds itself.
-        return repr(userdata)

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from toolspan.backends.backend import Backend
-from toolspan.cli.comparison import Comparison
 from toolspan.cli.conversation_files import find_files
-from toolspan.cli.playback import Run, play
 from toolspan.cli.project import Project
 from toolspan.cli.scenario import Scenario, read_scenario
+from toolspan.cli.simulate.comparison import Comparison
+from toolspan.cli.simulate.playback import Playback, play
 from toolspan.cli.terminal import errors, line, plain, print_json, reporting
 
 
@@ -23,7 +23,7 @@ def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
 
     comparisons = []
     for scenario in scenarios:
-        runs: dict[str, Run] = {}
+        runs: dict[str, Playback] = {}
         for backend in project.backends(project.load_app(), names):
             with errors.status(plain(f"Playing {scenario.path.name} on {backend.name}")):
                 runs |= _runs_on(backend, scenario, project)
@@ -47,13 +47,14 @@ def run(paths: Sequence[Path], names: Sequence[str], as_json: bool) -> bool:
         print_json({"model": "scripted", "passed": is_well, "conversations": reports})
     else:
         verdict = f"{passed} of {len(comparisons)} conversations passed."
-        verdict += f" {skipped} could not be played on any of these backends." * bool(skipped)
+        if skipped:
+            verdict += f" {skipped} could not be played on any of these backends."
         line(plain(verdict, "bold green" if is_well else "bold red"))
     return is_well
 
 
-def _compared(scenario: Scenario, runs: dict[str, Run], project: Project) -> Comparison:
-    """A prompt with the time of day in it differs between any two runs, on any backends."""
+def _compared(scenario: Scenario, runs: dict[str, Playback], project: Project) -> Comparison:
+    """If the runs differ, repeat the first, to tell which prompts vary even on one backend."""
     comparison = Comparison(scenario, runs)
     if not comparison.differences:
         return comparison
@@ -62,7 +63,7 @@ def _compared(scenario: Scenario, runs: dict[str, Run], project: Project) -> Com
     return Comparison(scenario, runs, asyncio.run(play(scenario, app, backend)))
 
 
-def _runs_on(backend: Backend, scenario: Scenario, project: Project) -> dict[str, Run]:
+def _runs_on(backend: Backend, scenario: Scenario, project: Project) -> dict[str, Playback]:
     """The backend's run, and the run of each of its variants that comes out otherwise."""
     usual = asyncio.run(play(scenario, project.load_app(), backend))
     runs = {backend.name: usual}

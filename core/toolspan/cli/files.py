@@ -1,4 +1,4 @@
-"""Writes a deploy's files, says what it did to each, and leaves the user's own alone."""
+"""Writes a project's files, says what it did to each, and leaves the user's own alone."""
 
 import shutil
 from collections.abc import Iterable

@@ -8,12 +8,12 @@ from toolspan.app import App
 from toolspan.backends.backend import Backend
 from toolspan.backends.discovery import installed_plugins, normalised
 from toolspan.backends.protocol import Adapter, Finding
+from toolspan.cli.check.features import absent_features
+from toolspan.cli.check.mistakes import mistakes
+from toolspan.cli.check.storability import unstorable_state
 from toolspan.cli.deploy.config_secrets import refuse_secrets
-from toolspan.cli.mistakes import mistakes
-from toolspan.cli.portability import unstorable_state
 from toolspan.cli.project import Project, nearest_config
 from toolspan.cli.terminal import line, plain, print_json, reporting
-from toolspan.cli.usage import absent_features
 from toolspan.config import FILE_NAME, adapter_settings, load_config
 from toolspan.runtime.plan import Plan
 from toolspan.settings import ModelSettings
@@ -48,7 +48,7 @@ def run(path: Path | None, names: Sequence[str], production: bool, as_json: bool
 
 
 def check_secrets(path: Path | None) -> None:
-    """This imports no app, so that it can run where an image is built."""
+    """Refuse a config that holds a secret. It imports no app, so it can run in an image's build."""
     if not (file := nearest_config(path)):
         raise ConfigError(f"There is no {FILE_NAME} here. Pass its path.")
     load_config(file)  # It explains a file that cannot be read.

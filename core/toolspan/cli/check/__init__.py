@@ -1,0 +1,1 @@
+"""`toolspan check`: what can be known about an app without holding a conversation."""

@@ -1,0 +1,1 @@
+"""`toolspan simulate`: conversation files, played with a scripted model on each backend."""
