@@ -46,6 +46,13 @@ def _marked(tool: Tool, name: str) -> Callable[..., str]:
             f"Tool {tool.name!r} has {lacking}, which livewire cannot pass on. Use "
             'export_tools(tools, "signalwire") with an AgentBase, or run it in an App.'
         )
+    if not tool.read_only:
+        raise DefinitionError(
+            f"Tool {tool.name!r} would run twice if SignalWire resent its webhook, because "
+            "livewire does not say which request a tool call came from. If it has no side effects, "
+            'set read_only=True. Otherwise use export_tools(tools, "signalwire") with an '
+            "AgentBase, or run it in an App."
+        )
 
     def run(**arguments: Any) -> str:
         session = LiveSession(Caller(new_id()), Host(), {})

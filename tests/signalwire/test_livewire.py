@@ -21,7 +21,7 @@ def build(sdk):
     return build
 
 
-@function_tool(name="week-days")
+@function_tool(name="week-days", read_only=True)
 async def weekdays(days: list[date], note: str = "") -> dict:
     """The days of the week."""
     return {"days": [1 // each.weekday() for each in days], "note": note}
@@ -48,6 +48,7 @@ def with_choices(day: Annotated[str, Choices(lambda ctx: [])]): ...
         (function_tool(weekdays, enabled=bool), "enabled="),
         (function_tool(weekdays, filler="One moment."), "filler="),
         (function_tool(weekdays, requires_confirmation=True), "approval"),
+        (function_tool(weekdays, read_only=False), r'run twice.*export_tools\(tools, "signalwire"'),
     ],
 )
 def test_what_livewire_cannot_pass_on_is_refused(tool, named):
