@@ -3,7 +3,8 @@
 import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -30,7 +31,7 @@ _ALLOWED = """
     clear_post_answer_verbs clear_pre_answer_verbs clear_swaig_query_params define_tool
     define_tools enable_debug_events enable_debug_routes enable_sip_routing
     register_routing_callback register_sip_username register_swaig_function register_verb_handler
-    remove_skill reset_document set_dynamic_config_callback set_function_includes set_global_data
+    remove_skill set_dynamic_config_callback set_function_includes set_global_data
     set_internal_fillers set_language_params set_languages set_multilingual set_native_functions
     set_param set_params set_post_prompt set_post_prompt_llm_params set_post_prompt_url
     set_prompt_llm_params set_prompt_pom set_prompt_text set_pronunciations set_semantic_gates
@@ -40,11 +41,22 @@ _ADVICE = {
     "context": "toolspan makes a context of each Agent, so write an Agent and hand off to it.",
     "verb": "Each call's SWML is made anew, so use add_post_answer_verb or add_post_ai_verb.",
     "section": "Each call's SWML is made anew, with only a main section.",
+    "document": "Each call's SWML is made anew, so there is nothing to reset.",
     "mcp": 'It would keep no state. Serve the app with backend = "mcp".',
 }
+_UNSUPPORTED = "toolspan does not support it yet."
 
 # The SDK builds and renders with some of the methods that do nothing when a user calls them.
 _is_internal = ContextVar("is_internal", default=False)
+
+
+@contextmanager
+def _internal(is_internal: bool) -> Iterator[None]:
+    token = _is_internal.set(is_internal)
+    try:
+        yield
+    finally:
+        _is_internal.reset(token)
 
 
 class ToolspanAgent(WebhookAgent):
@@ -53,11 +65,8 @@ class ToolspanAgent(WebhookAgent):
     def __init__(self, plan: Plan, settings: SignalWireSettings, store: Store) -> None:
         self._base_prompt = ""
         self._hooks: dict[str, Callable[..., Any]] = {}
-        token = _is_internal.set(True)
-        try:
+        with _internal(True):
             super().__init__(plan, settings, store)
-        finally:
-            _is_internal.reset(token)
         self._original = self  # For a per-call callback, the SDK makes a copy.
 
     def set_prompt_text(self, text: str) -> AgentBase:
@@ -144,13 +153,16 @@ class ToolspanAgent(WebhookAgent):
             return given[0] if given else await handle()
         return given[0] if given else {"success": True}
 
-    def reset_document(self) -> None:
-        _is_internal.set(True)  # Rendering begins here, and ends in `render_document`.
-        super().reset_document()
+    def _render_swml(self, *args: Any, **kwargs: Any) -> str:
+        with _internal(True):
+            return super()._render_swml(*args, **kwargs)
 
-    def render_document(self) -> str:
-        _is_internal.set(False)
-        return super().render_document()
+    def set_dynamic_config_callback(self, callback: Callable[..., None]) -> Any:
+        """The SDK runs the callback while it renders, and the refusals must still apply to it."""
+        return super().set_dynamic_config_callback(callback and _internal(False)(callback))
+
+    def add_per_call_config(self, callback: Callable[..., None]) -> Any:
+        return super().add_per_call_config(_internal(False)(callback))
 
 
 def _taken(name: str) -> ConfigError:
@@ -161,7 +173,7 @@ def _taken(name: str) -> ConfigError:
 
 
 def _refusing(name: str) -> Callable[..., Any]:
-    advice = next((text for word, text in _ADVICE.items() if word in name), "It is untested.")
+    advice = next((text for word, text in _ADVICE.items() if word in name), _UNSUPPORTED)
 
     def refuse(self: AgentBase, *args: Any, **kwargs: Any) -> Any:
         if not _is_internal.get():

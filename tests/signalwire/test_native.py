@@ -73,14 +73,14 @@ SETTINGS = {
     "update_global_data": ({"tier": "gold"},),
 }
 REFUSED = """add_section add_verb add_verb_to_section define_contexts enable_mcp_server
-    reset_contexts""".split()  # noqa: SIM905
+    reset_contexts reset_document""".split()  # noqa: SIM905
 # Tested further down, or left wholly to the SDK, where they do not show in the SWML.
 OTHERS = """PROMPT_SECTIONS SUPPORTED_INTERNAL_FILLER_NAMES as_router auto_map_sip_usernames
     contexts define_tools enable_debug_routes enable_sip_routing extract_sip_username
     full_validation_enabled handle_request handle_serverless_request has_skill list_skills
     manual_set_proxy_url mount on_call_end on_call_start on_debug_event on_function_call on_request
     on_summary on_swml_request prompt_has_section register_routing_callback register_sip_username
-    register_verb_handler remove_skill render_document reset_document run serve stop tool
+    register_verb_handler remove_skill render_document run serve stop tool
     setup_graceful_shutdown validate_basic_auth validate_tool_token""".split()  # noqa: SIM905
 
 
@@ -168,6 +168,31 @@ async def test_a_setting_that_would_do_nothing_or_harm_is_refused_by_name(pair, 
     with pytest.raises(ConfigError, match=f"^{name} does not work"):
         getattr(built, name)()
     assert await call.use("look") == "Found."
+
+
+@pytest.mark.parametrize("setter", ["set_dynamic_config_callback", "add_per_call_config"])
+async def test_the_refusals_hold_in_a_callback_that_runs_while_rendering(pair, dial, setter):
+    if not hasattr(pair[0], setter):
+        pytest.skip("this SDK has no such setter")
+    refused = []
+
+    def configure(query, body, headers, agent):
+        for name in ("reset_document", "add_verb"):
+            with pytest.raises(ConfigError, match=name):
+                getattr(agent, name)()
+            refused.append(name)
+
+    await dial(getattr(pair[1], setter)(configure))
+    assert refused == ["reset_document", "add_verb"]
+
+
+def test_the_refusals_hold_after_a_render_that_failed(pair, monkeypatch):
+    built = pair[1]
+    monkeypatch.setattr(built, "get_prompt", lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        built._render_swml()
+    with pytest.raises(ConfigError, match="add_verb"):
+        built.add_verb("hangup", {})
 
 
 def test_every_public_name_of_the_sdk_has_been_judged(sdk):
