@@ -104,7 +104,7 @@ class Answers:
             try:
                 if (answer := await self._run_if_new(key, run)) is not None:
                     return answer
-            except StoreError:  # The wait for a first delivery that is still running ends so too.
+            except StoreError:  # Busy or failed, a mark shows that an earlier delivery started.
                 if not await self.earlier(key):
                     raise
         return repeat(await self.earlier(key) or UNKNOWN)

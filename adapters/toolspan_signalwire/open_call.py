@@ -68,7 +68,7 @@ class OpenCall:
         self._watched: set[asyncio.Future[object]] = set()
 
     async def lock(self, wait: float) -> None:
-        """Take the call's lock, unless this has it. Raises `StoreError` if that takes too long."""
+        """Take the call's lock, unless this has it. Raises `StoreBusyError` after `wait`."""
         if self._lock is None:
             async with self._mutex:
                 if self._lock is None:

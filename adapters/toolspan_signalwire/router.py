@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from toolspan import StateError
-from toolspan.adapter import Failed, Plan, StoreError
+from toolspan.adapter import Failed, Plan, StoreBusyError, StoreError
 from toolspan_signalwire.answers import (
     LOCK_SHARE,
     OUTAGE_ATTEMPTS,
@@ -135,12 +135,9 @@ class WebhookRouter:
         """Take the call's lock, or else get the answer from the replica that keeps it."""
         patience, poll = self._answers.settings.deadline * LOCK_SHARE, None
         while True:
-            asked = time.perf_counter()
             try:
                 await call.lock(_LOCK_SECONDS)
-            except StoreError as error:
-                if time.perf_counter() - asked < _LOCK_SECONDS / 2:
-                    raise  # It did not wait, so the store has failed and the call is not just busy.
+            except StoreBusyError as error:
                 poll = poll or Inbox(self._answers, self._sealer, delivery.call_id).sender(delivery)
                 if answer := await poll():
                     return answer

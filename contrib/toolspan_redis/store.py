@@ -21,7 +21,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from toolspan import ConfigError
-from toolspan.adapter import StoreError
+from toolspan.adapter import StoreBusyError, StoreError
 from toolspan.adapter.helpers import background_loop
 from toolspan.adapter.serving import MemoryStore
 
@@ -109,7 +109,7 @@ class RedisStore:
         async with self._local.lock(key, wait):  # This process queues, and only its first polls.
             while not await self._send(*self._hold(name, token)):
                 if time.monotonic() >= deadline:
-                    raise StoreError(f"The conversation was still busy after {wait:g} s.")
+                    raise StoreBusyError(f"The conversation was still busy after {wait:g} s.")
                 await asyncio.sleep(_POLL_SECONDS)
             released = asyncio.Event()
             loop = background_loop("redis")

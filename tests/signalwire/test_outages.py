@@ -4,13 +4,13 @@ import asyncio
 import hashlib
 import json
 import random
-from contextlib import nullcontext
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 
 import pytest
 
 from toolspan import Agent, App, RunContext, function_tool
-from toolspan.adapter import StoreError
+from toolspan.adapter import StoreBusyError, StoreError
 from toolspan.testing.conformance.rig import eventually
 
 STATE = "toolspan_state"
@@ -35,6 +35,48 @@ async def begin_charge(call, till, http=None):
     running = asyncio.create_task(call.deliver(request, http))
     await till.started.wait()
     return request, running
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds", "answer"),
+    [(StoreBusyError, 0, "Receipt 1"), (StoreError, 0.05, "did not run")],
+)
+async def test_a_busy_lock_is_told_from_a_failure_by_its_class_and_not_its_speed(
+    build, dial, till, store, error, seconds, answer
+):
+    call, errors, lock = await dial(build(till.tools, store=store)), [error("No.")], store.lock
+
+    @asynccontextmanager
+    async def failing_once(key, wait):
+        if errors:
+            await asyncio.sleep(seconds)
+            raise errors.pop()
+        async with lock(key, wait):
+            yield
+
+    store.lock = failing_once
+    assert answer in await call.use("charge", amount=5)
+
+
+async def test_a_store_that_raises_a_plain_error_when_busy_runs_nothing_twice(
+    build, dial, client, till, store
+):
+    lock = store.lock
+
+    @asynccontextmanager
+    async def plain(key, wait):
+        try:
+            async with lock(key, wait):
+                yield
+        except StoreBusyError:
+            raise StoreError("Busy.") from None
+
+    store.lock = plain
+    call, replica = await dial(build(till.tools, store=store)), build(till.tools, store=store)
+    request, running = await begin_charge(call, till)
+    assert "unknown" in (await call.deliver(request, client(replica)))["response"]
+    till.may_finish.set()
+    assert (call.apply(await running), len(till.keys)) == ("Receipt 1", 1)
 
 
 async def test_a_stale_replica_does_not_overwrite_and_says_so(build, dial, client, till, lapsing):

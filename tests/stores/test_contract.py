@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import pytest
 
-from toolspan.adapter import StoreError
+from toolspan.adapter import StoreBusyError
 from toolspan.adapter.serving import open_store
 
 
@@ -97,7 +97,7 @@ async def test_many_keys_are_held_at_once(store, key):
 async def test_giving_up_leaves_the_lock_with_its_holder(store, key):
     async with store.lock(key, 1):
         for _ in range(2):
-            with pytest.raises(StoreError, match="still busy"):
+            with pytest.raises(StoreBusyError, match="still busy"):
                 async with store.lock(key, 0.02):
                     pass
 

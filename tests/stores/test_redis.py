@@ -13,7 +13,7 @@ import pytest
 pytest.importorskip("redis")
 
 from toolspan import ConfigError
-from toolspan.adapter import StoreError
+from toolspan.adapter import StoreBusyError, StoreError
 from toolspan.adapter.serving import open_store
 from toolspan_redis.store import RedisStore
 
@@ -81,7 +81,7 @@ async def test_replicas_lose_no_write(redis_url):
 async def test_a_lock_outlasts_its_lease_even_if_the_holder_blocks_its_loop(redis_url):
     async with RedisStore(redis_url, lease=2).lock("slow", 0):
         time.sleep(2.5)
-        with pytest.raises(StoreError, match="still busy"):
+        with pytest.raises(StoreBusyError, match="still busy"):
             await take(RedisStore(redis_url), "slow")
     assert await take(RedisStore(redis_url), "slow")
 
@@ -91,7 +91,7 @@ async def test_a_killed_holder_frees_its_lock(redis_url):
     with subprocess.Popen([sys.executable, "-c", HOLDER, redis_url], stdout=subprocess.PIPE) as it:
         try:
             assert it.stdout.readline() == b"held\n"
-            with pytest.raises(StoreError, match="still busy"):
+            with pytest.raises(StoreBusyError, match="still busy"):
                 await take(store, "killed")
         finally:
             it.kill()
@@ -166,7 +166,7 @@ async def test_a_holder_that_lost_its_lease_does_not_free_the_next_one(own_redis
     start()
     async with second:
         await first.__aexit__(None, None, None)
-        with pytest.raises(StoreError, match="still busy"):
+        with pytest.raises(StoreBusyError, match="still busy"):
             await take(RedisStore(url), "key")
 
 

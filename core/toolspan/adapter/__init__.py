@@ -18,7 +18,7 @@ from toolspan.runtime.text import TextLoop
 from toolspan.runtime.view import Settled, View
 from toolspan.serving.server import serve_asgi
 from toolspan.serving.settings import ServerSettings
-from toolspan.serving.store import Store
+from toolspan.serving.store import Store, StoreBusyError
 from toolspan.settings import ModelSettings, Settings
 from toolspan.types.calls import FunctionCall
 from toolspan.types.context import Caller, Message
@@ -66,6 +66,7 @@ __all__ = [
     "Speech",
     "Spoke",
     "Store",
+    "StoreBusyError",
     "StoreError",
     "TextLoop",
     "ToolLoop",

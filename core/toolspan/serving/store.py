@@ -11,6 +11,10 @@ from typing import Protocol
 from toolspan.types.errors import StoreError
 
 
+class StoreBusyError(StoreError):
+    """The store works, but another holder still had the lock when the wait ran out."""
+
+
 class Store(Protocol):
     """Expiring values and locks, by key. Every method raises `StoreError` if the store is down."""
 
@@ -38,7 +42,7 @@ class Store(Protocol):
         """Forget the values, if they are there."""
 
     def lock(self, key: str, wait: float) -> AbstractAsyncContextManager[None]:
-        """Hold the key alone, or raise `StoreError` after `wait` seconds.
+        """Hold the key alone, or raise `StoreBusyError` after `wait` seconds.
 
         Another task may release it. If the holder's process dies, it comes free by itself.
         """
@@ -110,7 +114,7 @@ class MemoryStore:
                 self._waiting[key] = deque()
         try:
             if turn and not (await asyncio.wait([turn], timeout=wait))[0]:
-                raise StoreError(f"The conversation was still busy after {wait:g} s.")
+                raise StoreBusyError(f"The conversation was still busy after {wait:g} s.")
             yield
         finally:
             self._leave(key, turn)
