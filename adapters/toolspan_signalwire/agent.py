@@ -157,7 +157,7 @@ class ToolspanAgent(WebhookAgent):
         with _internal(True):
             return super()._render_swml(*args, **kwargs)
 
-    def set_dynamic_config_callback(self, callback: Callable[..., None]) -> Any:
+    def set_dynamic_config_callback(self, callback: Any) -> Any:
         """The SDK runs the callback while it renders, and the refusals must still apply to it."""
         return super().set_dynamic_config_callback(callback and _internal(False)(callback))
 

@@ -49,7 +49,7 @@ def add_line(reply: Reply, line: str, part: str = "tool_result") -> Reply:
     return reply | {"response": response | {part: f"{response[part]}\n{line}".lstrip()}}
 
 
-def given_again(answer: str, delivery: Delivery) -> str:
+def given_again(delivery: Delivery, answer: str) -> str:
     """The first delivery's answer. If this may be a second call instead, it says what happened."""
     if answer == UNKNOWN or not delivery.may_be_a_twin:
         return answer

@@ -1,16 +1,15 @@
 """Tools out: functions for an `AgentBase` that was built by hand."""
 
-import copy
+import asyncio
 import json
 import logging
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
-from toolspan import Tool
+from toolspan import DefinitionError, Outcome, Tool
 from toolspan.adapter import FunctionCall, LiveSession, StoreError, call_exported
 from toolspan.adapter.helpers import new_id
-from toolspan_signalwire.actions import SwaigAction
 from toolspan_signalwire.answers import (
     RESTARTED,
     UNCHECKED,
@@ -21,88 +20,162 @@ from toolspan_signalwire.answers import (
     moving_on,
     plain_answer,
 )
-from toolspan_signalwire.call_log import table
 from toolspan_signalwire.delivery import ANSWER_KEY, Delivery
 from toolspan_signalwire.functions import Function, aliases
 from toolspan_signalwire.host import CallHost
-from toolspan_signalwire.livewire import DefineToolArguments
-from toolspan_signalwire.restarts import may_have_run_before
-from toolspan_signalwire.sdk import as_handler
+from toolspan_signalwire.restarts import RenderTime, latest_stamp, may_have_run_before, stamped
+from toolspan_signalwire.sdk import as_handler, is_serverless
 from toolspan_signalwire.templates import literal
+from toolspan_signalwire.userdata import SharedUserdata, carried_userdata
 
 log = logging.getLogger("toolspan")
 
 
+class DefineToolArguments(dict[str, Any]):
+    """The `signalwire` export of a tool. livewire would skip a plain dict without a word."""
+
+    def __call__(self) -> NoReturn:
+        raise DefinitionError(
+            f"The signalwire export of {self['name']!r} is for AgentBase.define_tool(**each). "
+            'For livewire\'s Agent, use export_tools(tools, "livewire").'
+        )
+
+    _livewire_tool = property(__call__)  # livewire reads this of each tool that is callable.
+
+
 def exported(tools: Sequence[Tool], answers: Answers) -> list[dict[str, Any]]:
     """The arguments of `define_tool` for each tool."""
-    names = aliases(tools)
+    names, handler = aliases(tools), _Handler(answers)
     named = [(tool, names[tool.origin]) for tool in tools]
     return [
         DefineToolArguments(
             Function(name, [tool]).definition(),
-            handler=as_handler(partial(_answer, answers, tool, name)),
+            handler=as_handler(partial(handler.answer, tool, name)),
+            meta_data=RenderTime(),
         )
         for tool, name in named
     ]
 
 
-async def _answer(
-    answers: Answers, tool: Tool, name: str, args: Any, body: dict[str, Any] | None = None
-) -> Any:
-    """Run the tool, or give a redelivery the first delivery's answer."""
-    body = body or {}
-    fillers = [literal(each).strip() for each in tool.fillers]
-    delivery = Delivery(str(body.get("call_id") or new_id()), name, body, args, fillers)
-    identities = delivery.identities()
-    run: Run = partial(_run, tool, delivery, identities)
-    key = next(iter(identities))
-    if not (answers.store.shared or tool.read_only) and may_have_run_before(body, None):
-        run = _restarted
-    try:
-        answer = await answers.once(identities, run, partial(given_again, delivery=delivery))
-    except StoreError as error:
-        log.error("Function %s of conversation %r failed. %s", name, delivery.call_id, error)
-        answer = UNCHECKED
-    if answer == UNKNOWN:
-        answer = await run(key) if tool.read_only else moving_on(answer, key)
-    return json.loads(answer)
+class _SharingSession(LiveSession):
+    """A session in which `ctx.userdata = ...` also reaches the tool calls that overlap."""
+
+    def __init__(self, delivery: Delivery, host: CallHost, shared: SharedUserdata) -> None:
+        self._shared = shared
+        super().__init__(delivery.caller(), host, shared.values)
+
+    @property
+    def userdata(self) -> Any:
+        return self._shared.values
+
+    @userdata.setter
+    def userdata(self, values: Any) -> None:
+        if not isinstance(values, dict):
+            raise TypeError("An exported tool's userdata is global_data, so it must be a dict.")
+        self._shared.values = values
+
+
+class _Handler:
+    """Answers the webhooks of the tools that were exported together."""
+
+    def __init__(self, answers: Answers) -> None:
+        self._answers = answers
+        self._userdata: dict[tuple[object, str], SharedUserdata] = {}
+        self._late: set[asyncio.Future[Any]] = set()
+
+    async def answer(
+        self, tool: Tool, name: str, args: Any, body: dict[str, Any] | None = None
+    ) -> Any:
+        """Run the tool, or give a redelivery the first delivery's answer."""
+        body = body or {}
+        fillers = [literal(each).strip() for each in tool.fillers]
+        delivery = Delivery(str(body.get("call_id") or new_id()), name, body, args, fillers)
+        identities = delivery.identities()
+        run: Run = partial(self._run, tool, delivery, identities)
+        key = next(iter(identities))
+        if not tool.read_only and self._may_have_run_before(body):
+            run = _restarted
+        try:
+            answer = await self._answers.once(identities, run, partial(given_again, delivery))
+        except StoreError as error:
+            log.error("Function %s of conversation %r failed. %s", name, delivery.call_id, error)
+            answer = UNCHECKED
+        if answer == UNKNOWN:
+            answer = await run(key) if tool.read_only else moving_on(answer, stamped(key))
+        return json.loads(answer)
+
+    def _may_have_run_before(self, body: dict[str, Any]) -> bool:
+        if self._answers.store.shared or not may_have_run_before(body, latest_stamp(body)):
+            return False
+        return not is_serverless()  # There, a new process is no sign that another has died.
+
+    async def _run(
+        self, tool: Tool, delivery: Delivery, identities: dict[str, str], key: str
+    ) -> str:
+        body, host = delivery.body, CallHost(delivery.body)
+        call = FunctionCall(identities[key], tool.name, delivery.arguments)
+        if not (tool.signature.contexts or tool.injected):  # It cannot write, so it need not wait.
+            session = LiveSession(delivery.caller(), host, carried_userdata(body))
+            return _reply(session, host, await _call(tool, call, session, body, key), key, {}, [])
+        place = asyncio.get_running_loop(), f"{delivery.call_id}:{body.get('ai_session_id')}"
+        if not (shared := self._userdata.get(place)):
+            shared = self._userdata[place] = SharedUserdata(self._answers, place[1])
+        shared.users += 1
+        try:
+            joined = await shared.join(body)
+            session = _SharingSession(delivery, host, shared)
+            outcome = await _call(tool, call, session, body, key)
+            # With a shared store, a hung tool would keep the lock from every other process.
+            if session.overrunning and not self._answers.store.shared:
+                shared.users += 1
+                saving = self._save_after(set(session.overrunning), place)
+                LiveSession.watch(asyncio.create_task(saving), self._late)
+            return _reply(session, host, outcome, key, *await shared.save(*joined))
+        except StoreError as error:  # Only `join` raises it, so the tool has not run.
+            log.error("Tool %s of conversation %r failed. %s", tool.name, delivery.call_id, error)
+            return moving_on(UNCHECKED, stamped(key))
+        finally:
+            await self._leave(place)
+
+    async def _save_after(self, work: set[asyncio.Future[Any]], place: tuple[object, str]) -> None:
+        """Store what a tool changes after its timeout, for the next reply to carry."""
+        try:
+            await asyncio.wait(work)
+            await self._userdata[place].save(set(), 0)
+        finally:
+            await self._leave(place)
+
+    async def _leave(self, place: tuple[object, str]) -> None:
+        self._userdata[place].users -= 1
+        if not self._userdata[place].users:
+            await self._userdata.pop(place).close()
 
 
 async def _restarted(key: str) -> str:
-    return moving_on(plain_answer(RESTARTED), key)
+    return moving_on(plain_answer(RESTARTED), stamped(key))
 
 
-async def _run(tool: Tool, delivery: Delivery, identities: dict[str, str], key: str) -> str:
-    body = delivery.body
-    host, before = CallHost(body), dict(table(body, "global_data"))
-    before.pop(ANSWER_KEY, None)
-    session = LiveSession(delivery.caller(), host, copy.deepcopy(before))
+async def _call(
+    tool: Tool, call: FunctionCall, session: LiveSession, body: Any, key: str
+) -> Outcome:
     session.steers_replies = True
-    call = FunctionCall(identities[key], tool.name, delivery.arguments)
-    outcome = await call_exported(tool, call, session, native=body, idempotency_key=key)
-    outcome = host.with_news(outcome)
-    reply = host.reply(outcome, _changes(before, session.userdata, {ANSWER_KEY: key}))
-    if session.reply_instructions:  # The prompt is the host's, so they go beside the result.
+    return await call_exported(tool, call, session, native=body, idempotency_key=key)
+
+
+def _reply(
+    session: LiveSession,
+    host: CallHost,
+    outcome: Outcome,
+    key: str,
+    written: dict[str, Any],
+    removed: list[str],
+) -> str:
+    """The mark goes in `meta_data` too, as the agent may have turned `set_global_data` off."""
+    outcome, mark = host.with_news(outcome), {ANSWER_KEY: stamped(key)}
+    changes = {"set_global_data": written | mark, "unset_global_data": removed}
+    actions = [{name: value} for name, value in changes.items() if value]
+    reply = host.reply(outcome, [*actions, {"set_meta_data": mark}])
+    if session.reply_instructions:  # The prompt is the agent's own, so they go beside the result.
         prompt = literal("\n".join(session.reply_instructions))
         reply["response"] = {"tool_result": literal(outcome.text), "tool_prompt": prompt}
     return json.dumps(reply)
-
-
-def _changes(
-    before: dict[str, Any], after: dict[str, Any], mark: dict[str, str]
-) -> list[SwaigAction]:
-    """The mark goes in `meta_data` too, as the host may have turned `set_global_data` off."""
-    changed: dict[str, Any] = dict(mark)
-    for key, value in after.items():
-        try:
-            text = json.dumps({key: value}, allow_nan=False, ensure_ascii=False).encode()
-            stored = json.loads(text)
-        except (TypeError, ValueError):
-            stored = None
-        if stored != {key: value}:
-            log.error("userdata[%r] was not stored: global_data holds only plain JSON", key)
-        elif key not in before or repr(before[key]) != repr(value):  # As 1 == True.
-            changed[key] = value
-    removed = [key for key in before if key not in after]
-    actions = {"set_global_data": changed, "unset_global_data": removed, "set_meta_data": mark}
-    return [{name: value} for name, value in actions.items() if value]

@@ -3,7 +3,7 @@
 import keyword
 from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature
-from typing import Any, NoReturn
+from typing import Any
 
 from toolspan import DefinitionError, Tool
 from toolspan.adapter import (
@@ -24,18 +24,6 @@ class LivewireExporter(Exporter[Settings]):
     def export(self, tools: Sequence[Tool]) -> list[Callable[..., str]]:
         names = aliases(tools)
         return [_marked(tool, names[tool.origin]) for tool in tools]
-
-
-class DefineToolArguments(dict[str, Any]):
-    """The `signalwire` export of a tool. livewire would skip a plain dict without a word."""
-
-    def __call__(self) -> NoReturn:
-        raise DefinitionError(
-            f"The signalwire export of {self['name']!r} is for AgentBase.define_tool(**each). "
-            'For livewire\'s Agent, use export_tools(tools, "livewire").'
-        )
-
-    _livewire_tool = property(__call__)  # livewire reads this of each tool that is callable.
 
 
 def _marked(tool: Tool, name: str) -> Callable[..., str]:

@@ -107,13 +107,13 @@ class OpenCall:
         outcome, seconds = Outcome("", answer == UNKNOWN), time.perf_counter() - began
         agent = runtime.conversation.agent
         log_call(delivery.call_id, agent, delivery.function, outcome, seconds, redelivery=True)
-        return given_again(answer, delivery)
+        return given_again(delivery, answer)
 
     def _doubt(self, delivery: Delivery, carried: StoredCall | None) -> str:
         """What to say of a request that has no mark, if a restart may have taken that."""
         if self._answers.store.shared or not carried or delivery.function in (STARTUP, HANGUP):
             return ""
-        is_doubtful = may_have_run_before(delivery.body, carried)
+        is_doubtful = may_have_run_before(delivery.body, carried.sealed_at)
         if not is_doubtful or self._runtime.may_run_again(delivery.function):
             return ""
         log.warning(_NOT_RUN, delivery.function, delivery.call_id)

@@ -12,16 +12,19 @@ IS_LEGACY = not find_spec("signalwire") and bool(find_spec("signalwire_agents"))
 if TYPE_CHECKING or not IS_LEGACY:
     from signalwire import AgentBase
     from signalwire.core.function_result import FunctionResult
+    from signalwire.core.logging_config import get_execution_mode
     from signalwire.core.security.webhook_middleware import validate
 else:
     from signalwire_agents import AgentBase
     from signalwire_agents.core.function_result import SwaigFunctionResult as FunctionResult
+    from signalwire_agents.core.logging_config import get_execution_mode
 
 __all__ = [
     "AgentBase",
     "FunctionResult",
     "as_handler",
     "has_signature",
+    "is_serverless",
     "is_signed",
     "signing_options",
 ]
@@ -38,6 +41,11 @@ _SIGNATURE_HEADERS = {
 def as_handler(handle: Callable[..., Coroutine[Any, Any, Any]]) -> Handler:
     """A handler that the SDK's own dispatch can call. signalwire-agents awaits none."""
     return (lambda args, body: run_sync(handle(args, body))) if IS_LEGACY else handle
+
+
+def is_serverless() -> bool:
+    """Whether this is CGI or a cloud function, as the SDK judges it."""
+    return get_execution_mode() != "server"
 
 
 def signing_options(key: str | None) -> dict[str, Any]:

@@ -45,6 +45,8 @@ class Call:
             "argument": {"raw": json.dumps(arguments), "parsed": [arguments]},
             "global_data": copy.deepcopy(self.data),
         }
+        if meta_data := self.functions.get(function, {}).get("meta_data"):
+            body["meta_data"] = meta_data
         return body | ({"call_log": log} if log else {})
 
     def path(self, function):

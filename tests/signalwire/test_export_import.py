@@ -10,6 +10,8 @@ import pytest
 from toolspan import Agent, App, DefinitionError, RunContext, export_tools, function_tool
 from toolspan.testing import call as model_call
 
+OURS = {"toolspan_answer": ANY, "toolspan_revision": 1}
+
 
 @pytest.fixture
 def host(sdk, dial):
@@ -61,17 +63,18 @@ async def test_userdata_is_the_hosts_global_data(host, caplog):
     def change(ctx: RunContext) -> str:
         ctx.userdata["cart"].append("tea")
         ctx.userdata.update(flag=True, on=date.today(), pair=(1, 2), ratio=float("nan"))
+        ctx.userdata.update(far=float("inf"), thing=object(), text="\ud800", by_id={1: 2})
         del ctx.userdata["old"]
         return "Changed."
 
     call = await host(change, cart=[], old=1, flag=1, same=2)
     reply = await call.deliver(call.request("change"))
     assert reply["action"] == [
-        {"set_global_data": {"cart": ["tea"], "flag": True, "toolspan_answer": ANY}},
+        {"set_global_data": {"cart": ["tea"], "flag": True} | OURS},
         {"unset_global_data": ["old"]},
         {"set_meta_data": {"toolspan_answer": ANY}},
     ]
-    assert caplog.text.count("was not stored") == 3
+    assert caplog.text.count("was not stored") == 7
 
 
 async def test_an_exported_tool_can_speak_and_hang_up_but_not_hand_off(host):

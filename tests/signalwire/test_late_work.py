@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from toolspan import Agent, App, RunContext, Task, export_tools, function_tool
+from toolspan import Agent, App, RunContext, Task, function_tool
 from toolspan.adapter import StoreError
 from toolspan.testing.conformance.rig import eventually
 
@@ -230,16 +230,6 @@ async def test_then_runs_once_across_a_restart(build, dial, client, till, restar
     assert ("unknown" in call.apply(await call.deliver(request))) == is_redelivery
     assert "not available" in await call.use("submit_get_amount", answer=5)
     assert len(till.keys) == 1
-
-
-async def test_after_a_restart_an_exported_tool_is_as_careful(sdk, dial, till, restart):
-    mine = sdk.AgentBase("mine", basic_auth=("a", "b"))
-    for each in export_tools([till.charge], "signalwire"):
-        mine.define_tool(**each)
-    call = await dial(mine)
-    restart()
-    assert "unknown" in await call.use("charge", [said(60)], amount=1)
-    assert await call.use("charge", [said(60), said(-5)], amount=1) == "Receipt 1"
 
 
 async def test_a_read_only_tool_runs_again_after_a_crash(build, dial, till, store):

@@ -71,6 +71,8 @@ class StandIn:
         swaig, self._params = ai.get("SWAIG", {}), ai.get("params", {})
         functions = [swaig["defaults"] | each for each in swaig.get("functions", ())]
         self._functions = {each["function"]: each for each in functions}
+        for name, function in self._functions.items():
+            self._meta_data.setdefault(self._scope(name), {}).update(function.get("meta_data", {}))
         self._prompt, self.global_data = ai["prompt"], ai.get("global_data", {})
         self._silence = Silence(self._params)
         self._enter_step()
