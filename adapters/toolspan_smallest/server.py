@@ -1,8 +1,8 @@
 """What `build` gives: Smallest's own app, with safe defaults."""
 
-import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -12,8 +12,7 @@ from smallestai.atoms.crew.server import SessionHandler
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from toolspan.adapter import Plan
-from toolspan.adapter.serving import GracefulShutdown, LoopbackGuard
-from toolspan_smallest.guard import Guard
+from toolspan.adapter.serving import PROBES, BearerGuard, GracefulShutdown, LoopbackGuard, drain
 from toolspan_smallest.private import logging_left_alone
 from toolspan_smallest.runtime import AgentNode
 from toolspan_smallest.settings import SmallestSettings
@@ -53,10 +52,11 @@ class CrewApp(AtomsCrewApp):
         self.settings = settings
         self.nodes: set[AgentNode] = set()
         self.session_handler = _Sessions(self.nodes)
-        self.app.add_middleware(Guard, settings)
+        if settings.token:  # Smallest's own server lets everyone in.
+            self.app.add_middleware(BearerGuard, settings.token.get_secret_value(), ["/", *PROBES])
         self.app.add_middleware(LoopbackGuard, settings, authenticated=bool(settings.token))
         self.app.add_middleware(GracefulShutdown, settings.drain_timeout)
-        self.app.router.add_event_handler("shutdown", self._drain)
+        self.app.router.add_event_handler("shutdown", partial(drain, plan, settings.drain_timeout))
 
     def run(self, **kwargs: Any) -> None:
         """Serve in this process. `kwargs` go to `uvicorn.run`, over the settings."""
@@ -102,9 +102,3 @@ class CrewApp(AtomsCrewApp):
             log.exception("The dependencies failed to open")
             # `/ready` shows this text to anyone, and the cause may hold a password.
             raise RuntimeError("The dependencies failed to open. See the log.") from None
-
-    async def _drain(self) -> None:
-        try:
-            await asyncio.wait_for(self.plan.drain(), self.settings.drain_timeout)
-        except TimeoutError:
-            log.error("Shut down with tools still running. Their outcome is unknown.")

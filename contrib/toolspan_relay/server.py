@@ -3,8 +3,7 @@
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from typing import ClassVar
 
 from starlette.applications import Starlette
@@ -16,11 +15,12 @@ from starlette.websockets import WebSocket
 from toolspan.adapter import Plan
 from toolspan.adapter.helpers import digest
 from toolspan.adapter.serving import (
+    PROBES,
     Endpoint,
     GracefulShutdown,
     LoopbackGuard,
     hide_websocket_urls,
-    is_loopback,
+    lifespan,
 )
 from toolspan_relay.call import RelayCall
 from toolspan_relay.line import REFUSED, BadFrame, Line
@@ -45,9 +45,9 @@ class RelayServer(Starlette, ABC):
     call_type: ClassVar[type[RelayCall]]
 
     def __init__(self, plan: Plan, settings: RelaySettings) -> None:
-        probes = [Route(path, self._report_health) for path in ("/health", "/ready")]
+        probes = [Route(path, self._report_health) for path in PROBES]
         routes = [WebSocketRoute(self.socket_path, self._take_socket), *probes]
-        super().__init__(routes=routes, lifespan=self._lifespan)
+        super().__init__(routes=routes, lifespan=lambda _: lifespan(plan, settings.drain_timeout))
         self.plan = plan
         self.settings = settings
         self.calls: dict[str, RelayCall] = {}
@@ -70,13 +70,10 @@ class RelayServer(Starlette, ABC):
         """What names the call, the same on each of its sockets."""
 
     def admits(self, connection: HTTPConnection, body: bytes = b"") -> bool:
-        """This holds however the app is served, also under a bare `uvicorn`."""
-        settings, (address, _) = self.settings, connection.scope.get("server") or ("", 0)
+        """Whether the platform sent this. With no secret, `LoopbackGuard` has decided that."""
         try:
-            if settings.secret:
+            if self.settings.secret:
                 self.verify(connection, body)
-            elif not (settings.hosting_authenticates or is_loopback(address)):
-                raise ValueError(f"A public address needs the setting {settings.secret_name}.")
         except ValueError as error:
             log.warning("A request was refused. %s", error)
             return False
@@ -137,9 +134,3 @@ class RelayServer(Starlette, ABC):
 
     async def _report_health(self, request: Request) -> Response:
         return JSONResponse({"calls": len(self.calls)})
-
-    @asynccontextmanager
-    async def _lifespan(self, app: object) -> AsyncIterator[None]:
-        await self.plan.warm_up()
-        yield
-        await self.plan.drain()

@@ -69,7 +69,7 @@ async def test_the_token(host, dial):
     async with dial(port, additional_headers={"Authorization": "Bearer right"}) as platform:
         assert await platform.say("Hi.") == "Hello."
     statuses = [(await get(port, path)).status_code for path in ("/health", "/ready", "/docs")]
-    assert statuses == [200, 200, 403]
+    assert statuses == [200, 200, 401]
 
 
 async def test_chat_carries_the_token(scripted_model):

@@ -1,8 +1,10 @@
 """For adapters that listen on a port."""
 
-from toolspan.serving.asgi import AsgiApp, Receive, Scope, Send, has_bearer, refuse, route
+from toolspan.serving.asgi import PROBES, AsgiApp, Receive, Scope, Send, refuse, route
+from toolspan.serving.bearer import BearerGuard
 from toolspan.serving.deployment import server_deployment
 from toolspan.serving.endpoint import Endpoint
+from toolspan.serving.lifespan import drain, lifespan
 from toolspan.serving.logs import hide_websocket_urls
 from toolspan.serving.loopback import LoopbackGuard
 from toolspan.serving.naming import import_name
@@ -12,7 +14,9 @@ from toolspan.serving.shutdown import GracefulShutdown, exit_after, seconds_for_
 from toolspan.serving.store import MemoryStore
 
 __all__ = [
+    "PROBES",
     "AsgiApp",
+    "BearerGuard",
     "Endpoint",
     "GracefulShutdown",
     "LoopbackGuard",
@@ -20,11 +24,12 @@ __all__ = [
     "Receive",
     "Scope",
     "Send",
+    "drain",
     "exit_after",
-    "has_bearer",
     "hide_websocket_urls",
     "import_name",
     "is_loopback",
+    "lifespan",
     "open_store",
     "refuse",
     "route",

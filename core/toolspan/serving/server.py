@@ -11,7 +11,7 @@ from toolspan.serving.asgi import AsgiApp
 from toolspan.serving.endpoint import Endpoint
 from toolspan.serving.logs import hide_websocket_urls, log_to_stderr
 from toolspan.serving.loopback import LoopbackGuard
-from toolspan.serving.settings import ServerSettings
+from toolspan.serving.settings import ServerSettings, is_loopback
 from toolspan.serving.shutdown import GracefulShutdown, seconds_for_calls
 from toolspan.types.errors import ConfigError
 
@@ -38,7 +38,9 @@ def serve_asgi(
     log.info("The URL to call is %s", (endpoint or Endpoint()).url(settings))
     # An adapter's own settings may hold clients, which cannot be sent to a worker.
     common = ServerSettings(**settings.model_dump(include=set(ServerSettings.model_fields)))
-    wrap = partial(_wrapped, settings=common, authenticated=settings._has_credentials)
+    # An adapter that accepted a public host has seen to its authentication.
+    authenticated = settings._has_credentials or not is_loopback(settings.host)
+    wrap = partial(_wrapped, settings=common, authenticated=authenticated)
     several = settings.workers > 1
     config = uvicorn.Config(
         partial(_start_worker, factory, wrap) if several else wrap(app),
