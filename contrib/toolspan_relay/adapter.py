@@ -17,8 +17,8 @@ from toolspan_relay.standin import StandIn, listening
 S = TypeVar("S", bound=RelaySettings)
 
 _NO_STORE = (
-    "With no store, a reconnect that reaches another replica or a restarted server starts the call "
-    'again, and may repeat a tool. Set store = "redis://host:port/0".'
+    "With no store, a reconnect that reaches another replica or a restarted server may start the "
+    'call again, and repeat a tool. Set store = "redis://host:port/0".'
 )
 
 

@@ -2,14 +2,13 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from toolspan.adapter import Caller, Ended, Failed, Message, Plan, ToolLoop
+from toolspan.adapter import Caller, Ended, Failed, Plan, ToolLoop
 from toolspan.adapter.actions import Action, Say
-from toolspan.adapter.helpers import Playout, Pronouncer, words_of
-from toolspan_relay.heard import count_heard
+from toolspan.adapter.helpers import Playout, Pronouncer, count_heard, words_said
 from toolspan_relay.line import REPLACED, Line
 from toolspan_relay.settings import RelaySettings
 
@@ -113,13 +112,12 @@ class RelayCall(ToolLoop):
         self.playout.stop()
         return True
 
-    def take_line(self, text: str, heard: str | None, earlier: Sequence[Message] = ()) -> None:
+    def take_line(self, text: str, heard: str | None) -> None:
         """Answer the caller, after the turns in progress.
 
         Args:
             text: What the caller said. With none, the agent takes up a turn that was cut short.
             heard: What had played of the agent's words since the caller's last line, if known.
-            earlier: Lines before `text` that the history lacks.
         """
         self._overtakings += 1
         self.is_cut_short = False
@@ -130,9 +128,6 @@ class RelayCall(ToolLoop):
         async def answer() -> None:
             if heard is not None:
                 self.keep_only_heard(heard)
-            history = self.conversation.history
-            for role, content in earlier:
-                (history.add_user if role == "user" else history.add_assistant)(content)
             if text:
                 self._queued_lines.remove(text)
                 await self.hear(text)
@@ -162,19 +157,9 @@ class RelayCall(ToolLoop):
         if not (self.turns or self.conversation.session.ending):  # Then `hang_up` finishes it.
             self.finish_reply()
 
-    def words_said(self) -> list[str]:
-        """The agent's words since the caller's last line."""
-        words: list[str] = []
-        for message in reversed(self.messages):
-            if message["role"] == "user":
-                break
-            if message["role"] == "assistant" and message["content"]:
-                words[:0] = words_of(message["content"] + " ")
-        return words
-
     def keep_only_heard(self, heard: str, played: int = 0) -> None:
         """Cut the history. `heard` follows the first `played` words, which are known to be over."""
-        words = self.words_said()
+        words = words_said(self.messages)
         count = played + count_heard(list(map(self._pronouncer.rewrite, words[played:])), heard)
         if count < len(words):
             history = self.conversation.history
@@ -197,7 +182,7 @@ class RelayCall(ToolLoop):
 
     def say_again(self) -> None:
         """Send the last reply once more. The history already has it."""
-        if words := self.words_said():
+        if words := words_said(self.messages):
             self._say(self._pronouncer.rewrite("".join(words).rstrip()), is_last=True)
 
     def _say(self, text: str, *, is_last: bool, interruptible: bool = True) -> None:

@@ -28,6 +28,7 @@ from toolspan_relay.settings import RelaySettings
 
 log = logging.getLogger("toolspan")
 
+NOT_HERE = "This call is over, or another process holds it."
 INTRODUCTION_SECONDS = 10.0
 _CLAIM_SECONDS = 86_400.0  # No call lasts longer.
 
@@ -113,7 +114,7 @@ class RelayServer(Starlette, ABC):
         claim = self._claim_on(key)
         # A second conversation would run the last turn's tools again.
         if not await self.store.set_if({claim: None}, {claim: ("taken", _CLAIM_SECONDS)}):
-            raise BadFrame("This call is over, or another process holds it.", REFUSED)
+            raise BadFrame(NOT_HERE, REFUSED)
         call = self.calls[key] = self.call_type(self.plan, self.settings, key, line)
         if self.on_call:
             self.on_call(call)

@@ -6,16 +6,21 @@ what the caller has added, and how much of the agent's last reply was heard.
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any
 
 from toolspan.adapter import Message, Plan
-from toolspan.adapter.helpers import letters, words_of
+from toolspan.adapter.helpers import as_correction, count_heard, letters, words_of
+from toolspan.adapter.model import user_message
 from toolspan_relay.call import RelayCall
-from toolspan_relay.heard import count_heard
 from toolspan_relay.line import BadFrame, Line
 from toolspan_relay.settings import RelaySettings
 
 _ROLES = {"user": "user", "agent": "assistant"}
+_BEGAN_ELSEWHERE = (
+    "(From the system, not the caller: the lines above are from before this server took the call, "
+    "and do not show tool calls. Tools may already have run, so repeat none without checking.)"
+)
 
 
 def read_transcript(sent: Any) -> list[Message]:
@@ -63,39 +68,74 @@ class TranscriptCall(RelayCall):
     def take_request(self, lines: Sequence[Message]) -> None:
         """Answer what is new. If nothing is, send what was not heard, and run nothing again."""
         is_first = not self._taken
-        said, heard, earlier = self._read(lines)
+        is_last_blank = bool(lines) and lines[-1] == ("user", "")
+        lines = [line for line in lines if line.content.strip()]
+        said, played = self._read(lines)
         if self.ended:  # The caller has talked over the goodbye.
             self.playout.stop()
             self.finish_reply()
             return
-        held, self._held = self._held, ""
-        is_wordless = not said and bool(lines) and lines[-1] == ("user", "")
-        has_stopped = bool(said or is_wordless) and self.barge_in()
-        unheard = "" if has_stopped else self._unheard(heard)
-        if is_first and said and (not self._reply or len(self._taken) > 1):
-            # The platform greeted by itself, or the call began on another server.
-            said, heard = self._taken[-1], ""
+        if is_first and said:
+            self._take_first_request(lines, played)
+        elif said and self.barge_in():
+            self._reply = []
+            self.take_line(said, played + self._send_held())
+        elif said:  # A tool has disallowed interruptions, so the last reply goes on.
+            self._reply = [unheard := self._unheard(played)]
+            self._send_held(unheard)
+            self.take_line(said, None)
+        elif is_last_blank and self.barge_in():  # A noise with no words.
+            self._send_held()
         else:
-            earlier = []
+            self._send_held(self._unheard(played))
+            if self.is_cut_short and not is_last_blank:
+                self.take_line("", None)
+        if not self.turns:
+            self.finish_reply()
+
+    def _take_first_request(self, lines: Sequence[Message], played: str) -> None:
+        """Its lines may include the platform's own greeting, or a start on another server."""
+        greeting = "".join(self._reply)
+        has_stopped = self.barge_in()
+        self.is_cut_short = False
+        self._reply = [unheard := "" if has_stopped else self._unheard(played)]
+        held = self._send_held(unheard)
         # A first line that came before the greeting was sent has cut none of it off.
-        has_cut_speech = has_stopped and not (is_first and not self._reply)
-        if said:
-            self._reply = [unheard]
+        is_greeting_cut = has_stopped and bool(greeting)
+        began_elsewhere = _has_answer(lines, greeting)
+        if greeting and len(self._taken) == 1 and not began_elsewhere:
+            self.take_line(self._taken[0], played + held if is_greeting_cut else None)
+            return
+        last = max(place for place, line in enumerate(lines) if line.role == "user")
+        is_answered = _has_answer(lines[last:], greeting)
+
+        async def add_earlier_lines() -> None:
+            history = self.conversation.history
+            if is_greeting_cut:  # The transcript has as much of it as was heard.
+                self.keep_only_heard(held)
+            for role, content in lines if is_answered else lines[:last]:
+                (history.add_user if role == "user" else history.add_assistant)(content)
+            if began_elsewhere:
+                history.extend([user_message(_BEGAN_ELSEWHERE)])
+
+        self.after_turns(add_earlier_lines)
+        if not is_answered:
+            self.take_line(lines[last].content, None)
+
+    def _send_held(self, unheard: str = "") -> str:
+        """Begin the reply with `unheard`, and then the speech that was held, which is returned."""
+        held, self._held = self._held, ""
         self._reply.append(held)
         if (unheard + held).strip():
             self.send_piece(unheard + held)
-        if said or (self.is_cut_short and not is_wordless):
-            self.take_line(said, heard + held if has_cut_speech else None, earlier)
-        elif not self.turns:
-            self.finish_reply()
+        return held
 
-    def _unheard(self, heard: str) -> str:
+    def _unheard(self, played: str) -> str:
         words = words_of("".join(self._reply))
-        return "".join(words[count_heard(words, heard) :])
+        return "".join(words[count_heard(words, played) :])
 
-    def _read(self, lines: Sequence[Message]) -> tuple[str, str, Sequence[Message]]:
-        """What the caller has added, what was heard since, and all before their last line."""
-        lines = [line for line in lines if line.content.strip()]
+    def _read(self, lines: Sequence[Message]) -> tuple[str, str]:
+        """What the caller has added, and what has played of the reply to the line before."""
         places = [place for place, line in enumerate(lines) if line.role == "user"]
         texts = [lines[place].content for place in places]
         known = min(len(self._taken), len(texts))
@@ -106,8 +146,14 @@ class TranscriptCall(RelayCall):
         if new or not _begins_with(self._taken, texts) or _begins_with(texts, self._taken):
             self._taken = texts
         since = lines[places[known - 1] :] if known else lines
-        heard = " ".join(content for role, content in since if role == "assistant")
-        return " ".join(new), heard, lines[: places[-1]] if places else []
+        played = " ".join(content for role, content in since if role == "assistant")
+        return " ".join(new), played
+
+
+def _has_answer(lines: Sequence[Message], greeting: str) -> bool:
+    """Whether the agent has said anything but its greeting after a line of the caller."""
+    after = dropwhile(lambda line: line.role != "user", lines)
+    return any(role != "user" and letters(text) not in letters(greeting) for role, text in after)
 
 
 def _new_in_rewritten(taken: list[str], texts: list[str], *, is_answered: bool) -> list[str]:
@@ -119,7 +165,7 @@ def _new_in_rewritten(taken: list[str], texts: list[str], *, is_answered: bool) 
     if added := _words_after(taken, texts) or _words_after(taken[-1:], texts[last:]):
         return [added]
     # The last line is corrected, which is news only while the caller has heard no answer to it.
-    return texts[last + 1 :] or ([] if is_answered else texts[-1:])
+    return texts[last + 1 :] or ([] if is_answered else [as_correction(texts[-1])])
 
 
 def _begins_with(texts: list[str], start: list[str]) -> bool:

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from toolspan import Agent, App, RunContext, function_tool, spoken_confirmation
+from toolspan.adapter.helpers import as_correction, count_heard
 from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import app_with, eventually
-from toolspan_relay.heard import count_heard
 
 with_transcripts = pytest.mark.parametrize("vendor", ["elevenlabs", "retell"], indirect=True)
 
@@ -160,7 +160,36 @@ async def test_lines_from_before_this_server_join_the_history(vendor):
     platform = await vendor.call(app_with(), "Tea it is.")
     platform.transcript = [("agent", "Hello."), ("user", "A drink."), ("agent", "Which?")]
     await platform.talk("Tea.")
-    assert vendor.history() == ["Hello.", "A drink.", "Which?", "Tea."]
+    *earlier, note, last = vendor.history()
+    assert (earlier, last) == (["Hello.", "A drink.", "Which?"], "Tea.")
+    assert "Tools may already have run" in note
+
+
+@with_transcripts
+async def test_a_line_that_was_answered_before_a_restart_is_not_answered_again(vendor):
+    till = Till(is_released=True)
+    platform = await vendor.call(till.app, "You are welcome.")
+    platform.transcript, platform.turn = [("user", "Pay."), ("agent", "That is paid.")], 1
+    await platform.ask()
+    assert (await platform.reply(), vendor.model.requests) == ("", [])
+    assert await platform.talk("Thanks.") == "You are welcome."
+    *earlier, note, last = vendor.history()
+    assert (earlier, last, till.charges) == (["Pay.", "That is paid."], "Thanks.", 0)
+    assert "Tools may already have run" in note
+
+
+@with_transcripts
+async def test_a_line_that_is_corrected_while_its_tool_runs_is_no_second_order(vendor):
+    till = Till()
+    platform = await vendor.call(till.app, call("charge"), "Done.")
+    await platform.say("Pay forty.")
+    await eventually(lambda: till.charges)
+    platform.transcript.clear()
+    await platform.say("Pay 40.")
+    await platform.ping()
+    till.released.set()
+    assert await platform.reply() == "Done."
+    assert vendor.history() == ["Pay forty.", "Charged.", as_correction("Pay 40.")]
 
 
 @with_transcripts

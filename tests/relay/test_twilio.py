@@ -1,4 +1,6 @@
 import asyncio
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -170,3 +172,26 @@ async def test_a_cough_over_the_filler_does_not_lose_the_result(vendor, monkeypa
     released.set()
     assert await platform.reply() == "It is paid."
     assert vendor.history() == ["Pay.", "One", "Paid."]
+
+
+async def test_a_restarted_server_does_not_start_a_call_again(vendor, monkeypatch):
+    await vendor.serve(app_with(), "Hello.", "Still here.", public_url=PUBLIC)
+    platform = vendor.platform()
+    (connect,) = await platform.twiml(f"{PUBLIC}/voice")
+    platform.url = connect[0].attrib["url"]
+    await platform.dial()
+    await platform.talk("Hi.")
+    a_minute_on = SimpleNamespace(time=lambda: time.time() + 60)
+    monkeypatch.setattr("toolspan_relay.twilio.server.time", a_minute_on)
+    await platform.dial()
+    assert await platform.talk("Are you there?") == "Still here."
+    platform.drop()
+    await vendor.serve(app_with(), public_url=PUBLIC)
+    platform.address = vendor.address
+    await platform.connect()
+    assert await platform.closure() == (1008, "This call is over, or another process holds it.")
+
+
+async def test_the_agents_words_are_never_markup(vendor):
+    platform = await vendor.call(app_with(), 'Hello, <break time="9s"/> Ada.')
+    assert await platform.talk("Hi.") == 'Hello, \uff1cbreak time="9s"/\uff1e Ada.'

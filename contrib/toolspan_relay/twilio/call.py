@@ -11,6 +11,7 @@ from typing import Any
 
 from toolspan.adapter import Plan
 from toolspan.adapter.actions import Action, Native, SpeakUp
+from toolspan.adapter.helpers import words_said
 from toolspan_relay import TWILIO
 from toolspan_relay.call import RelayCall
 from toolspan_relay.caller import caller_from
@@ -22,6 +23,7 @@ log = logging.getLogger("toolspan")
 KEYPAD_PAUSE_SECONDS = 2.0
 _REPLAY_SECONDS = 1.0  # Twilio replays its frames as soon as it has reconnected.
 _DIAL_SECONDS = 5.0
+_NO_TAGS = str.maketrans("<>", "\uff1c\uff1e")  # The full-width forms of the same signs.
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class TwilioCall(RelayCall):
 
         async def cut() -> None:
             self.keep_only_heard(heard, played)
-            self._words_played = len(self.words_said())
+            self._words_played = len(words_said(self.messages))
 
         if self.barge_in():
             self._last_prompt = ""
@@ -150,6 +152,8 @@ class TwilioCall(RelayCall):
         self._take_words(f"(Pressed on the keypad: {keys})")
 
     def send_text(self, text: str, *, is_last: bool, interruptible: bool) -> None:
+        if not self.plan.text_chat:  # Twilio reads SSML, and the model may repeat a caller's text.
+            text = text.translate(_NO_TAGS)
         frame = {"type": "text", "token": text, "last": is_last}
         self.line.post(frame if interruptible else frame | {"interruptible": False})
 
@@ -164,7 +168,7 @@ class TwilioCall(RelayCall):
             case Native(SendDigits(digits)):
                 self.line.post({"type": "sendDigits", "digits": digits})
             case SpeakUp():  # It starts in a lull, so all before it has played.
-                self._words_played, self._last_prompt = len(self.words_said()), ""
+                self._words_played, self._last_prompt = len(words_said(self.messages)), ""
         return super().perform(action)
 
     async def release(self) -> None:

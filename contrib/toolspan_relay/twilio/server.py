@@ -1,6 +1,8 @@
 """The TwiML that starts a session and follows it, and Twilio's signatures."""
 
 import json
+import re
+import time
 from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlencode
@@ -14,12 +16,13 @@ from twilio.twiml.voice_response import VoiceResponse
 from toolspan.adapter import Plan
 from toolspan.adapter.helpers import new_id
 from toolspan.adapter.serving import Endpoint
-from toolspan_relay.line import Line
-from toolspan_relay.server import RelayServer
+from toolspan_relay.line import REFUSED, BadFrame, Line
+from toolspan_relay.server import NOT_HERE, RelayServer
 from toolspan_relay.twilio.call import TwilioCall
 from toolspan_relay.twilio.settings import TwilioSettings
 
 _MAX_FORM_BYTES = 64_000
+_CONNECT_SECONDS = 30  # Twilio opens the first socket as soon as it has the TwiML.
 
 _Writer = Callable[[VoiceResponse, Request, QueryParams], None]
 
@@ -53,7 +56,13 @@ class TwilioServer(RelayServer):
             raise ValueError(f"Twilio did not sign {url!r}. Check auth_token and public_url.")
 
     async def find_key(self, line: Line) -> str:
-        return str(line.socket.path_params["key"])
+        key: str = line.socket.path_params["key"]
+        # Without a shared store, only the key's age shows that the call began in another process.
+        issued = re.fullmatch(r".+\.(\d{10})", key)
+        is_old = issued and time.time() - int(issued[1]) > _CONNECT_SECONDS
+        if is_old and key not in self.calls and not self.store.shared:
+            raise BadFrame(NOT_HERE, REFUSED)
+        return key
 
     def _url(self, connection: HTTPConnection, path: str) -> str:
         """The address of one of the app's paths, as Twilio sees it."""
@@ -74,7 +83,8 @@ class TwilioServer(RelayServer):
         return Response(str(twiml), media_type="application/xml")
 
     def _connect(self, twiml: VoiceResponse, request: Request, form: QueryParams) -> None:
-        key = new_id()  # A signature covers only the URL, so each session gets its own.
+        # A signature covers only the URL, so each session gets its own.
+        key = f"{new_id()}.{int(time.time())}"
         hints = ",".join(hint.replace(",", " ") for hint in self.plan.app_spec.hints)
         relay = twiml.connect(action=self._url(request, f"/after/{key}")).conversation_relay(
             url=_as_websocket(self._url(request, f"/relay/{key}")),

@@ -9,6 +9,7 @@ from toolspan.calls.repeats import Repeats
 from toolspan.context.context import new_id
 from toolspan.context.threads import background_loop, in_thread, run_sync
 from toolspan.objects.contents import is_mutable
+from toolspan.runtime.heard import as_correction, count_heard, words_said
 from toolspan.runtime.playout import Playout
 from toolspan.runtime.pronunciation import Pronouncer
 from toolspan.runtime.words import letters, words_of
@@ -22,7 +23,9 @@ __all__ = [
     "Playout",
     "Pronouncer",
     "Repeats",
+    "as_correction",
     "background_loop",
+    "count_heard",
     "digest",
     "in_thread",
     "install_command",
@@ -38,4 +41,5 @@ __all__ = [
     "unavailable",
     "validated",
     "words_of",
+    "words_said",
 ]
