@@ -30,6 +30,7 @@ from toolspan_smallest.model import ask_native
 from toolspan_smallest.settings import SmallestSettings
 from toolspan_smallest.tools import Registry
 from toolspan_smallest.transcript import Transcript
+from toolspan_smallest.unheard import Unheard
 from toolspan_smallest.voice import Voice
 
 _PHONE_CALLS = (ConversationType.TELEPHONY_INBOUND, ConversationType.TELEPHONY_OUTBOUND)
@@ -64,7 +65,7 @@ class CrewLoop(ToolLoop):
     def can(self, feature: str) -> bool:
         context = self._node.session.session_context
         has_line = context is not None and context.conversation_type in _PHONE_CALLS
-        return super().can(feature) and (has_line or feature != "transfer")
+        return super().can(feature) and (has_line or feature not in ("transfer", "warm_transfer"))
 
     def stream(self, view: View, messages: list[ChatMessage]) -> _Reply:
         reply = self._ask_model(view, messages)
@@ -90,8 +91,7 @@ class CrewLoop(ToolLoop):
         )
 
     def speak(self, text: str, final: bool) -> None:
-        self._node.playout.add(text)
-        self._node.voice.speak(text, final)
+        self._node.send_speech(text, final)
 
     def perform(self, action: Action) -> Awaitable[object] | None:
         if isinstance(action, Native):
@@ -121,6 +121,7 @@ class AgentNode(OutputCrewNode):
         self.voice = Voice(self.send_event, pronouncer)
         self.loop = CrewLoop(plan, settings, self)
         self._transcript = Transcript(pronouncer)
+        self._unheard = Unheard(pronouncer, has_audio=not is_typed)
         # Requests are numbered as they arrive. An interruption overtakes all so far.
         self._requests_queued = self._requests_taken = self._requests_overtaken = 0
 
@@ -138,6 +139,13 @@ class AgentNode(OutputCrewNode):
             Caller(call_id, None if user_id is None else str(user_id), party.user_number, variables)
         )
         self.playout = Playout(partial(self.loop.conversation.silence.set_busy, "audio"))
+
+    def send_speech(self, text: str, final: bool) -> None:
+        """Send a piece of the agent's speech. `final` closes the utterance."""
+        self.playout.add(text)
+        self._unheard.add_speech(text)
+        self._transcript.add_speech(text, final)
+        self.voice.speak(text, final)
 
     async def stop(self) -> None:
         """The caller has gone. The SDK would wait for the turn, model requests and all."""
@@ -165,6 +173,7 @@ class AgentNode(OutputCrewNode):
             if self.loop.speech is None or self.loop.speech.interrupt():
                 self._requests_overtaken = self._requests_queued
                 self.playout.stop()
+                self._unheard.interrupt()
             return
         if isinstance(event, SDKSystemUserJoinedEvent):
             await self.loop.start_turn(self.loop.greet)
@@ -175,7 +184,9 @@ class AgentNode(OutputCrewNode):
         return self.voice.response(self.loop.start_turn(self._answer))
 
     async def _answer(self) -> None:
-        for role, text in self._transcript.news(self.context.messages, self.loop.messages):
+        news = self._transcript.news(self.context.messages)
+        self._unheard.cut(self.loop.conversation.history, news.played)
+        for role, text in news.lines:
             if role == "user":
                 await self.loop.hear(text)
             else:

@@ -5,45 +5,81 @@ kept apart, and takes from the transcript only the lines that it lacks.
 """
 
 from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
 from toolspan.adapter import Message
-from toolspan.adapter.helpers import Pronouncer, letters
+from toolspan.adapter.helpers import Pronouncer, as_correction, letters
 from toolspan.adapter.model import ChatMessage, as_history
 
-_RECENT_MESSAGES = 100
+_RECENT_CHARACTERS = 10_000
+
+
+class News(NamedTuple):
+    """What a request adds to the one before it.
+
+    Attributes:
+        lines: The caller's, and what the platform said itself, such as its first message.
+        played: What it shows of the agent's reply to the caller's line before these.
+    """
+
+    lines: list[Message]
+    played: str
 
 
 class Transcript:
-    """Remembers which of the caller's lines have been taken."""
+    """Remembers the last request's lines, and what the agent has said."""
 
     def __init__(self, pronouncer: Pronouncer) -> None:
         self._pronouncer = pronouncer
-        self._heard: list[str] = []
+        self._lines: list[Message] = []
+        self._said = ""
 
-    def news(self, sent: Sequence[ChatMessage], own: Sequence[ChatMessage]) -> list[Message]:
-        """The caller's new lines, and what the platform said itself, such as its first message."""
+    def add_speech(self, text: str, final: bool) -> None:
+        """Note a piece of the agent's speech, to know it when a request has it."""
+        self._said += text
+        if final:
+            self._said = self._said[-_RECENT_CHARACTERS:] + " "
+
+    def news(self, sent: Sequence[ChatMessage]) -> News:
         lines = [line for line in as_history(sent) if line.role != "tool"]
-        before, self._heard = self._heard, [text for role, text in lines if role == "user"]
-        fresh = lines[_first_unheard(lines, before) :]
+        fresh, self._lines = _added(self._lines, lines), lines
         if all(role == "user" for role, _ in fresh):
-            return fresh
-        recent = [text for role, text in as_history(own[-_RECENT_MESSAGES:]) if role == "assistant"]
-        # The platform joins our utterances, and cuts them short at an interruption.
-        said = letters("".join(map(self._pronouncer.rewrite, recent)))
-        return [line for line in fresh if line.role == "user" or letters(line.content) not in said]
+            return News(fresh, "")
+        # The platform joins our utterances, and may cut them short at an interruption.
+        said = letters(self._pronouncer.rewrite(self._said))
+        new = [line for line in fresh if line.role == "user" or letters(line.content) not in said]
+        reply = takewhile(lambda line: line.role != "user", fresh)
+        played = " ".join(line.content for line in reply if line not in new)
+        for role, text in new:
+            if role != "user":
+                self.add_speech(text, True)
+        return News(new, played)
 
 
-def _first_unheard(lines: Sequence[Message], heard: Sequence[str]) -> int:
-    positions = [index for index, line in enumerate(lines) if line.role == "user"]
-    texts = [lines[index].content for index in positions]
-    for dropped in range(len(heard)):  # The platform may leave out the oldest lines.
-        kept = len(heard) - dropped
-        if texts[:1] == [heard[dropped]] and texts[:kept] == heard[dropped:]:
-            return positions[kept - 1] + 1
-    if not heard:
-        return 0
+def _added(before: list[Message], lines: list[Message]) -> list[Message]:
+    """The lines that follow the caller's last one in `before`."""
+    places = _places_of_caller(before)
+    if not places:
+        return lines
+    last, now = places[-1], _places_of_caller(lines)
+    if last and last in now and lines[:last] == before[:last]:
+        following = lines[last + 1 :]
+        is_answered = any(role != "user" for role, _ in following)
+        if is_answered or letters(lines[last].content) == letters(before[last].content):
+            return following
+        return [Message("user", as_correction(lines[last].content)), *following]
+    taken, texts = [before[n].content for n in places], [lines[n].content for n in now]
+    for dropped in range(len(taken)):  # The platform may leave out the oldest lines.
+        kept = len(taken) - dropped
+        if texts[:1] == [taken[dropped]] and texts[:kept] == taken[dropped:]:
+            return lines[now[kept - 1] + 1 :]
     # It has reworded the past, so trust only the lines that follow the last answer.
     start = len(lines)
     while start and lines[start - 1].role == "user":
         start -= 1
-    return start
+    return lines[start:]
+
+
+def _places_of_caller(lines: Sequence[Message]) -> list[int]:
+    return [place for place, line in enumerate(lines) if line.role == "user"]

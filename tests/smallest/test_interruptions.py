@@ -1,9 +1,11 @@
 import asyncio
 import random
+from types import SimpleNamespace
 
 import pytest
 
-from toolspan import Agent, App, RunContext
+from toolspan import Agent, App, RunContext, function_tool, spoken_confirmation
+from toolspan.adapter.helpers import as_correction
 from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import app_with, eventually
 
@@ -115,3 +117,60 @@ async def test_a_cough_with_no_words_does_not_book_twice(host, dial, scripted_mo
         await platform.until("system.llm.request")
         assert platform.speech(await platform.exchange("system.llm.request")) == "All set."
     assert (scripted_model.last.results, bookings) == (["Booked."], [1])
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time by which the agent's audio plays. It stands still until `now` is set."""
+    clock = SimpleNamespace(now=100.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("toolspan_smallest.unheard.time", clock)
+    return clock
+
+
+REPLY = "Right you are. Shall I charge 500 dollars?"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "shown", "kept"),
+    [
+        (9, "Right you are.", "Right you are."),
+        (0.6, REPLY, "Right you are."),
+        (0.6, "", "Right you are."),
+        (2, REPLY, REPLY),
+        (2, "", REPLY),
+    ],
+)
+async def test_the_history_keeps_only_what_can_have_played(
+    host, dial, scripted_model, clock, seconds, shown, kept
+):
+    async with dial(await host(app_with(), REPLY, "Yes.")) as platform:
+        await platform.request(("user", "Pay."))
+        clock.now += seconds
+        await platform.exchange("system.control.interrupt")
+        await platform.request(("user", "Pay."), ("assistant", shown), ("user", "Hello?"))
+    assert scripted_model.last.texts("assistant") == [kept]
+
+
+async def test_a_question_that_cannot_have_played_gives_no_consent(host, dial, clock):
+    paid = []
+    pay = function_tool(lambda: paid.append(1) or "Paid.", name="pay", requires_confirmation=True)
+    app = app_with(pay, resolver=spoken_confirmation())
+    async with dial(
+        await host(app, *[call("pay"), "Shall I?"] * 2, call("pay"), "OK.")
+    ) as platform:
+        await platform.say("Pay.")
+        await platform.exchange("system.control.interrupt")
+        await platform.say("Yes, hello?")
+        assert not paid
+        clock.now += 2
+        await platform.exchange("system.control.interrupt")
+        await platform.say("Yes.")
+    assert paid == [1]
+
+
+async def test_a_corrected_line_is_no_second_order(host, dial, scripted_model):
+    greeting = ("assistant", "Hello.")
+    async with dial(await host(app_with(), "Paying.", "Paid.")) as platform:
+        await platform.request(greeting, ("user", "Pay forty."))
+        await platform.request(greeting, ("user", "Pay 40."))
+    assert scripted_model.last.texts("user")[-2:] == ["Pay forty.", as_correction("Pay 40.")]

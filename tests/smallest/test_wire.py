@@ -143,7 +143,10 @@ async def test_a_transfer_follows_the_goodbye_and_does_not_wait_for_on_end(host,
 
 
 async def test_a_web_call_cannot_be_transferred(host, dial, scripted_model):
+    can = []
+
     def person(ctx: RunContext) -> None:
+        can.extend(map(ctx.session.can, ["transfer", "warm_transfer"]))
         ctx.session.transfer("+15550199")
 
     port = await host(app_with(person), call("person"), "I cannot.")
@@ -151,6 +154,7 @@ async def test_a_web_call_cannot_be_transferred(host, dial, scripted_model):
         await platform.say("A person.")
     assert "transfer is not available" in scripted_model.last.results[0]
     assert "transfer_call" not in kinds(platform.received)
+    assert can == [False, False]
 
 
 @pytest.mark.parametrize("protected", [False, True])
