@@ -44,7 +44,7 @@ class ClientConversation:
 
     async def list_tools(self) -> types.ListToolsResult:
         await self._settle()
-        self._known_tools = _listing(self.conversation.view())
+        self._known_tools = _listing(self._view())
         return types.ListToolsResult(tools=self._known_tools)
 
     async def call_tool(
@@ -55,16 +55,28 @@ class ClientConversation:
         outcome = await self.conversation.call(call, native=ctx)
         await self._settle()
         content = [types.TextContent(text=outcome.text), *map(media_block, outcome.media)]
-        before, now = self.told, self.conversation.view()
+        before, now = self.told, self._view()
         self.told = now
         if (now.agent, now.instructions) != (before.agent, before.instructions):
             content.append(_new_instructions(now))
         if (tools := _listing(now)) != self._known_tools:
             self._known_tools = tools
-            # Each protocol version drops the form that belongs to the other.
+            # Notify in both ways. A client gets only the one for its protocol version.
             await ctx.session.send_tool_list_changed()
             await self.changes.publish(ToolsListChanged())
         return types.CallToolResult(content=content, is_error=outcome.is_error)
+
+    def _view(self) -> View:
+        """The current view, or the last one if the user's instructions or toolset raises.
+
+        An error would hide the result of a tool that has run, and the client might run it again.
+        That holds for a listing too, since the official client lists tools to check a result.
+        """
+        try:
+            return self.conversation.view()
+        except Exception as error:
+            self.conversation.report(error)
+            return self.told
 
     async def _settle(self) -> None:
         async with self._settling:

@@ -21,6 +21,7 @@ class Link:
 
     def __init__(self, connect: Callable[["Link"], AbstractAsyncContextManager[Client]]) -> None:
         self.loop = asyncio.get_running_loop()
+        self.has_session_id = False
         self._opened: asyncio.Future[Client] = self.loop.create_future()
         self._ending, self._connecting = asyncio.Event(), anyio.CancelScope()
         self._calls: set[asyncio.Task[types.CallToolResult]] = set()
@@ -68,6 +69,7 @@ class Link:
             while isinstance(failure, ExceptionGroup):
                 failure = failure.exceptions[0]
             self._opened.set_exception(failure)
+            self._opened.exception()  # Asyncio would log it if the link was never used.
 
 
 async def list_tools(client: Client) -> list[types.Tool]:

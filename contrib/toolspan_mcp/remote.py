@@ -51,6 +51,21 @@ class Remote:
         self._target, self._headers = target, headers
         self._link: Link | None = None
 
+    @property
+    def has_sessions(self) -> bool:
+        """Whether the server can tell its clients apart. A command is one server for one client."""
+        if isinstance(self._target, str):
+            return bool(self._link and self._link.has_session_id)
+        return not isinstance(self._target, StdioServerParameters)
+
+    def open(self) -> Link:
+        """Begin to connect, unless there is a connection."""
+        link = self._link
+        if link is None or link.ended or link.loop is not asyncio.get_running_loop():  # A fork.
+            link = self._link = Link(partial(_client, self._target, self._headers))
+            _connected.add(self)
+        return link
+
     async def list_tools(self) -> list[types.Tool]:
         link = await self._connect()
         async with asyncio.timeout(CONNECT_SECONDS):
@@ -87,10 +102,7 @@ class Remote:
             asyncio.run_coroutine_threadsafe(self.close(), link.loop)
 
     async def _connect(self) -> Link:
-        link = self._link
-        if link is None or link.ended or link.loop is not asyncio.get_running_loop():  # A fork.
-            link = self._link = Link(partial(_client, self._target, self._headers))
-            _connected.add(self)
+        link = self.open()
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 await link.client()
@@ -115,12 +127,17 @@ def _never_sent(error: Exception) -> bool:
 
 @asynccontextmanager
 async def _client(target: Target, headers: Mapping[str, str], link: Link) -> AsyncIterator[Client]:
+    async def note_session(response: httpx2.Response) -> None:
+        link.has_session_id |= "mcp-session-id" in response.headers
+
     async with AsyncExitStack() as stack:
         server: Any = target
         if isinstance(target, str):
             timeout = httpx2.Timeout(10.0, read=None)  # The tool's own timeout bounds a call.
             http = await stack.enter_async_context(
-                httpx2.AsyncClient(headers=dict(headers), timeout=timeout)
+                httpx2.AsyncClient(
+                    headers=dict(headers), timeout=timeout, event_hooks={"response": [note_session]}
+                )
             )
             server = streamable_http_client(
                 target, http_client=http, keep_open_on_network_error=True

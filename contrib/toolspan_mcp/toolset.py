@@ -7,14 +7,25 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from mcp import MCPError, StdioServerParameters, types
 from pydantic_core import to_json
 
-from toolspan import ConfigError, DefinitionError, RunContext, Tool, ToolError, ToolResult, Toolset
+from toolspan import (
+    ConfigError,
+    DefinitionError,
+    Outcome,
+    RunContext,
+    Tool,
+    ToolError,
+    ToolResult,
+    Toolset,
+)
+from toolspan.adapter import LiveSession
+from toolspan_mcp.connections import Connections
 from toolspan_mcp.content import read_blocks
-from toolspan_mcp.remote import Remote, Target, submit
+from toolspan_mcp.remote import Target, submit
 
 log = logging.getLogger("toolspan")
 
@@ -30,7 +41,7 @@ _NO_ANSWER = (
 class MCPToolset(Toolset):
     """An MCP server's tools. The constructor connects, and lists them once.
 
-    All conversations share one connection, as do toolsets that name the same server. A tool that
+    Each conversation gets its own MCP session, if the server has sessions. A tool that
     cannot work is logged and left out, unless `include` asks for it, which is an error.
 
     Args:
@@ -83,7 +94,7 @@ class MCPToolset(Toolset):
     def close(self) -> None:
         """Let running calls finish, then disconnect. Otherwise that happens when Python exits."""
         _catalogs.pop(self._key, None)
-        submit(self._catalog.remote.close()).result()
+        submit(self._catalog.connections.close()).result()
 
     async def aclose(self) -> None:
         """`close`, for async code."""
@@ -91,21 +102,21 @@ class MCPToolset(Toolset):
 
 
 class _Catalog:
-    """A server's tools. Its connection lasts for as long as any of them is in use."""
+    """A server's tools. Its connections last for as long as any of them is in use."""
 
     def __init__(self, id: str, target: Target, headers: dict[str, str], timeout: float) -> None:
-        self.remote = remote = Remote(target, headers)
+        self.connections = connections = Connections(target, headers)
         try:
-            listed = submit(remote.list_tools()).result()
+            listed = submit(connections.list_tools()).result()
         except Exception as error:
-            submit(remote.close()).result()
+            submit(connections.close()).result()
             # An HTTP client's message can quote a URL or a header, and so a secret.
             said = f": {error}" if isinstance(error, MCPError | OSError) and str(error) else ""
             raise ConfigError(
                 f"Toolset {id!r} cannot list its MCP server's tools ({type(error).__name__}"
                 f"{said}). Check the command, or the URL and headers."
             ) from None
-        weakref.finalize(self, remote.abandon).atexit = False
+        weakref.finalize(self, connections.abandon).atexit = False
         self.faults: dict[str, str] = {}
         """Why a tool cannot be offered, by the name that a filter would call it."""
         self.reported: set[str] = set()
@@ -143,10 +154,11 @@ class _Catalog:
 
     async def _call(
         self, name: str, read_only: bool, ctx: RunContext[Any], arguments: dict[str, Any]
-    ) -> ToolResult:
-        result = await asyncio.wrap_future(submit(self.remote.call_tool(name, arguments)))
+    ) -> ToolResult | Outcome:
+        calling = self.connections.call_tool(cast(LiveSession, ctx.session), name, arguments)
+        result = await asyncio.wrap_future(submit(calling))
         if result is None:
-            return ToolResult(_NO_ANSWER if read_only else _UNKNOWN)
+            return Outcome(_NO_ANSWER if read_only else _UNKNOWN, is_unknown=True)
         text, media = read_blocks(result.content)
         if not text and result.structured_content is not None:
             text = to_json(result.structured_content).decode()

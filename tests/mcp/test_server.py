@@ -302,3 +302,13 @@ async def test_the_private_name_is_still_there():
 
     async with Client(served(look)) as client:
         assert await texts(client, "look") == ["true"]
+
+
+async def test_a_result_is_delivered_though_the_instructions_then_fail(mode, caplog):
+    def instructions(ctx):
+        return f"Receipt {ctx.userdata['receipt']}." if ctx.userdata else "Take the order."
+
+    async with Client(App(Agent(instructions, tools=[add])).build("mcp"), mode=mode) as client:
+        result = await client.call_tool("add", {"item": "tea"})
+    assert ([each.text for each in result.content], result.is_error) == (['["tea"]'], False)
+    assert "KeyError: 'receipt'" in caplog.text

@@ -14,12 +14,14 @@ import pytest
 
 pytest.importorskip("mcp.server")
 
+import uvicorn
 from mcp import MCPError, types
 from mcp.server import MCPServer, Server
 
-from toolspan import Agent, App, ConfigError, DefinitionError, Media
+from toolspan import Agent, App, ConfigError, DefinitionError, Media, RunContext
 from toolspan.backends.discovery import installed_plugins
 from toolspan.testing import call
+from toolspan.testing.conformance.rig import eventually
 from toolspan_mcp import MCPToolset
 
 BANK = """
@@ -243,7 +245,7 @@ async def test_a_refusal_is_an_error_but_a_crash_is_an_unknown_outcome(connect):
     refused = await invoke(connect(paged("pay", answer=refusal)), "pay")
     crashed = await invoke(connect(paged("pay", answer=KeyError("hunter2"))), "pay")
     assert (refused.is_error, "No such account." in refused.text) == (True, True)
-    assert (crashed.is_error, "unknown" in crashed.text) == (False, True)
+    assert (crashed.is_error, crashed.is_unknown, "unknown" in crashed.text) == (False, True, True)
 
 
 async def test_every_kind_of_content_is_read(connect):
@@ -392,3 +394,77 @@ def test_a_missing_extra_gives_the_install_command():
     program = "import sys; sys.modules['mcp'] = None; from toolspan_mcp import MCPToolset"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert 'pip install "toolspan[mcp]"' in done.stderr
+
+
+def add(ctx: RunContext[list[str]], item: str) -> str:
+    ctx.userdata.append(item)
+    return " ".join(ctx.userdata)
+
+
+@pytest.fixture
+def orders():
+    """A server that keeps an order for each client."""
+    return App(Agent(tools=[add]), userdata=list).build("mcp")
+
+
+async def order(chat, model, item):
+    model.add(call("add", item=item), "Added.")
+    return (await chat.send("Add it.")).calls[0].text
+
+
+@pytest.mark.parametrize("backend", ["local", "signalwire"])
+async def test_each_conversation_has_its_own_session(connect, orders, scripted_model, backend):
+    if not installed_plugins().backend(backend).installed:
+        pytest.skip(f"{backend} is not installed")
+    app = App(Agent(tools=[connect(orders)]), model=scripted_model.model)
+    async with app.chat(backend) as ada, app.chat(backend) as ben:
+        assert await order(ada, scripted_model, "tea") == "tea"
+        assert await order(ben, scripted_model, "jam") == "jam"
+        assert await order(ada, scripted_model, "milk") == "tea milk"
+
+
+async def test_a_session_over_http_ends_with_its_conversation(
+    connect, orders, scripted_model, monkeypatch, free_port
+):
+    monkeypatch.setattr("toolspan_mcp.connections.CHECK_SECONDS", 0.01)
+    port = free_port()
+    server = uvicorn.Server(
+        uvicorn.Config(orders.streamable_http_app(), port=port, log_config=None)
+    )
+    serving = asyncio.create_task(asyncio.to_thread(server.run))
+    try:
+        await eventually(lambda: server.started)
+        toolset = connect(f"http://127.0.0.1:{port}/mcp")
+        app = App(Agent(tools=[toolset]), model=scripted_model.model)
+        async with app.chat("local") as ada:
+            assert await order(ada, scripted_model, "tea") == "tea"
+            async with app.chat("local") as ben:
+                assert await order(ben, scripted_model, "jam") == "jam"
+            await eventually(lambda: open_orders(orders) == [[], ["tea"]])
+            assert await order(ada, scripted_model, "milk") == "tea milk"
+        await toolset.aclose()
+        await eventually(lambda: not orders.conversations)
+    finally:
+        server.should_exit = True
+        await serving
+
+
+def open_orders(server):
+    """The empty one is the session that waits for the next conversation."""
+    return sorted(each.session.userdata for each in list(server.conversations.values()))
+
+
+async def test_sessions_whose_end_may_go_unseen_are_limited(
+    connect, orders, scripted_model, monkeypatch
+):
+    if not installed_plugins().backend("signalwire").installed:
+        pytest.skip("signalwire is not installed")
+    monkeypatch.setattr("toolspan_mcp.connections.CHECK_SECONDS", 0.01)
+    monkeypatch.setattr("toolspan_mcp.connections.MAX_IDLE", 1)
+    app = App(Agent(tools=[connect(orders)]), model=scripted_model.model)
+    async with app.chat("signalwire") as ada, app.chat("signalwire") as ben:
+        await order(ada, scripted_model, "tea")
+        await order(ben, scripted_model, "jam")
+        await eventually(lambda: open_orders(orders) == [[], ["jam"]])
+        monkeypatch.setattr("toolspan_mcp.connections.IDLE_SECONDS", 0)
+        await eventually(lambda: open_orders(orders) == [[]])
