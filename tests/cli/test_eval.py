@@ -148,6 +148,16 @@ async def test_a_run_stops_at_the_first_thing_that_is_wrong(reason, play, script
     assert "Charge my card." not in scripted_model.last.texts("user")
 
 
+async def test_a_wrong_name_is_harmless_on_every_backend(
+    toolspan_backend, scripted_model, tmp_path
+):
+    (tmp_path / "a.yaml").write_text(f"turns: {{caller: Hi., model: [{ADD_PIE}, Done.]}}")
+    scripted_model.add(call("ad"), PIE, "Done.")
+    scenario, app = read_scenario(tmp_path / "a.yaml"), App(Agent(tools=[add]))
+    backend = installed_plugins().backend(toolspan_backend)
+    assert (await play_once(scenario, app, backend, scripted_model.model)).turns[-1].reason == ""
+
+
 async def test_an_ignored_argument_may_hold_anything(play):
     sent = call("add", item="pie", note="They want it hot")
     script = "{call: add, with: {item: pie, note: hot}}"

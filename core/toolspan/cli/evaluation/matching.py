@@ -22,8 +22,8 @@ _NO_CHOICE = "must be one of"
 
 
 def was_refused(made: Step) -> bool:
-    """Whether toolspan turned the call down, so that nothing ran."""
-    return made.is_error and bool(_REFUSAL.match(made.text))
+    """Whether toolspan or the platform turned the call down, so that nothing ran."""
+    return made.is_error and (made.refused_by_platform or bool(_REFUSAL.match(made.text)))
 
 
 class ToolRules:

@@ -21,6 +21,7 @@ class Step:
     is_error: bool = False
     is_broken: bool = False
     """Whether the tool timed out or met an exception."""
+    refused_by_platform: bool = False
     went_wrong: bool = False
     """Whether this is the first step that the file does not allow."""
 

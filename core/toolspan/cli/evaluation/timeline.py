@@ -45,8 +45,9 @@ class Timeline:
                 self._running[id(call)] = self._add_call(call, now)
             case events.CallFinished(call) | events.ResultArrived(call):
                 # Neither a late result nor a call that the platform refused was seen to start.
-                step = self._running.pop(id(call), None) or self._add_call(call, now)
-                finished = Call.from_event(event)
+                started, finished = self._running.pop(id(call), None), Call.from_event(event)
+                step = started or self._add_call(call, now)
+                step.refused_by_platform = not (started or finished.is_late)
                 step.kind = "late_call" if finished.is_late else "call"
                 step.end, step.text = now, result_of(finished)
                 step.is_error, step.is_broken = has_failed(finished), is_broken(finished)
