@@ -1,7 +1,7 @@
 """The `twilio`, `elevenlabs` and `retell` backends.
 
 Each of these platforms hears and speaks, and relays text to our server over a WebSocket. The
-modules here are what they share, and each subpackage is one vendor's dialect.
+modules here are what they share, and each subpackage is one vendor's protocol.
 """
 
 from toolspan.backends import Backend, Capabilities, hookimpl
@@ -46,7 +46,8 @@ def toolspan_backends() -> list[Backend]:
     return [
         _backend("twilio", "TwilioAdapter", TWILIO, "twilio"),
         _backend("elevenlabs", "ElevenLabsAdapter", ELEVENLABS, "elevenlabs"),
-        # Retell's SDK has nothing for this socket. It marks the projects that use Retell.
+        # Retell's SDK has nothing for this socket. It is listed so that the backend counts as
+        # installed only where Retell is used.
         _backend("retell", "RetellAdapter", RETELL, "retell-sdk"),
     ]
 

@@ -1,4 +1,4 @@
-"""The adapter, less the names of a dialect's classes."""
+"""The base adapter. Each vendor sets `server_type` and `stand_in_type`."""
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -10,9 +10,10 @@ from pydantic import SecretStr
 
 from toolspan import ConfigError
 from toolspan.adapter import Adapter, Caller, Driver, Emit, Finding, Plan, serve_asgi
+from toolspan_relay.chat_server import listening
 from toolspan_relay.server import RelayServer
 from toolspan_relay.settings import RelaySettings
-from toolspan_relay.standin import StandIn, listening
+from toolspan_relay.standin import StandIn
 
 S = TypeVar("S", bound=RelaySettings)
 

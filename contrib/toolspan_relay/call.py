@@ -9,26 +9,30 @@ from functools import partial
 from toolspan.adapter import Caller, Ended, Failed, Plan, ToolLoop
 from toolspan.adapter.actions import Action, Say
 from toolspan.adapter.helpers import Playout, Pronouncer, count_heard, words_said
-from toolspan_relay.line import REPLACED, Line
+from toolspan_relay.connection import REPLACED, Connection
 from toolspan_relay.settings import RelaySettings
 
 
 class RelayCall(ToolLoop):
-    """A dialect writes `listen`, `send_text` and `finish_reply`. Tools get it as `ctx.native`.
+    """One call. Tools get it as `ctx.native`.
+
+    Each vendor's subclass writes `listen`, `send_text` and `finish_reply`.
 
     Attributes:
         key: What names the call on each of its sockets.
-        line: The newest WebSocket. While it is down, what is posted waits for the next.
+        connection: The newest WebSocket. While it is down, what is posted waits for the next.
         ended: How the agent has ended the call, once its last words were sent.
         opened: Set once the conversation exists.
         is_released: Whether the server has stopped waiting for the platform.
         finished: Set once the server is done with the call.
     """
 
-    def __init__(self, plan: Plan, settings: RelaySettings, key: str, line: Line) -> None:
+    def __init__(
+        self, plan: Plan, settings: RelaySettings, key: str, connection: Connection
+    ) -> None:
         super().__init__(plan, settings)
         self.key = key
-        self.line = line
+        self.connection = connection
         self.ended: Ended | None = None
         self.is_released = False
         self.opened, self.finished = asyncio.Event(), asyncio.Event()
@@ -38,12 +42,13 @@ class RelayCall(ToolLoop):
         self._pronouncer = Pronouncer({} if plan.text_chat else plan.app_spec.pronounce)
         self._uninterruptible: set[str] = set()
         self._queued_lines: list[str] = []  # The caller's, until the history has them.
-        self._overtakings = 0  # A turn that sees this change before it starts gives no answer.
+        # Raised by each new line or interruption. A queued turn answers only if it is unchanged.
+        self._generation = 0
         self._opening = asyncio.Lock()
         self._wait_is_over = asyncio.Event()
 
     @abstractmethod
-    async def listen(self, line: Line) -> None:
+    async def listen(self, connection: Connection) -> None:
         """Act on the platform's frames. Wait for no turn, so that pings are answered."""
 
     @abstractmethod
@@ -55,7 +60,7 @@ class RelayCall(ToolLoop):
         """The agent has no more to say. If `ended` is set, hang up or transfer."""
 
     async def begin(self, caller: Caller) -> None:
-        """Open the conversation and greet, unless an earlier line has."""
+        """Open the conversation and greet, unless an earlier connection has."""
         async with self._opening:
             if self.opened.is_set():
                 return
@@ -68,11 +73,11 @@ class RelayCall(ToolLoop):
             self.opened.set()
             self.start_turn(self.greet)
 
-    def switch_to(self, line: Line) -> None:
+    def switch_to(self, connection: Connection) -> None:
         """The platform has reconnected, perhaps before the old socket was seen to drop."""
-        old, self.line = self.line, line
+        old, self.connection = self.connection, connection
         while old.outbox:
-            line.post(old.outbox.popleft())
+            connection.post(old.outbox.popleft())
         old.close(REPLACED, "A newer connection has taken the call over.")
         self._wait_is_over.set()
         self.set_busy("reconnect", False)
@@ -107,31 +112,31 @@ class RelayCall(ToolLoop):
         """Stop the turns in progress, unless a tool has disallowed that. Says if they stopped."""
         if self.speech and not self.speech.interrupt():
             return False
-        self._overtakings += 1
+        self._generation += 1
         self.is_cut_short |= bool(self.turns)
         self.playout.stop()
         return True
 
-    def take_line(self, text: str, heard: str | None) -> None:
+    def answer_caller(self, text: str, played: str | None) -> None:
         """Answer the caller, after the turns in progress.
 
         Args:
             text: What the caller said. With none, the agent takes up a turn that was cut short.
-            heard: What had played of the agent's words since the caller's last line, if known.
+            played: What had played of the agent's words since the caller's last line, if known.
         """
-        self._overtakings += 1
+        self._generation += 1
         self.is_cut_short = False
-        overtakings = self._overtakings
+        generation = self._generation
         if text:
             self._queued_lines.append(text)
 
         async def answer() -> None:
-            if heard is not None:
-                self.keep_only_heard(heard)
+            if played is not None:
+                self.keep_only_heard(played)
             if text:
                 self._queued_lines.remove(text)
                 await self.hear(text)
-            if overtakings == self._overtakings:
+            if generation == self._generation:
                 await self.answer()
 
         self.after_turns(answer)
@@ -154,13 +159,14 @@ class RelayCall(ToolLoop):
         return started
 
     def _finish_if_quiet(self) -> None:
-        if not (self.turns or self.conversation.session.ending):  # Then `hang_up` finishes it.
+        # If the call is ending, `hang_up` sends the last frame instead.
+        if not (self.turns or self.conversation.session.ending):
             self.finish_reply()
 
-    def keep_only_heard(self, heard: str, played: int = 0) -> None:
-        """Cut the history. `heard` follows the first `played` words, which are known to be over."""
+    def keep_only_heard(self, played: str, start: int = 0) -> None:
+        """Cut the history after `played`, which follows the agent's first `start` words."""
         words = words_said(self.messages)
-        count = played + count_heard(list(map(self._pronouncer.rewrite, words[played:])), heard)
+        count = start + count_heard(list(map(self._pronouncer.rewrite, words[start:])), played)
         if count < len(words):
             history = self.conversation.history
             history.keep_only_heard("".join(words[:count]), self._uninterruptible)

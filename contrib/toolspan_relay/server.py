@@ -23,7 +23,7 @@ from toolspan.adapter.serving import (
     lifespan,
 )
 from toolspan_relay.call import RelayCall
-from toolspan_relay.line import REFUSED, BadFrame, Line
+from toolspan_relay.connection import REFUSED, BadFrame, Connection
 from toolspan_relay.settings import RelaySettings
 
 log = logging.getLogger("toolspan")
@@ -34,12 +34,12 @@ _CLAIM_SECONDS = 86_400.0  # No call lasts longer.
 
 
 class RelayServer(Starlette, ABC):
-    """A dialect says how its platform is verified, and which call a socket belongs to.
+    """Each vendor's subclass verifies its platform, and says which call a socket belongs to.
 
     Attributes:
         calls: Those in progress, by the key that `find_key` gave.
         store: Holds a claim on each call, so that only one conversation is ever opened for it.
-        on_call: Told of each new call.
+        on_call: Told of each new call. Only a chat's stand-in sets it.
     """
 
     socket_path: ClassVar[str]
@@ -63,18 +63,18 @@ class RelayServer(Starlette, ABC):
         return Endpoint(self.socket_path, is_websocket=True)
 
     @abstractmethod
-    def verify(self, connection: HTTPConnection, body: bytes) -> None:
+    def verify(self, request: HTTPConnection, body: bytes) -> None:
         """Raise `ValueError`, with the cause, unless the request comes from the platform."""
 
     @abstractmethod
-    async def find_key(self, line: Line) -> str:
+    async def find_key(self, connection: Connection) -> str:
         """What names the call, the same on each of its sockets."""
 
-    def admits(self, connection: HTTPConnection, body: bytes = b"") -> bool:
+    def admits(self, request: HTTPConnection, body: bytes = b"") -> bool:
         """Whether the platform sent this. With no secret, `LoopbackGuard` has decided that."""
         try:
             if self.settings.secret:
-                self.verify(connection, body)
+                self.verify(request, body)
         except ValueError as error:
             log.warning("A request was refused. %s", error)
             return False
@@ -85,37 +85,42 @@ class RelayServer(Starlette, ABC):
             await socket.close(REFUSED)
             return
         await socket.accept()
-        line = Line(socket, self.settings.max_frame_size)
+        connection = Connection(socket, self.settings.max_frame_size)
         call: RelayCall | None = None
 
         def close_if_unknown() -> None:
             if not (call and call.opened.is_set()):
-                line.close(REFUSED, "The call's details did not arrive in time.")
+                connection.close(REFUSED, "The call's details did not arrive in time.")
 
         async def listen() -> None:
             nonlocal call
-            call = await self._call_for(await self.find_key(line), line)
-            await call.listen(line)
+            call = await self._call_for(await self.find_key(connection), connection)
+            await call.listen(connection)
 
         deadline = asyncio.get_running_loop().call_later(INTRODUCTION_SECONDS, close_if_unknown)
         try:
-            await line.run(listen())
-            if call and call.line is line and call.opened.is_set() and not line.is_hang_up:
+            await connection.run(listen())
+            if (
+                call
+                and call.connection is connection
+                and call.opened.is_set()
+                and not connection.is_hang_up
+            ):
                 await call.wait_for_reconnect(self.settings.reconnect_timeout)
         finally:
             deadline.cancel()
-            if call and call.line is line:
+            if call and call.connection is connection:
                 await self._end(call)
 
-    async def _call_for(self, key: str, line: Line) -> RelayCall:
+    async def _call_for(self, key: str, connection: Connection) -> RelayCall:
         if (call := self.calls.get(key)) and not call.is_released:
-            call.switch_to(line)
+            call.switch_to(connection)
             return call
         claim = self._claim_on(key)
         # A second conversation would run the last turn's tools again.
         if not await self.store.set_if({claim: None}, {claim: ("taken", _CLAIM_SECONDS)}):
             raise BadFrame(NOT_HERE, REFUSED)
-        call = self.calls[key] = self.call_type(self.plan, self.settings, key, line)
+        call = self.calls[key] = self.call_type(self.plan, self.settings, key, connection)
         if self.on_call:
             self.on_call(call)
         return call

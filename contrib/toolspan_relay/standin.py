@@ -2,20 +2,18 @@
 
 import asyncio
 import json
-import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-import uvicorn
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed
 
 from toolspan import Media, ToolspanError
 from toolspan.adapter import Caller, Conversation, Emit, Failed, Spoke
 from toolspan_relay.call import RelayCall
-from toolspan_relay.line import NORMAL, Frame
+from toolspan_relay.connection import NORMAL, Frame
 from toolspan_relay.server import RelayServer
 
 
@@ -36,6 +34,7 @@ class StandIn(ABC):
         self.server, self.address, self.caller, self.emit = server, address, caller, emit
         self.transcript: list[dict[str, str]] = []
         self.is_waiting = False
+        self._has_call = False
         self._sent = self._received = 0
         self._space: str | None = None
 
@@ -85,7 +84,7 @@ class StandIn(ABC):
         await self.until_quiet()
 
     async def connect(self, path: str, headers: Mapping[str, str]) -> None:
-        self.server.on_call = lambda call: setattr(self, "call", call)
+        self.server.on_call = self._note_call
         url = f"ws://{self.address}{path}"
         self.socket = await connect(
             url, additional_headers=headers, proxy=None, ping_interval=None, max_size=None
@@ -114,12 +113,14 @@ class StandIn(ABC):
     async def until_quiet(self) -> None:
         """Wait until the agent's turns are over, and the caller has heard them."""
         await self._until(self._has_arrived)
-        if not hasattr(self, "call"):
+        if not self._has_call:
             return
         while self.call.turns:
             await asyncio.wait(self.call.turns)
         await self.call.until_ended()
-        await self._until(lambda: self._received >= self.call.line.posted and not self.is_waiting)
+        await self._until(
+            lambda: self._received >= self.call.connection.posted and not self.is_waiting
+        )
         if self.call.ended:
             await self._reading
 
@@ -127,12 +128,15 @@ class StandIn(ABC):
         """Close the socket, and wait until the server has finished with the call."""
         await self.socket.close()
         await self._reading
-        if hasattr(self, "call"):
+        if self._has_call:
             self.call.stop_waiting()
             await self.call.finished.wait()
 
+    def _note_call(self, call: RelayCall) -> None:
+        self.call, self._has_call = call, True
+
     def _has_arrived(self) -> bool:
-        return hasattr(self, "call") and self.call.line.reads > self._sent
+        return self._has_call and self.call.connection.reads > self._sent
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not (condition() or self._reading.done()):
@@ -146,21 +150,3 @@ class StandIn(ABC):
                 await self.receive(json.loads(text))
                 self._received += 1
         await self.on_close()
-
-
-@asynccontextmanager
-async def listening(app: RelayServer) -> AsyncIterator[str]:
-    """Serve on a free loopback port, and give its address. The dependencies stay open after."""
-    config = uvicorn.Config(app, lifespan="off", log_config=None)
-    config.load()
-    # `serve` would take over the process's signals, and takes a fifth of a second to stop.
-    server = uvicorn.Server(config)
-    server.lifespan = config.lifespan_class(config)
-    with socket.socket(proto=socket.IPPROTO_TCP) as listener:  # Then asyncio sets TCP_NODELAY.
-        listener.bind(("127.0.0.1", 0))
-        await server.startup([listener])
-        try:
-            yield f"127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            for each in server.servers:
-                each.close()

@@ -13,7 +13,7 @@ from toolspan.adapter import Message, Plan
 from toolspan.adapter.helpers import as_correction, count_heard, letters, words_of
 from toolspan.adapter.model import user_message
 from toolspan_relay.call import RelayCall
-from toolspan_relay.line import BadFrame, Line
+from toolspan_relay.connection import BadFrame, Connection
 from toolspan_relay.settings import RelaySettings
 
 _ROLES = {"user": "user", "agent": "assistant"}
@@ -40,10 +40,12 @@ def read_transcript(sent: Any) -> list[Message]:
 
 
 class TranscriptCall(RelayCall):
-    """A dialect opens its reply to a request, and then calls `take_request`."""
+    """Each vendor's subclass opens its reply to a request, and then calls `take_request`."""
 
-    def __init__(self, plan: Plan, settings: RelaySettings, key: str, line: Line) -> None:
-        super().__init__(plan, settings, key, line)
+    def __init__(
+        self, plan: Plan, settings: RelaySettings, key: str, connection: Connection
+    ) -> None:
+        super().__init__(plan, settings, key, connection)
         self._taken: list[str] = []  # The caller's lines so far.
         self._reply: list[str] = []  # What was sent since the last of them.
         self._held = ""
@@ -79,17 +81,17 @@ class TranscriptCall(RelayCall):
             self._take_first_request(lines, played)
         elif said and self.barge_in():
             self._reply = []
-            self.take_line(said, played + self._send_held())
+            self.answer_caller(said, played + self._send_held())
         elif said:  # A tool has disallowed interruptions, so the last reply goes on.
             self._reply = [unheard := self._unheard(played)]
             self._send_held(unheard)
-            self.take_line(said, None)
+            self.answer_caller(said, None)
         elif is_last_blank and self.barge_in():  # A noise with no words.
             self._send_held()
         else:
             self._send_held(self._unheard(played))
             if self.is_cut_short and not is_last_blank:
-                self.take_line("", None)
+                self.answer_caller("", None)
         if not self.turns:
             self.finish_reply()
 
@@ -104,7 +106,7 @@ class TranscriptCall(RelayCall):
         is_greeting_cut = has_stopped and bool(greeting)
         began_elsewhere = _has_answer(lines, greeting)
         if greeting and len(self._taken) == 1 and not began_elsewhere:
-            self.take_line(self._taken[0], played + held if is_greeting_cut else None)
+            self.answer_caller(self._taken[0], played + held if is_greeting_cut else None)
             return
         last = max(place for place, line in enumerate(lines) if line.role == "user")
         is_answered = _has_answer(lines[last:], greeting)
@@ -120,7 +122,7 @@ class TranscriptCall(RelayCall):
 
         self.after_turns(add_earlier_lines)
         if not is_answered:
-            self.take_line(lines[last].content, None)
+            self.answer_caller(lines[last].content, None)
 
     def _send_held(self, unheard: str = "") -> str:
         """Begin the reply with `unheard`, and then the speech that was held, which is returned."""

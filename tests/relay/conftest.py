@@ -170,7 +170,7 @@ class Vendor:
         self.platforms, self.servers = [], []
 
     async def serve(self, app, *steps, **settings):
-        from toolspan_relay.standin import listening
+        from toolspan_relay.chat_server import listening
 
         self.model.add(*steps)
         settings = {**self.credentials, **settings}

@@ -240,7 +240,7 @@ async def test_a_reply_made_while_the_socket_was_down_is_heard_once(vendor):
     await eventually(lambda: till.charges)
     (held,) = vendor.server.calls.values()
     platform.drop()
-    await eventually(lambda: held.line._closure)
+    await eventually(lambda: held.connection._closure)
     till.released.set()
     await eventually(lambda: not held.turns)
     await platform.dial()

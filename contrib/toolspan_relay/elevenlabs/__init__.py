@@ -1,7 +1,8 @@
 """The `elevenlabs` backend: ElevenLabs Speech Engine."""
 
 from toolspan_relay.adapter import RelayAdapter
-from toolspan_relay.elevenlabs.server import ElevenLabsServer, ElevenLabsSettings
+from toolspan_relay.elevenlabs.server import ElevenLabsServer
+from toolspan_relay.elevenlabs.settings import ElevenLabsSettings
 from toolspan_relay.elevenlabs.standin import ElevenLabsStandIn
 
 

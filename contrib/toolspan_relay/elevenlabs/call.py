@@ -11,7 +11,7 @@ from elevenlabs.speech_engine import SpeechEngineSession
 from toolspan.adapter import Caller, Message, Plan
 from toolspan_relay import ELEVENLABS
 from toolspan_relay.caller import caller_from
-from toolspan_relay.line import BadFrame, Line
+from toolspan_relay.connection import BadFrame, Connection
 from toolspan_relay.settings import RelaySettings
 from toolspan_relay.transcript import TranscriptCall, read_transcript
 
@@ -21,10 +21,10 @@ _Pieces = asyncio.Queue[str | None]  # None ends a response.
 
 
 class _CheckedSocket:
-    """The line as the session reads it. By itself the session takes any frame in any order."""
+    """The connection as the session reads it. Alone, the session takes any frame in any order."""
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._newest_id = 0
         self.transcript: list[Message] = []
         self.error: Exception | None = None
@@ -38,7 +38,7 @@ class _CheckedSocket:
             raise
 
     async def _read(self) -> str:
-        while (frame := await self._line.read()).get("type") == "user_transcript":
+        while (frame := await self._connection.read()).get("type") == "user_transcript":
             transcript = read_transcript(frame.get("user_transcript"))
             event_id = frame.get("event_id")
             if not isinstance(event_id, int | None):
@@ -49,10 +49,10 @@ class _CheckedSocket:
         return json.dumps(frame)
 
     async def send(self, data: str) -> None:
-        self._line.post(data)
+        self._connection.post(data)
 
     async def close(self) -> None:
-        self._line.close()
+        self._connection.close()
 
 
 class ElevenLabsCall(TranscriptCall):
@@ -60,13 +60,15 @@ class ElevenLabsCall(TranscriptCall):
 
     capabilities = ELEVENLABS
 
-    def __init__(self, plan: Plan, settings: RelaySettings, key: str, line: Line) -> None:
-        super().__init__(plan, settings, key, line)
+    def __init__(
+        self, plan: Plan, settings: RelaySettings, key: str, connection: Connection
+    ) -> None:
+        super().__init__(plan, settings, key, connection)
         self._response: _Pieces | None = None
 
-    async def listen(self, line: Line) -> None:
-        await self.begin(self._caller(line))
-        socket = _CheckedSocket(line)
+    async def listen(self, connection: Connection) -> None:
+        await self.begin(self._caller(connection))
+        socket = _CheckedSocket(connection)
         session = SpeechEngineSession(socket)
         session.on("user_transcript", lambda _: self._respond_on(session, socket))
         session.on("error", partial(log.error, "Conversation %r: ElevenLabs says %r", self.key))
@@ -74,9 +76,9 @@ class ElevenLabsCall(TranscriptCall):
         if socket.error:
             raise socket.error
 
-    def _caller(self, line: Line) -> Caller:
+    def _caller(self, connection: Connection) -> Caller:
         """`init` says nothing of the caller, but a Speech Engine can be set to send headers."""
-        headers = line.socket.headers
+        headers = connection.socket.headers
         try:
             metadata = json.loads(headers.get("x-metadata", "").encode("latin-1") or "{}")
         except (ValueError, RecursionError):
@@ -99,10 +101,10 @@ class ElevenLabsCall(TranscriptCall):
             if self._response is response:
                 self._response = None
 
-    def switch_to(self, line: Line) -> None:
-        self.line.outbox.clear()  # A new session answers only once it is asked again.
+    def switch_to(self, connection: Connection) -> None:
+        self.connection.outbox.clear()  # A new session answers only once it is asked again.
         self._response = None
-        super().switch_to(line)
+        super().switch_to(connection)
 
     @property
     def can_speak(self) -> bool:
@@ -118,7 +120,7 @@ class ElevenLabsCall(TranscriptCall):
             self._response = None
         if self.ended:  # No frame hangs up, and closing at once could cut the goodbye off.
             seconds = 0 if self.plan.text_chat else self.playout.seconds_left
-            asyncio.get_running_loop().call_later(seconds, self.line.close)
+            asyncio.get_running_loop().call_later(seconds, self.connection.close)
 
 
 async def _until_none(pieces: _Pieces) -> AsyncIterator[str]:

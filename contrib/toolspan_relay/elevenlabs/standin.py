@@ -7,8 +7,8 @@ import json
 import time
 
 from toolspan.adapter import Ended
+from toolspan_relay.connection import NORMAL, Frame
 from toolspan_relay.elevenlabs.server import AUTHORIZATION
-from toolspan_relay.line import NORMAL, Frame
 from toolspan_relay.standin import StandIn
 
 

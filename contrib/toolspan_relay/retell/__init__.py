@@ -2,7 +2,8 @@
 
 from toolspan_relay.adapter import RelayAdapter
 from toolspan_relay.retell.call import UpdateAgent
-from toolspan_relay.retell.server import RetellServer, RetellSettings
+from toolspan_relay.retell.server import RetellServer
+from toolspan_relay.retell.settings import RetellSettings
 from toolspan_relay.retell.standin import RetellStandIn
 
 __all__ = ["RetellAdapter", "UpdateAgent"]

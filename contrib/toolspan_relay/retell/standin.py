@@ -1,7 +1,7 @@
 """Retell's side of a call. Like Retell, it drops what is sent for any but the open request."""
 
 from toolspan.adapter import Ended, PageEvent
-from toolspan_relay.line import Frame
+from toolspan_relay.connection import Frame
 from toolspan_relay.standin import StandIn
 
 

@@ -15,7 +15,7 @@ from toolspan.adapter.helpers import words_said
 from toolspan_relay import TWILIO
 from toolspan_relay.call import RelayCall
 from toolspan_relay.caller import caller_from
-from toolspan_relay.line import BadFrame, Frame, Line
+from toolspan_relay.connection import BadFrame, Connection, Frame
 from toolspan_relay.settings import RelaySettings
 
 log = logging.getLogger("toolspan")
@@ -45,25 +45,27 @@ class TwilioCall(RelayCall):
 
     Attributes:
         details: The `setup` frame.
-        dialled: Set once Twilio has asked what follows the session.
+        after_webhook_arrived: Set once Twilio has asked what follows the session.
     """
 
     capabilities = TWILIO
     native_actions = (Play, SendDigits)
 
-    def __init__(self, plan: Plan, settings: RelaySettings, key: str, line: Line) -> None:
-        super().__init__(plan, settings, key, line)
+    def __init__(
+        self, plan: Plan, settings: RelaySettings, key: str, connection: Connection
+    ) -> None:
+        super().__init__(plan, settings, key, connection)
         self.details: Frame = {}
-        self.dialled = asyncio.Event()
+        self.after_webhook_arrived = asyncio.Event()
         self._last_prompt = self._pressed = ""
         self._keypad_pause: asyncio.TimerHandle | None = None
         self._words_played = 0
         self._replay_ends = 0.0
         self._reply_may_be_lost = False
 
-    async def listen(self, line: Line) -> None:
+    async def listen(self, connection: Connection) -> None:
         while True:
-            match frame := await line.read():
+            match frame := await connection.read():
                 case {"type": "setup", "callSid": str(sid)} if sid:
                     self.details = frame
                     variables = frame.get("customParameters")
@@ -74,8 +76,8 @@ class TwilioCall(RelayCall):
                     pass  # A draft.
                 case {"type": "prompt", "voicePrompt": str(text)}:
                     self._take_prompt(text)
-                case {"type": "interrupt", "utteranceUntilInterrupt": str(heard)}:
-                    self._take_interruption(heard)
+                case {"type": "interrupt", "utteranceUntilInterrupt": str(played)}:
+                    self._take_interruption(played)
                 case {"type": "dtmf", "digit": str(key)}:
                     self._take_key(key)
                 case {"type": "info", "name": "clientSpeaking", "value": value}:
@@ -89,19 +91,20 @@ class TwilioCall(RelayCall):
                 case {"type": "setup" | "prompt" | "interrupt" | "dtmf" as kind}:
                     raise BadFrame(f"A {kind} frame lacks a field, or has one of the wrong type.")
 
-    def switch_to(self, line: Line) -> None:
+    def switch_to(self, connection: Connection) -> None:
         self._replay_ends = time.monotonic() + _REPLAY_SECONDS
         # A socket takes frames for a while after it has died, so sent does not mean delivered.
-        self._reply_may_be_lost = not (self.turns or self.line.outbox)
-        is_end_lost = self.ended and not self.line.outbox
-        super().switch_to(line)
+        self._reply_may_be_lost = not (self.turns or self.connection.outbox)
+        is_end_lost = self.ended and not self.connection.outbox
+        super().switch_to(connection)
         if is_end_lost:
             self.finish_reply()
         for who in ("caller", "voice"):  # Their ends may have been lost with the socket.
             self.set_busy(who, False)
 
     def _take_prompt(self, text: str) -> None:
-        # Prompts have no id. The same words count again only once they could be an answer.
+        # Prompts have no id. The same words during their turn, or just after a reconnect, are
+        # taken for a replay.
         is_unanswered = self.turns or time.monotonic() < self._replay_ends
         self.set_caller_speaking(False)
         if not text.strip():
@@ -117,13 +120,13 @@ class TwilioCall(RelayCall):
         self.barge_in()
         self.set_busy("voice", False)
         self._words_played = 0
-        self.take_line(text, heard=None)
+        self.answer_caller(text, played=None)
 
-    def _take_interruption(self, heard: str) -> None:
-        played = self._words_played
+    def _take_interruption(self, played: str) -> None:
+        start = self._words_played
 
         async def cut() -> None:
-            self.keep_only_heard(heard, played)
+            self.keep_only_heard(played, start)
             self._words_played = len(words_said(self.messages))
 
         if self.barge_in():
@@ -155,18 +158,18 @@ class TwilioCall(RelayCall):
         if not self.plan.text_chat:  # Twilio reads SSML, and the model may repeat a caller's text.
             text = text.translate(_NO_TAGS)
         frame = {"type": "text", "token": text, "last": is_last}
-        self.line.post(frame if interruptible else frame | {"interruptible": False})
+        self.connection.post(frame if interruptible else frame | {"interruptible": False})
 
     def finish_reply(self) -> None:
         if self.ended:
-            self.line.post({"type": "end", "handoffData": json.dumps(self.ended._asdict())})
+            self.connection.post({"type": "end", "handoffData": json.dumps(self.ended._asdict())})
 
     def perform(self, action: Action) -> Awaitable[object] | None:
         match action:
             case Native(Play(source)):
-                self.line.post({"type": "play", "source": source})
+                self.connection.post({"type": "play", "source": source})
             case Native(SendDigits(digits)):
-                self.line.post({"type": "sendDigits", "digits": digits})
+                self.connection.post({"type": "sendDigits", "digits": digits})
             case SpeakUp():  # It starts in a lull, so all before it has played.
                 self._words_played, self._last_prompt = len(words_said(self.messages)), ""
         return super().perform(action)
@@ -178,7 +181,7 @@ class TwilioCall(RelayCall):
         if self.ended and self.ended.transferred_to:
             # A server that is shutting down must stay to tell Twilio whom to dial.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.dialled.wait(), _DIAL_SECONDS)
+                await asyncio.wait_for(self.after_webhook_arrived.wait(), _DIAL_SECONDS)
 
 
 def _other_party(setup: Frame) -> object:

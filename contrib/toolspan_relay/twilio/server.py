@@ -16,7 +16,7 @@ from twilio.twiml.voice_response import VoiceResponse
 from toolspan.adapter import Plan
 from toolspan.adapter.helpers import new_id
 from toolspan.adapter.serving import Endpoint
-from toolspan_relay.line import REFUSED, BadFrame, Line
+from toolspan_relay.connection import REFUSED, BadFrame, Connection
 from toolspan_relay.server import NOT_HERE, RelayServer
 from toolspan_relay.twilio.call import TwilioCall
 from toolspan_relay.twilio.settings import TwilioSettings
@@ -43,20 +43,20 @@ class TwilioServer(RelayServer):
     def endpoint(self) -> Endpoint:
         return Endpoint("/voice", public_url=self.settings.public_url or "")
 
-    def verify(self, connection: HTTPConnection, body: bytes) -> None:
-        scope, headers = connection.scope, connection.headers
-        url = self._url(connection, scope["path"].removeprefix(scope.get("root_path", "")))
+    def verify(self, request: HTTPConnection, body: bytes) -> None:
+        scope, headers = request.scope, request.headers
+        url = self._url(request, scope["path"].removeprefix(scope.get("root_path", "")))
         if scope["type"] == "websocket":
             url = _as_websocket(url)
-        query = f"?{connection.url.query}" if connection.url.query else ""
+        query = f"?{request.url.query}" if request.url.query else ""
         signature = headers.get("x-twilio-signature", "")
         algorithm = get_signature_algorithm(headers.get("x-twilio-webhooks-signature-settings"))
         validator = RequestValidator(self.settings.secret)
         if not validator.validate(url + query, QueryParams(body), signature, algorithm):
             raise ValueError(f"Twilio did not sign {url!r}. Check auth_token and public_url.")
 
-    async def find_key(self, line: Line) -> str:
-        key: str = line.socket.path_params["key"]
+    async def find_key(self, connection: Connection) -> str:
+        key: str = connection.socket.path_params["key"]
         # Without a shared store, only the key's age shows that the call began in another process.
         issued = re.fullmatch(r".+\.(\d{10})", key)
         is_old = issued and time.time() - int(issued[1]) > _CONNECT_SECONDS
@@ -64,10 +64,10 @@ class TwilioServer(RelayServer):
             raise BadFrame(NOT_HERE, REFUSED)
         return key
 
-    def _url(self, connection: HTTPConnection, path: str) -> str:
+    def _url(self, request: HTTPConnection, path: str) -> str:
         """The address of one of the app's paths, as Twilio sees it."""
-        scheme = "https" if connection.url.is_secure else "http"
-        own = f"{scheme}://{connection.url.netloc}{connection.scope.get('root_path', '')}"
+        scheme = "https" if request.url.is_secure else "http"
+        own = f"{scheme}://{request.url.netloc}{request.scope.get('root_path', '')}"
         return (self.settings.public_url or own).rstrip("/") + path
 
     async def _answer(self, write: _Writer, request: Request) -> Response:
@@ -97,8 +97,8 @@ class TwilioServer(RelayServer):
 
     def _dial(self, twiml: VoiceResponse, request: Request, form: QueryParams) -> None:
         if isinstance(call := self.calls.get(request.path_params["key"]), TwilioCall):
-            call.dialled.set()
-            call.line.close()  # The session is over, even if its socket has not said so yet.
+            call.after_webhook_arrived.set()
+            call.connection.close()  # The session is over, even if its socket has not said so yet.
             call.stop_waiting()
         match _handoff_data(form):
             case {"transferred_to": str(number), "briefing": str(briefing)}:

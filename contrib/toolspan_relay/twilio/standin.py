@@ -9,7 +9,7 @@ from twilio.request_validator import RequestValidator
 
 from toolspan.adapter import Ended
 from toolspan.adapter.model import tls_context
-from toolspan_relay.line import Frame
+from toolspan_relay.connection import Frame
 from toolspan_relay.standin import StandIn
 from toolspan_relay.twilio.server import TwilioServer
 

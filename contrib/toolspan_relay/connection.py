@@ -37,12 +37,12 @@ def parsed(text: str) -> Frame:
     return frame
 
 
-class Line:
+class Connection:
     """Reads JSON frames, and sends them in order for code that cannot wait.
 
     Attributes:
-        outbox: What has yet to be sent. After a drop, the call's next line takes it over.
-        posted: How many frames were posted. With `reads`, it tells a chat when all have arrived.
+        outbox: What has yet to be sent. After a drop, the call's next connection takes it over.
+        posted, reads: Counts of frames. Only a chat's stand-in uses them, to wait for delivery.
     """
 
     def __init__(self, socket: WebSocket, max_frame_size: int) -> None:
@@ -63,7 +63,7 @@ class Line:
         return parsed(await self.read_text())
 
     async def read_text(self) -> str:
-        """The next frame, for a dialect that need not parse them all."""
+        """The next frame, for a vendor that need not parse them all."""
         self.reads += 1
         message = await self.socket.receive()
         if message["type"] == "websocket.disconnect":
