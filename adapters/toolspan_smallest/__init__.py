@@ -39,6 +39,6 @@ def toolspan_backends() -> list[Backend]:
 def toolspan_import_tools(source: object) -> list[Tool] | None:
     if not type(getattr(source, "__tool_info__", None)).__module__.startswith("smallestai."):
         return None
-    from toolspan_smallest.tools import imported
+    from toolspan_smallest.importing import import_tool
 
-    return [imported(source)]
+    return [import_tool(source)]

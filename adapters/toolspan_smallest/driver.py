@@ -11,7 +11,7 @@ from smallestai.atoms.crew.session import EventCodec
 
 from toolspan import Media, ToolspanError
 from toolspan.adapter import Caller, Conversation, Emit, Ended, Failed, Spoke
-from toolspan_smallest.runtime import CrewLoop
+from toolspan_smallest.loop import CrewLoop
 from toolspan_smallest.server import CrewApp
 
 _CODEC = EventCodec()
@@ -44,7 +44,8 @@ class SmallestDriver:
 
     async def wait(self) -> None:
         await self.loop.wait()
-        await self.exchange(events.SDKSystemUserStoppedSpeakingEvent())  # Its echo comes last.
+        # A harmless event, sent so that its echo shows that all speech has arrived.
+        await self.exchange(events.SDKSystemUserStoppedSpeakingEvent())
 
     async def interrupt(self) -> None:
         await self.exchange(events.SDKSystemControlInterruptEvent())
@@ -108,13 +109,13 @@ async def call_in(built: CrewApp, caller: Caller, emit: Emit) -> AsyncIterator[S
         conversation_type=kinds.TELEPHONY_INBOUND if caller.number else kinds.CHAT,
         caller=events.CallerContext(**party),
     )
-    line = SmallestDriver(built, emit)
+    driver = SmallestDriver(built, emit)
     try:
         init = events.SDKSystemInitEvent(version="1.0.0", session_context=context)
-        await line.exchange(init, events.EventType.AGENT_READY)
+        await driver.exchange(init, events.EventType.AGENT_READY)
         loops = (node.loop for node in built.nodes)
-        line.loop = next(each for each in loops if each.conversation.session.id == caller.id)
-        await line.exchange(events.SDKSystemUserJoinedEvent())
-        yield line
+        driver.loop = next(each for each in loops if each.conversation.session.id == caller.id)
+        await driver.exchange(events.SDKSystemUserJoinedEvent())
+        yield driver
     finally:
-        await line.hang_up()
+        await driver.hang_up()

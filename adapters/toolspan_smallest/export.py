@@ -16,7 +16,7 @@ from toolspan.adapter.model import as_history
 from toolspan.adapter.schema import Dialect
 from toolspan.backends import Capabilities
 from toolspan_smallest.actions import NATIVE_ACTIONS
-from toolspan_smallest.tools import Registry
+from toolspan_smallest.registry import Registry
 
 
 class _NoNode(Host):

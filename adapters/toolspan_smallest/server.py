@@ -13,8 +13,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from toolspan.adapter import Plan
 from toolspan.adapter.serving import PROBES, BearerGuard, GracefulShutdown, LoopbackGuard, drain
+from toolspan_smallest.node import AgentNode
 from toolspan_smallest.private import logging_left_alone
-from toolspan_smallest.runtime import AgentNode
 from toolspan_smallest.settings import SmallestSettings
 
 log = logging.getLogger("toolspan")
@@ -47,7 +47,7 @@ class CrewApp(AtomsCrewApp):
     def __init__(self, plan: Plan, settings: SmallestSettings) -> None:
         (logger.enable if settings.sdk_logs else logger.disable)("smallestai.atoms.crew")
         with logging_left_alone():
-            super().__init__(self._hold_call)
+            super().__init__(self._serve_call)
         self.plan = plan
         self.settings = settings
         self.nodes: set[AgentNode] = set()
@@ -72,7 +72,7 @@ class CrewApp(AtomsCrewApp):
         }
         super().run(**defaults | kwargs)
 
-    async def _hold_call(self, session: CrewSession) -> None:
+    async def _serve_call(self, session: CrewSession) -> None:
         if not isinstance(session.websocket, WebSocket):  # The SDK's start-up check.
             await self._warm_up()
             return

@@ -1,8 +1,6 @@
-"""One call: the node that takes the platform's events, and core's loop behind it."""
+"""The node that takes the platform's events for one call."""
 
-from __future__ import annotations
-
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
@@ -18,88 +16,13 @@ from smallestai.atoms.crew.events import (
     SDKSystemUserStoppedSpeakingEvent,
 )
 
-from toolspan import Media, Outcome
-from toolspan.adapter import Caller, Ended, FunctionCall, Plan, Speech, ToolLoop, View
-from toolspan.adapter.actions import Action, Native
+from toolspan.adapter import Caller, Plan
 from toolspan.adapter.helpers import Playout, Pronouncer
-from toolspan.adapter.model import ChatMessage
-from toolspan.adapter.schema import ToolList
-from toolspan_smallest import CAPABILITIES
-from toolspan_smallest.actions import NATIVE_ACTIONS, ending_event
-from toolspan_smallest.model import ask_native
+from toolspan_smallest.loop import CrewLoop
 from toolspan_smallest.settings import SmallestSettings
-from toolspan_smallest.tools import Registry
 from toolspan_smallest.transcript import Transcript
 from toolspan_smallest.unheard import Unheard
 from toolspan_smallest.voice import Voice
-
-_PHONE_CALLS = (ConversationType.TELEPHONY_INBOUND, ConversationType.TELEPHONY_OUTBOUND)
-
-_Reply = AsyncGenerator[str | FunctionCall, None]
-
-
-async def _whole(reply: _Reply) -> _Reply:
-    """For words that are sent whole. If the caller cuts in first, none of them count as said."""
-    for piece in [each async for each in reply]:
-        yield piece
-
-
-class CrewLoop(ToolLoop):
-    """One call. A handoff changes its prompt and registry, since two nodes would both answer."""
-
-    capabilities = CAPABILITIES
-    native_actions = NATIVE_ACTIONS
-    repairs_requests = True
-    settings: SmallestSettings
-
-    def __init__(self, plan: Plan, settings: SmallestSettings, node: AgentNode) -> None:
-        super().__init__(plan, settings)
-        self._node = node
-        self._registered = ToolList()
-        self.registry = Registry(self._registered, settings.tool_schema)
-
-    @property
-    def native_context(self) -> AgentNode:
-        return self._node
-
-    def can(self, feature: str) -> bool:
-        context = self._node.session.session_context
-        has_line = context is not None and context.conversation_type in _PHONE_CALLS
-        return super().can(feature) and (has_line or feature not in ("transfer", "warm_transfer"))
-
-    def stream(self, view: View, messages: list[ChatMessage]) -> _Reply:
-        reply = self._ask_model(view, messages)
-        return reply if self._node.voice.is_streaming else _whole(reply)
-
-    def _ask_model(self, view: View, messages: list[ChatMessage]) -> _Reply:
-        if view.tools and view.tools is not self._registered:
-            self._registered = view.tools
-            self.registry = Registry(view.tools, self.settings.tool_schema)
-        tools = self.registry.get_schemas() if view.tools else []
-        # An agent's own choice beats the app's, and a native client beats a `Model`.
-        is_apps = view.model is self.plan.model
-        if native := view.options.get("model") or (is_apps and self.settings.model):
-            return ask_native(native, messages, tools, self.settings.model_timeout)
-        return self.model_client.stream(view.model or self.plan.require_model(), messages, tools)
-
-    async def execute(self, call: FunctionCall, speech: Speech, media: Sequence[Media]) -> Outcome:
-        def start() -> Awaitable[Outcome]:
-            return self.conversation.call(call, native=self._node, speech=speech)
-
-        return await (
-            self.registry.run(call, start) if call.name in self.registry.tools else start()
-        )
-
-    def speak(self, text: str, final: bool) -> None:
-        self._node.send_speech(text, final)
-
-    def perform(self, action: Action) -> Awaitable[object] | None:
-        if isinstance(action, Native):
-            self._node.voice.post(action.action)
-        return super().perform(action)
-
-    async def hang_up(self, how: Ended) -> None:
-        self._node.voice.finish_with(ending_event(how, self.settings))
 
 
 class AgentNode(OutputCrewNode):
@@ -122,8 +45,9 @@ class AgentNode(OutputCrewNode):
         self.loop = CrewLoop(plan, settings, self)
         self._transcript = Transcript(pronouncer)
         self._unheard = Unheard(pronouncer, has_audio=not is_typed)
-        # Requests are numbered as they arrive. An interruption overtakes all so far.
-        self._requests_queued = self._requests_taken = self._requests_overtaken = 0
+        # Each LLM request has a number. One at or below `_last_interrupted_request` joins the
+        # history, but gets no answer.
+        self._requests_queued = self._requests_taken = self._last_interrupted_request = 0
 
     @property
     def userdata(self) -> Any:
@@ -164,14 +88,14 @@ class AgentNode(OutputCrewNode):
             case SDKSystemLLMRequestEvent():
                 self._requests_queued += 1
                 self.loop.give_way()
-                self.playout.stop()  # Or the guess's error would grow with each turn.
+                self.playout.stop()  # The caller has spoken, so reset the estimate of playout.
         await super().queue_event(event)
 
     async def on_event(self, event: SDKEvent) -> None:
         if isinstance(event, SDKSystemControlInterruptEvent):
             # It skips the queue, so this runs while a response is still open.
             if self.loop.speech is None or self.loop.speech.interrupt():
-                self._requests_overtaken = self._requests_queued
+                self._last_interrupted_request = self._requests_queued
                 self.playout.stop()
                 self._unheard.interrupt()
             return
@@ -191,5 +115,5 @@ class AgentNode(OutputCrewNode):
                 await self.loop.hear(text)
             else:
                 self.loop.conversation.history.add_assistant(text)
-        if self._requests_taken > self._requests_overtaken:
+        if self._requests_taken > self._last_interrupted_request:
             await self.loop.answer()

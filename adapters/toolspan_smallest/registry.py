@@ -1,4 +1,4 @@
-"""Tools into Smallest's registry, and out of its decorator."""
+"""toolspan's tools in Smallest's registry."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
@@ -8,22 +8,21 @@ from smallestai.atoms.crew import ToolRegistry
 from smallestai.atoms.crew.clients.types import ToolCall
 from smallestai.atoms.crew.tools import FunctionSchema
 from smallestai.atoms.crew.tools.decorator import FunctionToolInfo
-from smallestai.atoms.crew.tools.schema import extract_function_schema
 
 from toolspan import Outcome, Tool
 from toolspan.adapter import FunctionCall
 from toolspan.adapter.schema import Dialect
 
-_in_hand: ContextVar[Callable[[], Awaitable[str | None]]] = ContextVar("call")
+_current_call: ContextVar[Callable[[], Awaitable[str | None]]] = ContextVar("call")
 
 
-async def _run_call_in_hand() -> str | None:
+async def _run_current_call() -> str | None:
     """What every registered tool runs.
 
     The registry drops unknown arguments, hides the call's id and quotes results, so the call goes
     round it in a context variable. That also keeps them out of its logs and timeline events.
     """
-    return await _in_hand.get()()
+    return await _current_call.get()()
 
 
 class _StrictSchema(FunctionSchema):
@@ -34,7 +33,7 @@ class _StrictSchema(FunctionSchema):
 def _native(tool: Tool, dialect: Dialect) -> FunctionToolInfo:
     definition = tool.definition(dialect)
     schema = (_StrictSchema if definition.get("strict") else FunctionSchema)(**definition)
-    return FunctionToolInfo(tool.name, schema.description, schema, _run_call_in_hand)
+    return FunctionToolInfo(tool.name, schema.description, schema, _run_current_call)
 
 
 class Registry(ToolRegistry):
@@ -59,16 +58,9 @@ class Registry(ToolRegistry):
             outcomes.append(await start())
             return "error" if outcomes[0].is_error else None
 
-        token = _in_hand.set(body)
+        token = _current_call.set(body)
         try:
             await super().execute([ToolCall(call.id, call.name, "{}")], parallel=False)
         finally:
-            _in_hand.reset(token)
+            _current_call.reset(token)
         return outcomes[0]
-
-
-def imported(source: Any) -> Tool:
-    """A function or bound method under Smallest's decorator, whose lossy schema is left behind."""
-    info: FunctionToolInfo = source.__tool_info__
-    is_given = info.description != extract_function_schema(info.function, info.name).description
-    return Tool(source, name=info.name, description=info.description if is_given else None)
