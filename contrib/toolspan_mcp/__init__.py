@@ -9,7 +9,7 @@ CAPABILITIES = Capabilities(handoff="emulated", live_state="native", turns="abse
 
 @hookimpl
 def toolspan_backends() -> list[Backend]:
-    adapter = "toolspan_mcp.adapter:MCPAdapter"
+    adapter = "toolspan_mcp.server.adapter:MCPAdapter"
     return [Backend("mcp", adapter, CAPABILITIES, sdk=["mcp"], extra="mcp")]
 
 

@@ -1,4 +1,4 @@
-"""Another's MCP server: connecting to it, and calling its tools at most once."""
+"""A remote MCP server: connecting to it, and calling its tools at most once."""
 
 import asyncio
 import atexit
@@ -61,7 +61,7 @@ class Remote:
     def open(self) -> Link:
         """Begin to connect, unless there is a connection."""
         link = self._link
-        if link is None or link.ended or link.loop is not asyncio.get_running_loop():  # A fork.
+        if link is None or link.ended or link.loop is not asyncio.get_running_loop():  # Forked.
             link = self._link = Link(partial(_client, self._target, self._headers))
             _connected.add(self)
         return link
@@ -81,7 +81,7 @@ class Remote:
                 break
             try:
                 return await link.call_tool(name, arguments)
-            except SessionNotFoundError:  # It was turned away at the door, so it may go again.
+            except SessionNotFoundError:  # The server ran nothing, so a retry is safe.
                 await self._drop(link)
             except Exception as error:
                 if isinstance(error, MCPError) and error.code in _REFUSALS:
@@ -120,7 +120,7 @@ class Remote:
 
 
 def _never_sent(error: Exception) -> bool:
-    """The cause alone is no proof: resuming the answer to a call that ran can fail so too."""
+    """Resuming the stream of a call that ran can also fail to connect, so check the text too."""
     is_refused = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
     return is_refused and str(error).startswith("HTTP request failed")
 
@@ -151,16 +151,16 @@ async def _client(target: Target, headers: Mapping[str, str], link: Link) -> Asy
 
 @asynccontextmanager
 async def _watched(command: StdioServerParameters, link: Link) -> AsyncIterator[Any]:
-    """The SDK reports a death only to the next call, which could not tell if it had been sent."""
-    relay, relayed = anyio.create_memory_object_stream[Any]()
+    """End the link when the process exits. Otherwise the next call fails, its outcome unknown."""
+    sender, receiver = anyio.create_memory_object_stream[Any]()
 
     async def forward(messages: Any) -> None:
-        with relay, suppress(anyio.BrokenResourceError):
+        with sender, suppress(anyio.BrokenResourceError):
             async for message in messages:
-                await relay.send(message)
+                await sender.send(message)
         link.end()
 
     async with stdio_client(command) as (read, write), anyio.create_task_group() as tasks:
         tasks.start_soon(forward, read)
-        yield relayed, write
+        yield receiver, write
         tasks.cancel_scope.cancel()

@@ -28,7 +28,7 @@ from toolspan import (
 from toolspan.testing import call
 from toolspan.testing.conformance.rig import eventually
 from toolspan_mcp import MCPToolset
-from toolspan_mcp.private import connection_of
+from toolspan_mcp.server.private import connection_of
 
 
 @pytest.fixture(params=["auto", "legacy"])

@@ -17,7 +17,7 @@ from toolspan_mcp.content import media_block
 INSTRUCTIONS_KEY = "toolspan/instructions"
 
 
-class ToolsOnly(Host):
+class MCPHost(Host):
     capabilities = CAPABILITIES
 
     def __init__(self, server: Server[Any]) -> None:
@@ -38,8 +38,8 @@ class ClientConversation:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
         self.changes = InMemorySubscriptionBus()
-        self.told = conversation.view()
-        self._known_tools = _listing(self.told)
+        self.last_view = conversation.view()
+        self._known_tools = _listing(self.last_view)
         self._settling = asyncio.Lock()
 
     async def list_tools(self) -> types.ListToolsResult:
@@ -55,8 +55,8 @@ class ClientConversation:
         outcome = await self.conversation.call(call, native=ctx)
         await self._settle()
         content = [types.TextContent(text=outcome.text), *map(media_block, outcome.media)]
-        before, now = self.told, self._view()
-        self.told = now
+        before, now = self.last_view, self._view()
+        self.last_view = now
         if (now.agent, now.instructions) != (before.agent, before.instructions):
             content.append(_new_instructions(now))
         if (tools := _listing(now)) != self._known_tools:
@@ -76,7 +76,7 @@ class ClientConversation:
             return self.conversation.view()
         except Exception as error:
             self.conversation.report(error)
-            return self.told
+            return self.last_view
 
     async def _settle(self) -> None:
         async with self._settling:

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse
 
 from toolspan.adapter import Plan
 from toolspan.adapter.serving import PROBES, BearerGuard, LoopbackGuard, lifespan
-from toolspan_mcp.settings import MCPSettings
+from toolspan_mcp.server.settings import MCPSettings
 
 
 def http_options(settings: MCPSettings) -> dict[str, Any]:

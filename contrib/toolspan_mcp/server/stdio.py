@@ -6,7 +6,7 @@ import signal
 from mcp.server.stdio import stdio_server
 
 from toolspan.adapter.serving import exit_after
-from toolspan_mcp.server import ToolServer
+from toolspan_mcp.server.tool_server import ToolServer
 
 _FLUSH_SECONDS = 0.25  # For the last results to be written.
 

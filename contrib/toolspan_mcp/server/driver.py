@@ -16,15 +16,15 @@ from toolspan.adapter.model import (
     tool_message,
     user_message,
 )
-from toolspan_mcp.client_conversation import INSTRUCTIONS_KEY
 from toolspan_mcp.content import read_blocks
 from toolspan_mcp.link import Link, list_tools
-from toolspan_mcp.server import CALLER_KEY, CONVERSATION_KEY, ToolServer
+from toolspan_mcp.server.client_conversation import INSTRUCTIONS_KEY
+from toolspan_mcp.server.tool_server import CALLER_KEY, CONVERSATION_KEY, ToolServer
 
 _NOT_AN_OBJECT = "The tool did not run, because its arguments are not one valid JSON object."
 
 
-class ChatHost:
+class MCPDriver:
     """Every host has a model and a step limit of its own. This one borrows the app's."""
 
     conversation: Conversation

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
+from toolspan import ToolFlag
 from toolspan.adapter import Adapter, Caller, Deployment, Emit, Finding, Plan, serve_asgi
 from toolspan.adapter.serving import Endpoint, server_deployment
-from toolspan_mcp.driver import ChatHost
-from toolspan_mcp.server import ToolServer
-from toolspan_mcp.settings import MCPSettings
-from toolspan_mcp.stdio import serve_stdio
+from toolspan_mcp.server.driver import MCPDriver
+from toolspan_mcp.server.settings import MCPSettings
+from toolspan_mcp.server.stdio import serve_stdio
+from toolspan_mcp.server.tool_server import ToolServer
 
 
 class MCPAdapter(Adapter[MCPSettings]):
@@ -34,13 +35,13 @@ class MCPAdapter(Adapter[MCPSettings]):
     @asynccontextmanager
     async def connect(
         self, built: ToolServer, caller: Caller, emit: Emit
-    ) -> AsyncIterator[ChatHost]:
-        host = ChatHost(built, caller, emit)
+    ) -> AsyncIterator[MCPDriver]:
+        driver = MCPDriver(built, caller, emit)
         try:
-            await host.open()
-            yield host
+            await driver.open()
+            yield driver
         finally:
-            await host.close()
+            await driver.close()
 
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
         if len(plan.agents) > 1:
@@ -49,5 +50,5 @@ class MCPAdapter(Adapter[MCPSettings]):
                 "must list the tools again when it is told to, and its model may ignore the text."
             )
         for tool in plan.tools:
-            if tool.flags:
+            if ToolFlag.IGNORE_ON_ENTER in tool.flags:
                 yield Finding(f"Tool {tool.name!r} has IGNORE_ON_ENTER, which is ignored here.")

@@ -16,10 +16,10 @@ from starlette.applications import Starlette
 
 from toolspan.adapter import Caller, Conversation, Plan
 from toolspan.adapter.helpers import new_id
-from toolspan_mcp.client_conversation import ClientConversation, ToolsOnly
-from toolspan_mcp.private import connection_of
-from toolspan_mcp.settings import MCPSettings
-from toolspan_mcp.web import guard, http_options
+from toolspan_mcp.server.client_conversation import ClientConversation, MCPHost
+from toolspan_mcp.server.private import connection_of
+from toolspan_mcp.server.settings import MCPSettings
+from toolspan_mcp.server.web import guard, http_options
 
 CALLER_KEY = "toolspan/caller"
 CONVERSATION_KEY = "toolspan/conversation"
@@ -33,7 +33,7 @@ class Claims(BaseModel):
     metadata: dict[str, Any] = {}
 
 
-class Pipe(NamedTuple):
+class SingleConnection(NamedTuple):
     """Over stdio or in process, one run of the server has one client. This is its connection."""
 
     state: dict[str, Any]
@@ -41,18 +41,18 @@ class Pipe(NamedTuple):
 
 
 @asynccontextmanager
-async def _pipe(server: Server[Pipe]) -> AsyncIterator[Pipe]:
+async def _single_connection(server: Server[SingleConnection]) -> AsyncIterator[SingleConnection]:
     async with AsyncExitStack() as exit_stack:
-        yield Pipe({}, exit_stack)
+        yield SingleConnection({}, exit_stack)
 
 
-class ToolServer(Server[Pipe]):
+class ToolServer(Server[SingleConnection]):
     """What `app.build("mcp")` gives. `conversations` holds the open ones, by id."""
 
     def __init__(self, plan: Plan, settings: MCPSettings) -> None:
         super().__init__(
             plan.entry.name,
-            lifespan=_pipe,
+            lifespan=_single_connection,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_subscriptions_listen=self._listen,
@@ -60,7 +60,7 @@ class ToolServer(Server[Pipe]):
         )
         self.plan, self.settings = plan, settings
         self.conversations: dict[str, Conversation] = {}
-        self.middleware.append(self._welcome)
+        self.middleware.append(self._initialize_client)
 
     def create_initialization_options(
         self, notification_options: NotificationOptions | None = None, *args: Any, **kwargs: Any
@@ -73,7 +73,9 @@ class ToolServer(Server[Pipe]):
         app = super().streamable_http_app(**http_options(self.settings) | options)
         return guard(app, self.plan, self.settings)
 
-    async def _welcome(self, ctx: ServerRequestContext[Pipe], call_next: CallNext) -> HandlerResult:
+    async def _initialize_client(
+        self, ctx: ServerRequestContext[SingleConnection], call_next: CallNext
+    ) -> HandlerResult:
         """Give each client its own instructions, and over HTTP insist on a session."""
         if ctx.request is not None and ctx.protocol_version not in HANDSHAKE_PROTOCOL_VERSIONS:
             raise MCPError(
@@ -85,11 +87,11 @@ class ToolServer(Server[Pipe]):
         if ctx.method in ("initialize", "server/discover"):
             assert isinstance(result, dict)
             client = await self._client(ctx)
-            result["instructions"] = client.told.instructions
+            result["instructions"] = client.last_view.instructions
             result.setdefault("_meta", {})[CONVERSATION_KEY] = client.conversation.session.id
         return result
 
-    async def _client(self, ctx: ServerRequestContext[Pipe]) -> ClientConversation:
+    async def _client(self, ctx: ServerRequestContext[SingleConnection]) -> ClientConversation:
         connection = ctx.lifespan_context if ctx.request is None else connection_of(ctx)
         if "client" not in connection.state:
             opening = asyncio.create_task(self._open(_caller(ctx.meta or {})))
@@ -99,7 +101,7 @@ class ToolServer(Server[Pipe]):
         return client
 
     async def _open(self, caller: Caller) -> ClientConversation:
-        conversation = await self.plan.open(caller, ToolsOnly(self))
+        conversation = await self.plan.open(caller, MCPHost(self))
         await conversation.start()
         try:
             client = ClientConversation(conversation)
@@ -117,16 +119,20 @@ class ToolServer(Server[Pipe]):
 
         await asyncio.shield(close())  # The SDK allows clean-up a few seconds, and then cancels.
 
-    async def _list_tools(self, ctx: ServerRequestContext[Pipe], _: Any) -> types.ListToolsResult:
+    async def _list_tools(
+        self, ctx: ServerRequestContext[SingleConnection], _: Any
+    ) -> types.ListToolsResult:
         return await (await self._client(ctx)).list_tools()
 
     async def _call_tool(
-        self, ctx: ServerRequestContext[Pipe], params: types.CallToolRequestParams
+        self, ctx: ServerRequestContext[SingleConnection], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         return await (await self._client(ctx)).call_tool(ctx, params)
 
     async def _listen(
-        self, ctx: ServerRequestContext[Pipe], params: types.SubscriptionsListenRequestParams
+        self,
+        ctx: ServerRequestContext[SingleConnection],
+        params: types.SubscriptionsListenRequestParams,
     ) -> types.SubscriptionsListenResult:
         return await ListenHandler((await self._client(ctx)).changes)(ctx, params)
 

@@ -1,0 +1,1 @@
+"""The `mcp` backend. The modules beside this package are for `MCPToolset`."""
