@@ -64,7 +64,8 @@ def _check_address(settings: ServerSettings) -> None:
     """Uvicorn would open the dependencies first, and then only log that the port is taken."""
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        with socket.socket(family) as probe:  # It must not listen, or the server would look up.
+        # Bind but do not listen, or a health check could take the probe for the server.
+        with socket.socket(family) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind((settings.host, settings.port))
     except OSError as error:
