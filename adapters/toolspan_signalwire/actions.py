@@ -1,4 +1,4 @@
-"""The actions of a reply that run SWML, and those that are toolspan's alone."""
+"""Builds the user-event and transfer actions, and finds actions that users must not send."""
 
 import json
 import re
@@ -26,8 +26,8 @@ def connect(number: str, briefing: str) -> SwaigAction:
     return {"SWML": _document({"connect": target}), "transfer": "true"}
 
 
-def steers_the_app(action: SwaigAction) -> str | None:
-    """What in a user's action would put the platform out of step with the app."""
+def reserved_key_in(action: SwaigAction) -> str | None:
+    """The name of anything in a user's action that only toolspan may change."""
     keys: list[Any] = []
     for name in ("set_global_data", "unset_global_data"):
         given = action.get(name, ())

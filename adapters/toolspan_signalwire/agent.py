@@ -14,10 +14,12 @@ from fastapi import Request, Response
 from toolspan import ConfigError
 from toolspan.adapter import Plan, Store, StoreError
 from toolspan.adapter.helpers import in_thread
-from toolspan_signalwire.answers import UNKNOWN
-from toolspan_signalwire.delivery import HANGUP, STARTUP, Delivery, hook_key
+from toolspan_signalwire.answers import OUTCOME_UNKNOWN
+from toolspan_signalwire.auth import token_of
+from toolspan_signalwire.delivery import Delivery, hook_key
+from toolspan_signalwire.protocol import HANGUP, STARTUP
 from toolspan_signalwire.sdk import AgentBase
-from toolspan_signalwire.serving import WebhookAgent, token_of
+from toolspan_signalwire.serving import WebhookAgent
 from toolspan_signalwire.settings import SignalWireSettings
 from toolspan_signalwire.swml import NEEDED_PARAMS
 
@@ -125,7 +127,7 @@ class ToolspanAgent(WebhookAgent):
             given = await self.answers.once([delivery.carried_key()], run)
         except StoreError:  # The SDK alone needs no store, so an outage must not lose a callback.
             given = await run("")
-        ours, theirs = json.loads(answer), {} if given == UNKNOWN else json.loads(given)
+        ours, theirs = json.loads(answer), {} if given == OUTCOME_UNKNOWN else json.loads(given)
         actions = [*ours.get("action", ()), *(theirs.get("action") or ())]
         return json.dumps(ours | theirs | {"action": actions})
 
@@ -135,7 +137,7 @@ class ToolspanAgent(WebhookAgent):
         body = await self._admit(request, must_be_signed=False)
         if isinstance(body, Response):
             return body
-        call_id = self._vouched_call("post_prompt", body, token_of(request))
+        call_id = self._call_id_for_token("post_prompt", body, token_of(request))
         if not call_id or body.get("action") == "fetch_conversation":  # That one only reads.
             return await handle()
         given: list[Any] = []

@@ -1,4 +1,7 @@
-"""Which requests have been started, and what each was told."""
+"""Records which requests have been started, and the answer that each was given.
+
+A reply is the dictionary that a webhook returns, and an answer is a reply as JSON text.
+"""
 
 import asyncio
 import json
@@ -7,8 +10,9 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from toolspan import Outcome
 from toolspan.adapter import Store, StoreError
-from toolspan_signalwire.delivery import ANSWER_KEY, Delivery
+from toolspan_signalwire.delivery import Delivery
 from toolspan_signalwire.host import Reply, plain_reply
+from toolspan_signalwire.protocol import ANSWER_KEY
 from toolspan_signalwire.settings import SignalWireSettings
 
 log = logging.getLogger("toolspan")
@@ -34,8 +38,8 @@ RESTARTED = (
     "The service has restarted, so the outcome of this call is unknown: it did not run now, but it "
     "may have taken effect just before. Do not repeat it without checking."
 )
-UNKNOWN = plain_answer(NO_ANSWER)
-UNCHECKED = plain_answer(
+OUTCOME_UNKNOWN = plain_answer(NO_ANSWER)
+STORE_DOWN = plain_answer(
     "The service is not available just now, so the tool did not run this time. If this request "
     "was sent before, it may have taken effect then. Do not repeat it without checking."
 )
@@ -49,16 +53,19 @@ def add_line(reply: Reply, line: str, part: str = "tool_result") -> Reply:
     return reply | {"response": response | {part: f"{response[part]}\n{line}".lstrip()}}
 
 
-def given_again(delivery: Delivery, answer: str) -> str:
-    """The first delivery's answer. If this may be a second call instead, it says what happened."""
-    if answer == UNKNOWN or not delivery.may_be_a_twin:
+def repeated_answer(delivery: Delivery, answer: str) -> str:
+    """The first delivery's answer, with a note if this may be a second, identical call."""
+    if answer == OUTCOME_UNKNOWN or not delivery.is_identity_ambiguous:
         return answer
     return json.dumps(add_line(json.loads(answer), _RAN_ONCE, "tool_prompt"))
 
 
-def moving_on(answer: str, key: str) -> str:
-    """An answer with no state must change something, or a repeat would pass for a redelivery."""
-    reply, change = json.loads(answer), {ANSWER_KEY: key}
+def with_new_marker(answer: str, marker: str) -> str:
+    """Make an answer that has no state change a marker in `global_data`.
+
+    Otherwise the model's next identical call would have the same key, and pass for a redelivery.
+    """
+    reply, change = json.loads(answer), {ANSWER_KEY: marker}
     return json.dumps(reply | {"action": [{"set_global_data": change}, {"set_meta_data": change}]})
 
 
@@ -89,11 +96,13 @@ class Answers:
         except StoreError as error:
             log.error("An answer was not stored. %s", error)
 
-    async def once(self, keys: Iterable[str], run: Run, repeat: Callable[[str], str] = str) -> str:
-        """For work that has no state here: run it under the first key that is not marked.
+    async def once(
+        self, keys: Iterable[str], run: Run, repeat: Callable[[str], str] = lambda answer: answer
+    ) -> str:
+        """Run work that needs no stored conversation, under the first key that is not marked.
 
         If all of them are, the answer is what `repeat` makes of the earlier one.
-        It goes on even if nobody waits for it. `StoreError` means that it did not run this time.
+        The work goes on even if nobody waits. `StoreError` means that it did not run this time.
         """
         self._running.add(task := asyncio.create_task(self._once(keys, run, repeat)))
         task.add_done_callback(self._running.discard)
@@ -107,13 +116,13 @@ class Answers:
             except StoreError:  # Busy or failed, a mark shows that an earlier delivery started.
                 if not await self.earlier(key):
                     raise
-        return repeat(await self.earlier(key) or UNKNOWN)
+        return repeat(await self.earlier(key) or OUTCOME_UNKNOWN)
 
     async def _run_if_new(self, key: str, run: Run) -> str | None:
         mark, settings = self.names(key)[0], self.settings
         async with self.store.lock(mark, settings.deadline * LOCK_SHARE):
             if not await self.store.set_if(
-                {mark: None}, {mark: (UNKNOWN, settings.max_call_seconds)}
+                {mark: None}, {mark: (OUTCOME_UNKNOWN, settings.max_call_seconds)}
             ):
                 return None
             await self.keep(key, answer := await run(key))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from toolspan.adapter import Message
 from toolspan.adapter.model import HANDOFF_CUE, text_of
+from toolspan_signalwire.protocol import table
 from toolspan_signalwire.templates import original
 
 DICTATED = "assistant-manual"
@@ -112,12 +113,6 @@ def logged_at(entry: Mapping[str, Any]) -> float:
     """An entry's time in seconds since the epoch, or 0 if it has none."""
     microseconds = entry.get("timestamp")
     return microseconds / 1e6 if isinstance(microseconds, int | float) else 0.0
-
-
-def table(holder: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """A field that should be an object, or an empty one."""
-    value = holder.get(key)
-    return value if isinstance(value, dict) else {}
 
 
 def _entries(holder: Mapping[str, Any], key: str) -> list[dict[str, Any]]:

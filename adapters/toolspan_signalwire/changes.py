@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from toolspan.adapter import Conversation, View
 from toolspan_signalwire.actions import SwaigAction
-from toolspan_signalwire.delivery import PROMPT_KEY, Delivery
+from toolspan_signalwire.delivery import Delivery
 from toolspan_signalwire.functions import ISOLATED, STEP, Functions
 from toolspan_signalwire.hiding import HiddenHistory
+from toolspan_signalwire.protocol import PROMPT_KEY
 from toolspan_signalwire.seal import StoredCall
 from toolspan_signalwire.templates import literal
 
@@ -27,7 +28,7 @@ class Told(NamedTuple):
 
 
 class Changes:
-    """One call's. `told` is what the latest reply gave."""
+    """Works out the actions that update one call. `told` is what the latest reply gave."""
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class Changes:
     def actions(
         self, delivery: Delivery, carried: StoredCall | None, handed_off: bool
     ) -> list[SwaigAction]:
-        """For the reply to this request. The first is where the state goes."""
+        """The actions of this request's reply. The first is `set_global_data`, for the state."""
         conversation, functions = self._conversation, self._functions
         # Replies can be lost or overtaken, so the platform may be at either of these.
         known = {self.told, self._told_with(carried)}
@@ -71,7 +72,7 @@ class Changes:
             actions.append({"change_context": functions.contexts[view.agent]})
         elif any(each.prompt != digest for each in known):
             actions.append({"change_step": STEP})  # Its text may be read only when it is entered.
-        if wipes:  # By way of the agent's own context, since the call may be in this one already.
+        if wipes:  # Only entering the isolated context wipes, so the line above leaves it first.
             actions.append(WIPE)
         if any(each.offer != offer.digest for each in known):
             actions.append({"toggle_functions": functions.toggles(offer)})

@@ -1,4 +1,4 @@
-"""One SWAIG request. It names no invocation, so its identity comes from what it carries."""
+"""One SWAIG request. It has no id, so its identity comes from what it carries."""
 
 import hashlib
 import json
@@ -7,14 +7,10 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from toolspan.adapter import Caller
-from toolspan_signalwire.call_log import CallLog, table
-from toolspan_signalwire.seal import FIRST_PREFIX
+from toolspan_signalwire.call_log import CallLog
+from toolspan_signalwire.protocol import ANSWER_KEY, HANGUP, STARTUP, STATE_KEY, table
+from toolspan_signalwire.seal import V1_PREFIX
 from toolspan_signalwire.templates import original_json
-
-STARTUP, HANGUP = "startup_hook", "hangup_hook"
-STATE_KEY, PROMPT_KEY = "toolspan_state", "toolspan_prompt"
-NO_BARGE_KEY = "toolspan_no_barge"  # The opening's speech must not be cut off.
-ANSWER_KEY = "toolspan_answer"  # Changed by an answer that has no new state to give.
 
 
 class Delivery:
@@ -22,10 +18,10 @@ class Delivery:
 
     Attributes:
         arguments: The model's arguments, as the tool is to get them.
-        parts: What makes the same delivery again, after the call's id.
+        parts: The constructor's arguments after `call_id`, to rebuild this on another replica.
         carried: The sealed state that came with it.
         is_overdue: Its deadline has passed, so its reply will not be sent.
-        is_relayed: It may have reached another replica, which would run it.
+        is_forwarded: It may have reached another replica, which would run it.
     """
 
     def __init__(
@@ -43,10 +39,10 @@ class Delivery:
         self.carried = table(body, "global_data").get(STATE_KEY)
         self.log = CallLog(body, fillers)
         self.received_at = time.time()
-        self.is_overdue = self.is_relayed = False
+        self.is_overdue = self.is_forwarded = False
 
     def identities(self) -> dict[str, str]:
-        """The calls that this may be: an id for each, by a key that a redelivery would share.
+        """Maps a key to an id for each tool call that this may be. A redelivery has the same keys.
 
         There are several when a batch holds one call twice. Where the log does not show the call,
         what it carries tells a second call from a redelivery, since every answer changes that.
@@ -61,7 +57,7 @@ class Delivery:
         return shown or {(key := self.carried_key()): key}
 
     @property
-    def may_be_a_twin(self) -> bool:
+    def is_identity_ambiguous(self) -> bool:
         """Whether an identical call of the same batch would have this one's identity."""
         return self.carried_key() in self.identities()
 
@@ -70,7 +66,7 @@ class Delivery:
         data = table(self.body, "global_data")
         nonce = str(self.carried)[:32]  # Sealed text begins with one.
         same = (self.call_id, self.function, self._sent, nonce)
-        if nonce.startswith(FIRST_PREFIX) and ANSWER_KEY not in data:
+        if nonce.startswith(V1_PREFIX) and ANSWER_KEY not in data:
             return _digest(*same, str(data.get("toolspan_unknown")))  # As 0.1.0 marked it.
         answers = data.get(ANSWER_KEY), table(self.body, "meta_data").get(ANSWER_KEY)
         return _digest(*same, str(answers), str(self.log.turns))
@@ -84,7 +80,7 @@ class Delivery:
 
 
 def hook_key(call_id: str, *hook: str) -> str:
-    """A hook fires once in a call, so what names it identifies it."""
+    """A hook fires once in a call, so the call's id and the hook's name are its key."""
     return _digest(call_id, *hook)
 
 

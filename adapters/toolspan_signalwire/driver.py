@@ -11,7 +11,7 @@ from toolspan_signalwire.standin import StandIn
 
 
 class SignalWireDriver:
-    """`conversation` is opened from storage after each turn. The stand-in never sees it."""
+    """Plays a chat through the stand-in, and opens `conversation` from storage after each turn."""
 
     conversation: Conversation
 
@@ -37,7 +37,7 @@ class SignalWireDriver:
         await self._play(self._call.send(text))
 
     async def wait(self) -> None:
-        """A silence lasts until the background tools have finished. Any other is an idle one."""
+        """Wait for the background tools if any are running, or else play a silent caller."""
         is_waiting = self.conversation.background.is_pending and not self._has_waited
         self._has_waited = True
         await self._play(self._agent.router.until_finished() if is_waiting else self._call.wait())

@@ -11,18 +11,19 @@ from toolspan import DefinitionError, Outcome, Tool
 from toolspan.adapter import FunctionCall, LiveSession, StoreError, call_exported
 from toolspan.adapter.helpers import new_id
 from toolspan_signalwire.answers import (
+    OUTCOME_UNKNOWN,
     RESTARTED,
-    UNCHECKED,
-    UNKNOWN,
+    STORE_DOWN,
     Answers,
     Run,
-    given_again,
-    moving_on,
     plain_answer,
+    repeated_answer,
+    with_new_marker,
 )
-from toolspan_signalwire.delivery import ANSWER_KEY, Delivery
+from toolspan_signalwire.delivery import Delivery
 from toolspan_signalwire.functions import Function, aliases
 from toolspan_signalwire.host import CallHost
+from toolspan_signalwire.protocol import ANSWER_KEY
 from toolspan_signalwire.restarts import RenderTime, latest_stamp, may_have_run_before, stamped
 from toolspan_signalwire.sdk import as_handler, is_serverless
 from toolspan_signalwire.templates import literal
@@ -96,12 +97,12 @@ class _Handler:
         if not tool.read_only and self._may_have_run_before(body):
             run = _restarted
         try:
-            answer = await self._answers.once(identities, run, partial(given_again, delivery))
+            answer = await self._answers.once(identities, run, partial(repeated_answer, delivery))
         except StoreError as error:
             log.error("Function %s of conversation %r failed. %s", name, delivery.call_id, error)
-            answer = UNCHECKED
-        if answer == UNKNOWN:
-            answer = await run(key) if tool.read_only else moving_on(answer, stamped(key))
+            answer = STORE_DOWN
+        if answer == OUTCOME_UNKNOWN:
+            answer = await run(key) if tool.read_only else with_new_marker(answer, stamped(key))
         return json.loads(answer)
 
     def _may_have_run_before(self, body: dict[str, Any]) -> bool:
@@ -133,7 +134,7 @@ class _Handler:
             return _reply(session, host, outcome, key, *await shared.save(*joined))
         except StoreError as error:  # Only `join` raises it, so the tool has not run.
             log.error("Tool %s of conversation %r failed. %s", tool.name, delivery.call_id, error)
-            return moving_on(UNCHECKED, stamped(key))
+            return with_new_marker(STORE_DOWN, stamped(key))
         finally:
             await self._leave(place)
 
@@ -152,7 +153,7 @@ class _Handler:
 
 
 async def _restarted(key: str) -> str:
-    return moving_on(plain_answer(RESTARTED), stamped(key))
+    return with_new_marker(plain_answer(RESTARTED), stamped(key))
 
 
 async def _call(
@@ -170,11 +171,11 @@ def _reply(
     written: dict[str, Any],
     removed: list[str],
 ) -> str:
-    """The mark goes in `meta_data` too, as the agent may have turned `set_global_data` off."""
-    outcome, mark = host.with_news(outcome), {ANSWER_KEY: stamped(key)}
-    changes = {"set_global_data": written | mark, "unset_global_data": removed}
+    """The answer. Its marker is also in `meta_data`, as `set_global_data` may be turned off."""
+    outcome, marker = host.with_extra_text(outcome), {ANSWER_KEY: stamped(key)}
+    changes = {"set_global_data": written | marker, "unset_global_data": removed}
     actions = [{name: value} for name, value in changes.items() if value]
-    reply = host.reply(outcome, [*actions, {"set_meta_data": mark}])
+    reply = host.reply(outcome, [*actions, {"set_meta_data": marker}])
     if session.reply_instructions:  # The prompt is the agent's own, so they go beside the result.
         prompt = literal("\n".join(session.reply_instructions))
         reply["response"] = {"tool_result": literal(outcome.text), "tool_prompt": prompt}

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from toolspan import DefinitionError, Tool
 from toolspan.adapter import Plan
 from toolspan.adapter.schema import Schema, ToolList
-from toolspan_signalwire.delivery import HANGUP, STARTUP
+from toolspan_signalwire.protocol import HANGUP, STARTUP
 from toolspan_signalwire.schema import parameters, without_limits, without_prose
 from toolspan_signalwire.templates import literal
 
@@ -23,9 +23,9 @@ MAX_CONTEXTS = 50
 STEP = "talk"  # The one step of each context.
 ISOLATED = "isolated"  # Entering this context wipes the model's history.
 
-_FIRST_RESERVED = {STARTUP, HANGUP, "post_prompt", "summarize_conversation", "check_for_input"}
-_FIRST_RESERVED |= {"next_step", "change_context", "gather_submit"}  # 0.1.0 knew only these.
-_RESERVED = _FIRST_RESERVED | {"hangup", "start_hook", "stop_hook", "check_time", "wait_for_user"}
+_V1_RESERVED = {STARTUP, HANGUP, "post_prompt", "summarize_conversation", "check_for_input"}
+_V1_RESERVED |= {"next_step", "change_context", "gather_submit"}  # 0.1.0 knew only these.
+_RESERVED = _V1_RESERVED | {"hangup", "start_hook", "stop_hook", "check_time", "wait_for_user"}
 _RESERVED |= {"wait_seconds", "adjust_response_latency", "pause_conversation"}
 _RESERVED |= {"get_visual_input", "get_ideal_strategy"}
 _LEGAL = re.compile(r"[A-Za-z_]\w*")
@@ -47,7 +47,7 @@ def aliases(tools: Iterable[Tool], reserved: Iterable[str] = _RESERVED) -> dict[
 
 
 def _declarable(tool: Tool, varies: bool) -> tuple[str, Schema]:
-    """The description and schema that are true in every conversation, as a docstring is."""
+    """The parts of the description and schema that are the same in every conversation."""
     if not varies:
         return tool.description, tool.parameters
     docstring = inspect.getdoc(tool) or ""
@@ -112,18 +112,18 @@ class Offer(NamedTuple):
 class Functions:
     """An app's functions and contexts."""
 
-    def __init__(self, plan: Plan, varying: Collection[Tool], *, shares: bool = True) -> None:
+    def __init__(self, plan: Plan, varying: Collection[Tool], *, is_v1: bool = False) -> None:
         self._plan, self._varying = plan, varying
-        names = aliases(plan.tools, _RESERVED if shares else _FIRST_RESERVED)
-        named = [*aliases(plan.tools, _FIRST_RESERVED).items(), *names.items()]
+        names = aliases(plan.tools, _V1_RESERVED if is_v1 else _RESERVED)
+        named = [*aliases(plan.tools, _V1_RESERVED).items(), *names.items()]
         self.tool_names = {name: tool.name for tool, name in named}
-        """By every function's name that a call may have, even one that 0.1.0 began."""
+        """Maps a function's name to its tool's, including the names that 0.1.0 gave."""
         self.fillers = {literal(each).strip() for tool in names for each in tool.fillers}
         groups: dict[object, list[Tool]] = {}
         for tool in names:
             schema = without_prose(_declarable(tool, tool in varying)[1])
             alike = (tool.name, *tool.fillers, json.dumps(schema, sort_keys=True))
-            groups.setdefault(alike if shares else tool, []).append(tool)
+            groups.setdefault(tool if is_v1 else alike, []).append(tool)
         self.all = [Function(names[tools[0]], tools, varying) for tools in groups.values()]
         self._by_tool = {tool: function for function in self.all for tool in function.tools}
         self.contexts = {
@@ -131,7 +131,7 @@ class Functions:
             agent: f"agent_{min(index, MAX_CONTEXTS - 2)}" if index else "default"
             for index, agent in enumerate(plan.agents)
         }
-        self.can_wipe = shares and len(plan.agents) > 1
+        self.can_wipe = not is_v1 and len(plan.agents) > 1
         """Whether the call has the isolated context, which only a handoff can need."""
         self.has_limits = {each.sample.history_limit for each in plan.agents.values()} != {None}
         self._latest: dict[str, tuple[ToolList, Offer]] = {}
@@ -139,12 +139,16 @@ class Functions:
         """What is active until the conversation has started."""
 
     @cached_property
-    def unshared(self) -> "Functions":
-        """The functions of a call that 0.1.0 began."""
-        return Functions(self._plan, self._varying, shares=False)
+    def for_v1_call(self) -> "Functions":
+        """The functions of a call that 0.1.0 began, which gave each tool its own."""
+        return Functions(self._plan, self._varying, is_v1=True)
 
     def find(self, agent: str, tool: Tool) -> Function | None:
-        """A tool's function. One that is made anew takes a namesake's, first of its own agent."""
+        """A tool's function.
+
+        A tool that is made during the call uses a declared function with the same name and a
+        schema that fits, and prefers one of this agent's.
+        """
         if function := self._by_tool.get(tool.origin):
             return function
         declared = [*self._plan.agents[agent].tools, *self._by_tool]

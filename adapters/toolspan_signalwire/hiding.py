@@ -18,10 +18,10 @@ _CUT = "(The start is left out.)"
 
 
 class HiddenHistory:
-    """One call's. Messages go by their place in the raw log, which only grows.
+    """Tracks which messages were wiped from one call's history, by their place in the raw log.
 
     Args:
-        notes: The adapter's, which are stored with the state.
+        notes: The adapter's notes, which are stored with the state.
         has_limits: Whether the app declares a limit. Only then are a batch's results stored.
     """
 

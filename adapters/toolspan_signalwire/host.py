@@ -1,4 +1,4 @@
-"""What a tool asks of the call. It all goes out as actions, with a webhook's reply."""
+"""Turns what a tool asks of the call into actions, which go out with a webhook's reply."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -19,7 +19,7 @@ from toolspan.adapter.actions import (
     Transfer,
 )
 from toolspan_signalwire import CAPABILITIES
-from toolspan_signalwire.actions import SwaigAction, connect, steers_the_app, user_event
+from toolspan_signalwire.actions import SwaigAction, connect, reserved_key_in, user_event
 from toolspan_signalwire.call_log import history
 from toolspan_signalwire.sdk import FunctionResult
 from toolspan_signalwire.templates import literal
@@ -39,10 +39,10 @@ class CallHost(Host):
     Attributes:
         has_handed_off: Whether an agent has taken over since the last reply.
         is_finishing_task: Whether a task has its answer, and the next agent has yet to take over.
-        has_uninterruptible: Whether a line has asked not to be cut off.
-        waiting: What the next reply is to carry, apart from an ending.
+        has_uninterruptible: Whether any speech is not to be cut off.
+        pending_actions: What the next reply is to carry, apart from an ending.
         ending: The hang-up or transfer that the next reply is to carry.
-        news: Text for the next result, each with whether the model should speak of it.
+        extra_text: Text for the next result, each with whether the model should speak of it.
     """
 
     capabilities = CAPABILITIES
@@ -54,11 +54,11 @@ class CallHost(Host):
     ) -> None:
         self.body, self._save = body, save
         self.has_handed_off = self.is_finishing_task = self.has_uninterruptible = False
-        self.waiting: list[SwaigAction] = []
-        self.news: list[tuple[str, bool]] = []
+        self.pending_actions: list[SwaigAction] = []
+        self.extra_text: list[tuple[str, bool]] = []
         self.ending: SwaigAction | None = None
         self._speaks_first = False
-        self._last_agents = 0  # How many of the waiting actions are from before the handoff.
+        self._actions_before_handoff = 0  # A count of `pending_actions`.
 
     @property
     def native_context(self) -> Any:
@@ -74,17 +74,19 @@ class CallHost(Host):
     def perform(self, action: Action) -> Awaitable[None] | None:
         match action:
             case Say(text, is_filler=False):  # The platform speaks a filler by itself.
-                self.waiting.append({"say": literal(text)})
+                self.pending_actions.append({"say": literal(text)})
                 self.has_uninterruptible |= not action.interruptible
             case SendEvent(name, data):
-                self.waiting.append(user_event(name, data))
+                self.pending_actions.append(user_event(name, data))
             case Native(result):
                 self._add_native(result)
             case AddResult(call, outcome):
-                self.news.append((f"{call.name}({call.arguments}): {outcome.text}", outcome.reply))
+                self.extra_text.append(
+                    (f"{call.name}({call.arguments}): {outcome.text}", outcome.reply)
+                )
             case HandOff():
                 self.has_handed_off, self.is_finishing_task = True, False
-                self._last_agents = len(self.waiting)
+                self._actions_before_handoff = len(self.pending_actions)
             case Save() if self._save:
                 return self._save_finished_task(self._save)
             case End() if not self.ending:
@@ -102,24 +104,24 @@ class CallHost(Host):
             raise
 
     def _add_native(self, result: FunctionResult) -> None:
-        if self._save and (name := next(filter(None, map(steers_the_app, result.action)), None)):
+        if self._save and (name := next(filter(None, map(reserved_key_in, result.action)), None)):
             raise UnsupportedError(
                 f"toolspan needs {name} for itself. Use a handoff, enabled= or userdata instead."
             )
         if not isinstance(result.response or "", str):
             raise UnsupportedError("Give the model's text to ToolResult, not to FunctionResult.")
         # What is not JSON must fail now, and not take the whole reply with it.
-        self.waiting += json.loads(json.dumps(result.action, allow_nan=False))
+        self.pending_actions += json.loads(json.dumps(result.action, allow_nan=False))
         self._speaks_first |= result.post_process
         if result.response:
-            self.news.append((str(result.response), True))
+            self.extra_text.append((str(result.response), True))
 
-    def with_news(self, outcome: Outcome) -> Outcome:
-        """The platform's model reads nothing but results, so the news joins this one."""
-        if not self.news:
+    def with_extra_text(self, outcome: Outcome) -> Outcome:
+        """Add the extra text to a result, since the platform's model reads nothing else."""
+        if not self.extra_text:
             return outcome
-        texts, replies = zip((outcome.text, outcome.reply), *self.news, strict=True)
-        self.news = []
+        texts, replies = zip((outcome.text, outcome.reply), *self.extra_text, strict=True)
+        self.extra_text = []
         return replace(outcome, text="\n\n".join(filter(None, texts)), reply=any(replies))
 
     def reply(
@@ -132,10 +134,13 @@ class CallHost(Host):
     ) -> Reply:
         """The answer to a webhook. Only the `last` of overlapping calls may end the call."""
         reply = plain_reply(outcome)
-        # The last agent speaks in its own voice, and before the next one's history is wiped.
-        earlier, later = self.waiting[: self._last_agents], self.waiting[self._last_agents :]
+        # The outgoing agent speaks in its own voice, and before the next one's history is wiped.
+        earlier, later = (
+            self.pending_actions[: self._actions_before_handoff],
+            self.pending_actions[self._actions_before_handoff :],
+        )
         actions = [*actions[:1], *earlier, *actions[1:], *later]
-        self.waiting, self._last_agents = [], 0
+        self.pending_actions, self._actions_before_handoff = [], 0
         ending = self.ending if last else None
         if ending:
             actions.append(ending)

@@ -1,4 +1,4 @@
-"""What is SignalWire's in a function without livewire's decorator. This module imports no SDK."""
+"""Refuses tools that still use SignalWire's decorator or classes. This module imports no SDK."""
 
 from toolspan import DefinitionError
 from toolspan.adapter.helpers import Leftovers

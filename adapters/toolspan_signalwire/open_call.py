@@ -16,16 +16,17 @@ from toolspan.adapter.helpers import log_call
 from toolspan_signalwire.answers import (
     NO_ANSWER,
     OUTAGE_ATTEMPTS,
+    OUTCOME_UNKNOWN,
     RESTARTED,
-    UNKNOWN,
     Answers,
     add_line,
-    given_again,
-    moving_on,
     plain_answer,
+    repeated_answer,
+    with_new_marker,
 )
-from toolspan_signalwire.delivery import HANGUP, STARTUP, STATE_KEY, Delivery
+from toolspan_signalwire.delivery import Delivery
 from toolspan_signalwire.host import Reply
+from toolspan_signalwire.protocol import HANGUP, STARTUP, STATE_KEY
 from toolspan_signalwire.record import CallRecord, LockLostError
 from toolspan_signalwire.restarts import may_have_run_before
 from toolspan_signalwire.runtime import CallRuntime
@@ -33,7 +34,7 @@ from toolspan_signalwire.seal import StoredCall
 
 log = logging.getLogger("toolspan")
 
-OVER = plain_answer("The call has ended, so nothing more can run.")
+CALL_ENDED = plain_answer("The call has ended, so nothing more can run.")
 _UNSAVED = (
     "The tool ran, so do not repeat it. What it noted in this conversation could not be saved, "
     "and may be missing."
@@ -83,34 +84,34 @@ class OpenCall:
             if not self._is_open:
                 await self._open(delivery, carried)
             if self._record.is_over_for(carried):
-                return OVER
+                return CALL_ENDED
             carried = carried if carried and carried.revision else None
             for key in identities:
                 earlier = self._running.get(key) or await self._start(delivery, key)
                 if earlier is None:
                     break
-            doubt = self._doubt(delivery, carried) if earlier is None else ""
+            may_have_run = self._restart_message(delivery, carried) if earlier is None else ""
             # With the lock in hand, a mark with no answer means that its process died.
-            if earlier == UNKNOWN and delivery.function not in (STARTUP, HANGUP):
+            if earlier == OUTCOME_UNKNOWN and delivery.function not in (STARTUP, HANGUP):
                 if runtime.was_cut_short:
-                    earlier, doubt = None, NO_ANSWER
+                    earlier, may_have_run = None, NO_ANSWER
                 elif runtime.may_run_again(delivery.function):
                     earlier = None
             if earlier is None:
                 self._running[key] = asyncio.current_task()  # type: ignore[assignment]
                 await runtime.catch_up(delivery, carried)
         if earlier is None:
-            reply, stored = await runtime.run(delivery, carried, key, identities[key], doubt)
+            reply, stored = await runtime.run(delivery, carried, key, identities[key], may_have_run)
             self._late |= runtime.conversation.session.overrunning
             return await self._save(delivery, key, reply, stored)
         answer = earlier if isinstance(earlier, str) else await asyncio.shield(earlier)
-        outcome, seconds = Outcome("", answer == UNKNOWN), time.perf_counter() - began
+        outcome, seconds = Outcome("", answer == OUTCOME_UNKNOWN), time.perf_counter() - began
         agent = runtime.conversation.agent
         log_call(delivery.call_id, agent, delivery.function, outcome, seconds, redelivery=True)
-        return given_again(delivery, answer)
+        return repeated_answer(delivery, answer)
 
-    def _doubt(self, delivery: Delivery, carried: StoredCall | None) -> str:
-        """What to say of a request that has no mark, if a restart may have taken that."""
+    def _restart_message(self, delivery: Delivery, carried: StoredCall | None) -> str:
+        """What to tell the model, if a restart may have lost this request's mark."""
         if self._answers.store.shared or not carried or delivery.function in (STARTUP, HANGUP):
             return ""
         is_doubtful = may_have_run_before(delivery.body, carried.sealed_at)
@@ -133,7 +134,7 @@ class OpenCall:
             raise
 
     async def _save(self, delivery: Delivery, key: str, reply: Reply, stored: StoredCall) -> str:
-        """The answer. It is the plain result only if the store has taken the state."""
+        """Save the state and return the answer. If the save fails, the answer says so."""
         try:
             if delivery.function == HANGUP:
                 async with self._mutex:
@@ -154,7 +155,7 @@ class OpenCall:
             self.is_lost = True
             # Its actions follow from state that is out of date, so none of them is sent.
             result = add_line({"response": reply["response"]}, _UNSAVED)
-            answer = moving_on(json.dumps(result), key)
+            answer = with_new_marker(json.dumps(result), key)
             await self._answers.keep(key, answer)
         return answer
 
@@ -171,12 +172,12 @@ class OpenCall:
             raise
 
     def outlive(self, work: asyncio.Future[Any]) -> None:
-        """A request has passed its deadline, so from now on its work is late."""
+        """Count the work of a request that has passed its deadline as late work."""
         if self._is_open and not work.done():
             self._late.add(work)
 
     def new_late_work(self) -> set[asyncio.Future[object]]:
-        """What is running with no request waiting for it, and has not been given out before."""
+        """The work that no request waits for, apart from what an earlier call returned."""
         work = self._late - self._watched
         self._watched |= work
         return work

@@ -1,11 +1,12 @@
-"""One call's state in the store. Each write is made only if the last one was ours."""
+"""One call's state in the store. A write fails if another replica has written since."""
 
 import logging
 from collections.abc import Mapping
 
 from toolspan import StateError
-from toolspan_signalwire.answers import ANSWER_SECONDS, UNKNOWN, Answers, Values
-from toolspan_signalwire.delivery import STARTUP, Delivery, hook_key
+from toolspan_signalwire.answers import ANSWER_SECONDS, OUTCOME_UNKNOWN, Answers, Values
+from toolspan_signalwire.delivery import Delivery, hook_key
+from toolspan_signalwire.protocol import STARTUP
 from toolspan_signalwire.seal import Sealer, StoredCall
 
 log = logging.getLogger("toolspan")
@@ -26,8 +27,10 @@ class LockLostError(Exception):
 
 
 class CallRecord:
-    """The record is the sealed state and the latest requests' keys, or else a note of the end.
+    """Reads and writes one call's record.
 
+    During the call the record is `<sealed state> <key> <key> ...`, with the keys of the latest
+    requests. After it, the record is `ended <time>`.
     Large state is stored beside it. The record and the call then have only a reference.
     """
 
@@ -77,7 +80,7 @@ class CallRecord:
         mark = self._answers.names(key)[0]
         # SWML that is fetched again much later needs an opening, not a note that it had one.
         seconds = ANSWER_SECONDS if delivery.function == STARTUP else self._seconds
-        if await self._write({mark: (UNKNOWN, seconds)}, {mark: None}):
+        if await self._write({mark: (OUTCOME_UNKNOWN, seconds)}, {mark: None}):
             return None
         if earlier := await self._answers.earlier(key):
             return earlier

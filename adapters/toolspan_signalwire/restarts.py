@@ -1,4 +1,4 @@
-"""The default store dies with its process, and so do the marks of running requests."""
+"""Finds requests that may have run before a restart, which the default store has forgotten."""
 
 import os
 import time
@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolspan_signalwire.answers import ANSWER_SECONDS
-from toolspan_signalwire.call_log import full_log, logged_at, table
-from toolspan_signalwire.delivery import ANSWER_KEY
+from toolspan_signalwire.call_log import full_log, logged_at
+from toolspan_signalwire.protocol import ANSWER_KEY, table
 
 STARTED_AT = time.time()
 """When this process began to take requests."""
@@ -58,7 +58,7 @@ class RenderTime(dict[str, Any]):
 
 
 def stamped(key: str) -> str:
-    """The mark that an exported tool's answer sets: its request's key, and the time."""
+    """The marker that an exported tool's answer sets: its request's key, and the time."""
     return f"{key} {time.time()}"
 
 

@@ -11,22 +11,23 @@ from toolspan.adapter import Failed, Plan, StoreBusyError, StoreError
 from toolspan_signalwire.answers import (
     LOCK_SHARE,
     OUTAGE_ATTEMPTS,
-    UNCHECKED,
-    UNKNOWN,
+    OUTCOME_UNKNOWN,
+    STORE_DOWN,
     Answers,
-    moving_on,
     plain_answer,
+    with_new_marker,
 )
-from toolspan_signalwire.delivery import HANGUP, STARTUP, Delivery
+from toolspan_signalwire.delivery import Delivery
+from toolspan_signalwire.forwarding import POLL_SECONDS, Inbox
 from toolspan_signalwire.open_call import OpenCall
+from toolspan_signalwire.protocol import HANGUP, STARTUP
 from toolspan_signalwire.record import CallRecord, LockLostError
-from toolspan_signalwire.relay import POLL_SECONDS, Inbox
 from toolspan_signalwire.runtime import CallRuntime
 from toolspan_signalwire.seal import Sealer, StoredCall
 
 log = logging.getLogger("toolspan")
 
-UNOPENED = plain_answer("The tool did not run: this conversation's state cannot be opened.")
+STATE_UNREADABLE = plain_answer("The tool did not run: this conversation's state cannot be opened.")
 _LOCK_SECONDS = 0.025  # Between two looks for the answer of the replica that has the lock.
 _ATTEMPTS = 3  # Each one after the first follows the loss of the lock.
 
@@ -52,21 +53,21 @@ class WebhookRouter:
         loop, deadline = asyncio.get_running_loop(), self._answers.settings.deadline
         reply: asyncio.Future[str] = loop.create_future()
         self._tasks.add(task := loop.create_task(self._answer(delivery, reply)))
-        timer = loop.call_later(min(deadline, seconds or deadline), _give, reply, UNKNOWN)
+        timer = loop.call_later(min(deadline, seconds or deadline), _give, reply, OUTCOME_UNKNOWN)
         try:
             answer = await reply
         finally:
             timer.cancel()
-        if answer != UNKNOWN:
+        if answer != OUTCOME_UNKNOWN:
             return answer
         delivery.is_overdue = True
         if call := self._calls.get((loop, delivery.call_id)):
             call.outlive(task)
             self._watch_late_work(delivery.call_id, call)
-        return moving_on(answer, next(iter(delivery.identities())))
+        return with_new_marker(answer, next(iter(delivery.identities())))
 
     def unstarted(self, delivery: Delivery) -> str:
-        """Sealed state that says only who is calling, which no later request does."""
+        """Seal the caller's details for later webhooks, as only the SWML's fetch has them."""
         claims = list(delivery.caller()[1:])
         stored = StoredCall("", 0, self._plan.entry.name, 0, claims, since=time.time())
         return self._sealer.seal(delivery.call_id, stored)
@@ -91,7 +92,7 @@ class WebhookRouter:
         await self._plan.drain()
 
     async def _answer(self, delivery: Delivery, reply: asyncio.Future[str]) -> str:
-        answer = UNKNOWN
+        answer = OUTCOME_UNKNOWN
         try:
             answer = await self._run(delivery)
         except Exception as error:
@@ -123,15 +124,17 @@ class WebhookRouter:
         for _ in range(_ATTEMPTS):
             call = self._enter(id)
             try:
-                relayed = await self._lock_or_relay(call, delivery, began)
-                return relayed or await call.answer(delivery, carried, began)
+                forwarded = await self._lock_or_forward(call, delivery, began)
+                return forwarded or await call.answer(delivery, carried, began)
             except LockLostError:
                 continue
             finally:
                 await self._leave(id, call)
         raise StoreError("The call's lock was lost again and again.")
 
-    async def _lock_or_relay(self, call: OpenCall, delivery: Delivery, began: float) -> str | None:
+    async def _lock_or_forward(
+        self, call: OpenCall, delivery: Delivery, began: float
+    ) -> str | None:
         """Take the call's lock, or else get the answer from the replica that keeps it."""
         patience, poll = self._answers.settings.deadline * LOCK_SHARE, None
         while True:
@@ -193,7 +196,7 @@ class WebhookRouter:
             self._spawn(inbox.listen(is_needed, self.answer, self._spawn))
 
     async def _failed(self, delivery: Delivery, error: Exception) -> str:
-        """A refusal, unless the tool may have run: earlier, or on another replica."""
+        """Log a failure, and answer that the tool did not run, or that it may have."""
         known = isinstance(error, StateError | StoreError)
         message = "Function %s of conversation %r failed. %s"
         log.error(message, delivery.function, delivery.call_id, error, exc_info=not known)
@@ -203,14 +206,15 @@ class WebhookRouter:
             if earlier := await self._answers.earlier(next(iter(delivery.identities()))):
                 return earlier
         except StoreError:
-            return UNCHECKED if known and not delivery.is_relayed else UNKNOWN
-        # No mark is no proof: a paused replica may hold a delivery, and run it on waking.
-        if delivery.is_relayed:
-            return UNKNOWN
-        return UNOPENED if isinstance(error, StateError) else UNCHECKED
+            return STORE_DOWN if known and not delivery.is_forwarded else OUTCOME_UNKNOWN
+        # A missing mark does not prove that the tool will not run: a paused replica may have the
+        # forwarded request, and run it on waking.
+        if delivery.is_forwarded:
+            return OUTCOME_UNKNOWN
+        return STATE_UNREADABLE if isinstance(error, StateError) else STORE_DOWN
 
     async def peek(self, call_id: str, global_data: dict[str, Any]) -> CallRuntime:
-        """The call as it stands, for a look. Nothing is locked, run or stored."""
+        """Open the call as it stands, to read it. Nothing is locked, run or stored."""
         delivery = Delivery(call_id, STARTUP, {"global_data": global_data})
         carried = self._sealer.open(call_id, delivery.carried) if delivery.carried else None
         newest = await CallRecord(self._answers, self._sealer, call_id).load(delivery, carried)

@@ -11,15 +11,17 @@ from toolspan.adapter.helpers import unavailable
 from toolspan.adapter.model import HANDOFF_CUE
 from toolspan_signalwire.call_log import CallLog, history
 from toolspan_signalwire.changes import WIPE, Changes
-from toolspan_signalwire.delivery import HANGUP, NO_BARGE_KEY, STARTUP, Delivery
+from toolspan_signalwire.delivery import Delivery
+from toolspan_signalwire.end_reason import end_reason
 from toolspan_signalwire.functions import Functions
 from toolspan_signalwire.hiding import HiddenHistory
 from toolspan_signalwire.host import CallHost, Reply, plain_reply
-from toolspan_signalwire.idle import end_reason
+from toolspan_signalwire.protocol import HANGUP, NO_BARGE_KEY, STARTUP
 from toolspan_signalwire.seal import StoredCall
 
 _TOO_LATE = "The tool did not run: another agent took over after this call was made."
-_UNSENT = ("waiting", "news", "ending")  # What the host holds for the next reply.
+# The attributes in which the host holds things for the next reply, by their names in stored state.
+_UNSENT = {"waiting": "pending_actions", "news": "extra_text", "ending": "ending"}
 
 
 class CallRuntime:
@@ -49,10 +51,10 @@ class CallRuntime:
         notes = self.conversation.session.notes
         self._notes: dict[str, Any] = notes.setdefault("signalwire", {"shares": not stored})
         if not self._notes["shares"]:
-            self._functions = self._functions.unshared
-        for name in _UNSENT:
+            self._functions = self._functions.for_v1_call
+        for name, attribute in _UNSENT.items():
             if name in self._notes:
-                setattr(self._host, name, self._notes.pop(name))
+                setattr(self._host, attribute, self._notes.pop(name))
         self._host.has_handed_off = self._notes.pop("cut_short", False)
         self._hidden = HiddenHistory(self._notes, self._functions.has_limits)
         self._changes = Changes(
@@ -60,9 +62,10 @@ class CallRuntime:
         )
 
     async def catch_up(self, delivery: Delivery, carried: StoredCall | None) -> None:
-        """Bring the conversation to where the request stands. One request at a time."""
+        """Update the conversation from the request's log. Call it for one request at a time."""
         conversation, self._host.body = self.conversation, delivery.body
-        conversation.background.give_up_on_others()  # A live one would still have the lock.
+        # We hold the lock, so any other process that was running a background tool is dead.
+        conversation.background.give_up_on_others()
         if delivery.function != HANGUP:
             self._greets |= (await conversation.start()).reply
             replied = self._notes.get("replied", conversation.revision)  # Late work saves too.
@@ -109,11 +112,16 @@ class CallRuntime:
         return turn + max(0, log.turns - turns), steps
 
     async def run(
-        self, delivery: Delivery, carried: StoredCall | None, key: str, id: str, doubt: str = ""
+        self,
+        delivery: Delivery,
+        carried: StoredCall | None,
+        key: str,
+        id: str,
+        may_have_run: str = "",
     ) -> tuple[Reply, StoredCall]:
         """Do what the request asks. `key` is its idempotency key, and `id` the model's call id.
 
-        With `doubt` its tool may have run before, so the model is told that instead.
+        If `may_have_run` is given, the tool does not run, and the model reads that text instead.
         """
         if delivery.function == STARTUP:
             outcome = Outcome("The call has begun.", reply=self._greets)
@@ -122,21 +130,24 @@ class CallRuntime:
             await self.conversation.close(None if self.conversation.session.ending else reason)
             outcome = Outcome("", reply=False)
         else:
-            if doubt and not self._predates_agent(delivery, carried):
+            if may_have_run and not self._predates_agent(delivery, carried):
                 await self.conversation.drop_tasks()
-            outcome = Outcome(doubt) if doubt else await self._call(delivery, carried, key, id)
+            if may_have_run:
+                outcome = Outcome(may_have_run)
+            else:
+                outcome = await self._call(delivery, carried, key, id)
             self._hidden.add_result(delivery, outcome.text)
         if self._farewell and self._host.has_handed_off and not self.conversation.session.ending:
-            self._host.waiting.append({"user_input": HANDOFF_CUE})
+            self._host.pending_actions.append({"user_input": HANDOFF_CUE})
         handed_off, self._host.has_handed_off = self._host.has_handed_off, False
         if handed_off:
             self._notes["handoff"] = [self.conversation.revision + 1, delivery.log.batch or None]
         actions, is_last = self._changes.actions(delivery, carried, handed_off), self._is_idle()
-        # News waits for a result that the model will read.
+        # Extra text waits for a result that the model will read.
         is_read = not (delivery.is_overdue or WIPE in actions)
         if is_read and delivery.function not in (STARTUP, HANGUP):
             self.conversation.background.deliver()
-            outcome = self._host.with_news(outcome)
+            outcome = self._host.with_extra_text(outcome)
         if delivery.function == STARTUP and self._host.has_uninterruptible:
             actions[0]["set_global_data"][NO_BARGE_KEY] = True
         # The calls that overlap a handoff report it too, so they also wait for the farewell.
@@ -173,7 +184,7 @@ class CallRuntime:
         return outcome
 
     def _refusal(self, name: str, delivery: Delivery, carried: StoredCall | None) -> Outcome | None:
-        """Core finds a tool by its name, which may not be the tool that the model was shown."""
+        """Refuse the call if its name now means another tool than the model was shown."""
         try:
             tool = self.conversation.offered(name)
             function = tool and self._functions.find(self.conversation.agent, tool)
@@ -184,7 +195,8 @@ class CallRuntime:
             return None  # Core says why.
         if not function or function.name != delivery.function:
             return unavailable(delivery.function)
-        # Only one plain tool does the same for every agent. A method or a namesake does not.
+        # After a handoff, this name may mean another tool or another `self`. So a late call runs
+        # only if the name stands for a single plain function.
         if function.tools != [tool] and self._predates_agent(delivery, carried):
             return Outcome(_TOO_LATE, is_error=True)
         return None
@@ -199,7 +211,7 @@ class CallRuntime:
 
     def snapshot(self) -> StoredCall:
         """The call as it stands, with any actions that no reply has taken yet."""
-        unsent = {name: held for name in _UNSENT if (held := getattr(self._host, name))}
+        unsent = {name: held for name in _UNSENT if (held := getattr(self._host, _UNSENT[name]))}
         if self._host.is_finishing_task:
             unsent["cut_short"] = True
         self._notes |= unsent

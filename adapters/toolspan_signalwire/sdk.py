@@ -1,4 +1,4 @@
-"""signalwire-sdk, or its forerunner signalwire-agents. All that differs between them is here."""
+"""Imports signalwire-sdk, or its forerunner signalwire-agents, and wraps what the latter lacks."""
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from importlib.util import find_spec

@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 
 from toolspan import StateError
 
-FIRST_PREFIX, _PREFIX = "v1.", "v2."  # 0.1.0 sealed with the first, and had fewer fields.
+V1_PREFIX, _PREFIX = "v1.", "v2."  # 0.1.0 sealed with v1, and had fewer fields.
 _NONCE_BYTES = 12
 _COMPRESS_FROM_BYTES = 4096  # Smaller state is not worth the time.
 
@@ -40,7 +40,7 @@ class StoredCall(NamedTuple):
 
     @property
     def rank(self) -> tuple[float, int, int]:
-        """Higher is newer. What the store took outranks what it missed in the meantime."""
+        """Higher is newer. Revisions that were stored outrank those that were not."""
         return self.since, self.revision - self.unsaved, self.revision
 
 
@@ -70,7 +70,7 @@ class Sealer:
         try:
             sealed = a2b_base64(encoded := str(text)[len(_PREFIX) :])
             # Base64 lets several spellings stand for the same bytes.
-            if not str(text).startswith((_PREFIX, FIRST_PREFIX)) or _as_text(sealed) != encoded:
+            if not str(text).startswith((_PREFIX, V1_PREFIX)) or _as_text(sealed) != encoded:
                 raise InvalidTag
             nonce, rest = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
             plain = self._cipher.decrypt(nonce, rest, owner.encode())

@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from toolspan.adapter import Plan
-from toolspan_signalwire.call_log import table
-from toolspan_signalwire.delivery import HANGUP, NO_BARGE_KEY, PROMPT_KEY, STARTUP, STATE_KEY
 from toolspan_signalwire.functions import ISOLATED, STEP, Functions
 from toolspan_signalwire.host import Reply
 from toolspan_signalwire.idle import idle_params
+from toolspan_signalwire.protocol import HANGUP, NO_BARGE_KEY, PROMPT_KEY, STARTUP, STATE_KEY, table
 from toolspan_signalwire.sdk import AgentBase, Handler
 from toolspan_signalwire.settings import SignalWireSettings
 from toolspan_signalwire.templates import literal
@@ -84,8 +83,8 @@ def begin_with(
         ai["params"]["static_greeting"] = " ".join(filter(None, greeting))
 
 
-def for_the_hook(opening: Reply, body: Mapping[str, Any], user_sets_waiting: bool) -> Reply:
-    """The opening, less what the document has said, and with what that left too early to say."""
+def startup_hook_reply(opening: Reply, body: Mapping[str, Any], user_sets_waiting: bool) -> Reply:
+    """Drop speech that the static greeting has played, and wait if the agent is not to greet."""
     actions = opening.get("action", [])
     if NO_BARGE_KEY in table(body, "global_data"):
         actions[:] = [each for each in actions if "say" not in each]

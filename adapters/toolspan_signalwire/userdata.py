@@ -17,8 +17,7 @@ from pydantic_core import from_json, to_json
 from toolspan.adapter import StoreError
 from toolspan_signalwire.actions import SwaigAction
 from toolspan_signalwire.answers import ANSWER_SECONDS, LOCK_SHARE, Answers
-from toolspan_signalwire.call_log import table
-from toolspan_signalwire.delivery import ANSWER_KEY
+from toolspan_signalwire.protocol import ANSWER_KEY, table
 
 log = logging.getLogger("toolspan")
 

@@ -29,14 +29,17 @@ log = logging.getLogger("toolspan")
 
 _POLL_SECONDS = 0.01
 # Takes the lock or extends it. Like every command here, it is safe to send twice.
-_HOLD = """
+_ACQUIRE = """
 if (redis.call('GET', KEYS[1]) or ARGV[1]) ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 return 1
 """
 _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
-# The keys are a receipt, the locks that we hold, the expected values, and then those to write.
+# Writes only if each expected value matches, and nobody has taken a lock that we hold on its key.
 # The receipt lets a command that is sent again report what it did the first time.
+# KEYS: the receipt, the locks, the expected keys, and the keys to write.
+# ARGV: the receipt, the number of locks, the number of expected keys, the receipt's ttl, the
+# locks' tokens, the expected values ('' if absent, else '=' + value), then value and ttl pairs.
 _SET_IF = """
 local locks, expected = 1 + ARGV[2], 1 + ARGV[2] + ARGV[3]
 if redis.call('GET', KEYS[1]) == ARGV[1] then return 1 end
@@ -106,30 +109,32 @@ class RedisStore:
     async def lock(self, key: str, wait: float) -> AsyncIterator[None]:
         deadline = time.monotonic() + wait
         name, token = f"toolspan:lock:{key}", secrets.token_hex(16)
-        async with self._local.lock(key, wait):  # This process queues, and only its first polls.
-            while not await self._send(*self._hold(name, token)):
+        async with self._local.lock(key, wait):  # Queue here, so that only one waiter polls Redis.
+            while not await self._send(*self._acquire_command(name, token)):
                 if time.monotonic() >= deadline:
                     raise StoreBusyError(f"The conversation was still busy after {wait:g} s.")
                 await asyncio.sleep(_POLL_SECONDS)
             released = asyncio.Event()
             loop = background_loop("redis")
-            keeping = asyncio.run_coroutine_threadsafe(self._keep(name, token, released), loop)
+            renewing = asyncio.run_coroutine_threadsafe(
+                self._renew_until_released(name, token, released), loop
+            )
             self._tokens[key] = token
             try:
                 yield
             finally:
                 del self._tokens[key]
                 loop.call_soon_threadsafe(released.set)
-                await asyncio.shield(asyncio.wrap_future(keeping))
+                await asyncio.shield(asyncio.wrap_future(renewing))
 
-    def _hold(self, name: str, token: str) -> tuple[str | int, ...]:
-        return "EVAL", _HOLD, 1, name, token, _milliseconds(self._lease)
+    def _acquire_command(self, name: str, token: str) -> tuple[str | int, ...]:
+        return "EVAL", _ACQUIRE, 1, name, token, _milliseconds(self._lease)
 
-    async def _keep(self, name: str, token: str, released: asyncio.Event) -> None:
+    async def _renew_until_released(self, name: str, token: str, released: asyncio.Event) -> None:
         """Renew the lease, then give it up. It never raises, as the holder's tool may have run."""
         while not await _set_within(released, self._lease / 5):
             with suppress(StoreError):
-                if not await self._execute(*self._hold(name, token)):
+                if not await self._execute(*self._acquire_command(name, token)):
                     log.error("A lock's lease ran out while it was held, and another has taken it.")
                     return
         with suppress(StoreError):

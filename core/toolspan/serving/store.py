@@ -91,7 +91,8 @@ class MemoryStore:
         self._characters += len(value) - len(values.pop(key, ("",))[0])
         values[key] = (value, now + ttl)
         self._writes += 1
-        if self._writes * 4 >= len(values):  # So a sweep costs each write the same, at any size.
+        # Sweep once every len/4 writes, so that the average cost of a write stays constant.
+        if self._writes * 4 >= len(values):
             self._writes = 0
             for expired in [each for each, kept in values.items() if kept[1] <= now]:
                 self._characters -= len(values.pop(expired)[0])
@@ -105,25 +106,25 @@ class MemoryStore:
 
     @asynccontextmanager
     async def lock(self, key: str, wait: float) -> AsyncIterator[None]:
-        turn = None
+        ticket = None
         with self._mutex:
             if key in self._waiting:
-                turn = asyncio.get_running_loop().create_future()
-                self._waiting[key].append(turn)
+                ticket = asyncio.get_running_loop().create_future()
+                self._waiting[key].append(ticket)
             else:
                 self._waiting[key] = deque()
         try:
-            if turn and not (await asyncio.wait([turn], timeout=wait))[0]:
+            if ticket and not (await asyncio.wait([ticket], timeout=wait))[0]:
                 raise StoreBusyError(f"The conversation was still busy after {wait:g} s.")
             yield
         finally:
-            self._leave(key, turn)
+            self._leave(key, ticket)
 
-    def _leave(self, key: str, turn: asyncio.Future[None] | None) -> None:
+    def _leave(self, key: str, ticket: asyncio.Future[None] | None) -> None:
         with self._mutex:
             queue = self._waiting[key]
-            if turn and turn in queue:  # It gave up while waiting.
-                queue.remove(turn)
+            if ticket and ticket in queue:  # It gave up while waiting.
+                queue.remove(ticket)
                 return
             while queue:
                 following = queue.popleft()

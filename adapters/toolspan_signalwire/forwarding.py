@@ -28,7 +28,7 @@ _REPLY_SECONDS = 30.0
 
 
 class Inbox:
-    """One call's. It holds one request at a time, sealed because that has the transcript."""
+    """A call's mailbox in the store. It holds one request, sealed as that has the transcript."""
 
     def __init__(self, answers: Answers, sealer: Sealer, call_id: str) -> None:
         self._store, self._sealer, self._call_id = answers.store, sealer, call_id
@@ -49,7 +49,7 @@ class Inbox:
             if is_due and await self._store.get(self._name) == _EMPTY:
                 request = json.dumps([ticket, *delivery.parts]).encode()
                 posted = {self._name: (self._sealer.encrypt(self._name, request), _INBOX_SECONDS)}
-                delivery.is_relayed = True
+                delivery.is_forwarded = True
                 if await self._store.set_if({self._name: _EMPTY}, posted):
                     sent_at = time.monotonic()
             return None
