@@ -15,13 +15,12 @@ from toolspan import ConfigError, Tool
 from toolspan.adapter import Adapter, Caller, Deployment, Emit, Finding, Plan
 from toolspan.adapter.helpers import validated
 from toolspan_livekit.deploy import deployment
-from toolspan_livekit.driver import TextDriver, connect
+from toolspan_livekit.driver import LiveKitDriver, connect
 from toolspan_livekit.export import exported
 from toolspan_livekit.models import lacking, native_client
-from toolspan_livekit.session import uses
-from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
-from toolspan_livekit.words import takes_hints
-from toolspan_livekit.worker import Server
+from toolspan_livekit.server import Server
+from toolspan_livekit.session import is_provided_elsewhere, takes_hints
+from toolspan_livekit.settings import AgentOptions, LiveKitSettings, instantiate
 
 
 class LiveKitAdapter(Adapter[LiveKitSettings]):
@@ -43,7 +42,7 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
 
     def connect(
         self, built: Server, caller: Caller, emit: Emit
-    ) -> AbstractAsyncContextManager[TextDriver]:
+    ) -> AbstractAsyncContextManager[LiveKitDriver]:
         return connect(built.jobs, caller, emit)
 
     def serve(self, built: Server) -> None:
@@ -59,13 +58,13 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
         return [exported(tool, self.settings.tool_schema) for tool in tools]
 
     def check(self, plan: Plan, production: bool) -> Iterator[Finding]:
-        shared = _made_for_check(self.settings.llm)
+        shared = _instantiate_for_check(self.settings.llm)
         for name, declared in plan.agents.items():
             own = AgentOptions.model_validate(plan.options_of(name, declared.sample))
-            model = _made_for_check(own.llm) if own.llm or declared.sample.model else shared
+            model = _instantiate_for_check(own.llm) if own.llm or declared.sample.model else shared
             if lost := ", ".join(sorted(lacking(model, bool(own.tts) or self._has("tts")))):
                 yield Finding(f"Agent {name!r} has a realtime model, so it lacks {lost}.")
-            listener = _made_for_check(own.stt or self.settings.stt, made)
+            listener = _instantiate_for_check(own.stt or self.settings.stt, instantiate)
             if plan.app_spec.hints and isinstance(listener, STT) and not takes_hints(listener):
                 yield Finding(f"The stt of agent {name!r} takes no key terms, so it ignores hints.")
         if not production:
@@ -73,22 +72,24 @@ class LiveKitAdapter(Adapter[LiveKitSettings]):
         if missing := self._missing_credentials():
             yield Finding(missing, is_error=True)
         for part, ability in (("stt", "hear"), ("tts", "speak")):
-            if not (self._has(part) or uses(plan, part, shared)):
+            if not (self._has(part) or is_provided_elsewhere(plan, part, shared)):
                 yield Finding(f"No {part} is set, so the agent cannot {ability}. It takes text.")
 
     def _has(self, part: str) -> bool:
         return bool(getattr(self.settings, part) or self.settings.session_options.get(part))
 
     def _missing_credentials(self) -> str | None:
-        missing = [
-            variable
-            for key in ("url", "api_key", "api_secret")
-            if not (getattr(self.settings, key) or os.getenv(variable := f"LIVEKIT_{key.upper()}"))
-        ]
+        missing = []
+        for key in ("url", "api_key", "api_secret"):
+            variable = f"LIVEKIT_{key.upper()}"
+            if not (getattr(self.settings, key) or os.getenv(variable)):
+                missing.append(variable)
         return f"The worker cannot reach LiveKit. Set {', '.join(missing)}." if missing else None
 
 
-def _made_for_check(setting: object, make: Callable[[Any], object] = native_client) -> object:
+def _instantiate_for_check(
+    setting: object, make: Callable[[Any], object] = native_client
+) -> object:
     try:
         return make(setting)
     except Exception:  # It may need a key or a job, which a check does not have.

@@ -30,7 +30,7 @@ class Prompt(NamedTuple):
 
 
 class Listener(Protocol):
-    """Whom a native agent tells of its events."""
+    """Receives a native agent's events."""
 
     def on_enter(self) -> None: ...
 
@@ -39,7 +39,7 @@ class Listener(Protocol):
     def on_user_turn_completed(self, chat: llm.ChatContext) -> None: ...
 
     def reply(
-        self, chat: llm.ChatContext, tools: list[llm.Tool], how: agents.ModelSettings
+        self, chat: llm.ChatContext, tools: list[llm.Tool], model_settings: agents.ModelSettings
     ) -> Reply: ...
 
 
@@ -52,7 +52,7 @@ class NativeAgent(agents.Agent):
         self.entered: asyncio.Future[contextvars.Context] = asyncio.Future()
         """The context of `on_enter`. Replies made in it honour LiveKit's `IGNORE_ON_ENTER`."""
         self._listener = listener
-        self._tools_then = WeakKeyDictionary[SpeechHandle, list[llm.Tool]]()
+        self._tools_at_speech_start = WeakKeyDictionary[SpeechHandle, list[llm.Tool]]()
 
     async def on_enter(self) -> None:
         self.entered.set_result(contextvars.copy_context())
@@ -116,7 +116,10 @@ class NativeAgent(agents.Agent):
             await self.set_history(history)
 
     async def show(self, prompt: Prompt) -> None:
-        """Take what has changed. What was set through LiveKit's own methods lasts until then."""
+        """Apply the parts that differ from the last prompt.
+
+        So a user's own `update_instructions` or `update_tools` stays until core changes that part.
+        """
         old, self.shown = self.shown, prompt
         if prompt.model is not old.model:
             self.update_options(llm=prompt.model)
@@ -124,32 +127,40 @@ class NativeAgent(agents.Agent):
             await self.update_instructions(prompt.instructions)
         if prompt.tools != old.tools:
             history = self.chat_ctx.copy()
-            await self.update_tools([*prompt.tools, *_not_the_apps(self.tools)])
+            await self.update_tools([*prompt.tools, *_livekit_tools(self.tools)])
             if isinstance(self.llm, llm.LLM):  # LiveKit has erased the calls of removed tools.
                 await self.set_history(history)
 
     def note_tools(self, speech: SpeechHandle) -> None:
         """LiveKit lists a speech's tools as it creates it, for all its steps."""
-        self._tools_then[speech] = self.shown.tools
+        self._tools_at_speech_start[speech] = self.shown.tools
 
     def offer(
         self, speech: SpeechHandle, allowed: list[llm.Tool], listed: list[llm.Tool]
     ) -> list[llm.Tool]:
-        """A step's tools: LiveKit's own, and those that core allows and the reply did not omit."""
-        omitted = set(self._tools_then.get(speech, ())).difference(listed)
-        return [*(each for each in allowed if each not in omitted), *_not_the_apps(listed)]
+        """A step's tools: those that core allows, and LiveKit's own.
+
+        A tool that `generate_reply(tools=)` or `IGNORE_ON_ENTER` took off the list stays off.
+        """
+        at_start = self._tools_at_speech_start.get(speech, [])
+        if listed == at_start:
+            return allowed
+        omitted = set(at_start).difference(listed)
+        return [*(each for each in allowed if each not in omitted), *_livekit_tools(listed)]
 
     async def ask(
         self,
         chat: llm.ChatContext,
         tools: list[llm.Tool],
-        how: agents.ModelSettings,
+        model_settings: agents.ModelSettings,
         calls: list[llm.FunctionToolCall],
         step: ModelStep,
     ) -> AsyncGenerator[llm.ChatChunk, None]:
         """LiveKit's own request. Its calls go into `calls`, so that half a reply runs nothing."""
         set_instructions(chat, self.instructions)
-        how = how if tools else agents.ModelSettings()  # Providers refuse a choice among no tools.
+        model_settings = (
+            model_settings if tools else agents.ModelSettings()
+        )  # Providers refuse a choice among no tools.
         retries: list[agents.ErrorEvent] = []
 
         def forget_attempt(event: agents.ErrorEvent) -> None:
@@ -161,7 +172,7 @@ class NativeAgent(agents.Agent):
         session.on("error", forget_attempt)
         try:
             with step:
-                async for chunk in agents.Agent.default.llm_node(self, chat, tools, how):
+                async for chunk in agents.Agent.default.llm_node(self, chat, tools, model_settings):
                     if isinstance(chunk, llm.ChatChunk):
                         step.note_token()
                         if chunk.delta and chunk.delta.tool_calls:
@@ -175,5 +186,5 @@ class NativeAgent(agents.Agent):
             calls[:] = {(each.name, each.arguments): each for each in calls}.values()
 
 
-def _not_the_apps(tools: list[Any]) -> list[Any]:
+def _livekit_tools(tools: list[Any]) -> list[Any]:
     return [each for each in tools if not is_app_tool(each)]

@@ -16,7 +16,7 @@ from toolspan_livekit.media import user_message
 
 
 async def _run(raw_arguments: dict, context: RunContext) -> llm.ToolResult:  # type: ignore[type-arg]
-    return await context.session.runtime.run_call(context)  # type: ignore[attr-defined,no-any-return]
+    return await context.session.runtime.batches.run_call(context)  # type: ignore[attr-defined,no-any-return]
 
 
 def native_tool(tool: Tool, dialect: Dialect) -> llm.Tool:
@@ -25,12 +25,12 @@ def native_tool(tool: Tool, dialect: Dialect) -> llm.Tool:
 
 
 def is_app_tool(tool: object) -> bool:
-    """False of LiveKit's own tools, such as the session's."""
+    """False for LiveKit's own tools, such as the session's."""
     return getattr(tool, "__wrapped__", None) is _run
 
 
-class CallLog:
-    """What LiveKit would change or lose of one conversation's calls."""
+class ToolCalls:
+    """Keeps calls' original arguments, late results and media, which LiveKit rewrites or drops."""
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
@@ -55,13 +55,13 @@ class CallLog:
                 native.arguments = native.arguments if _is_object(native.arguments) else "{}"
 
     def as_sent(self, call: llm.FunctionCall) -> FunctionCall:
-        """A call with its original argument text. Of a realtime model's there is only LiveKit's."""
+        """The call as the model wrote it. LiveKit has already repaired a realtime model's."""
         return self._as_sent.get(
             call.call_id, FunctionCall(call.call_id, call.name, call.arguments)
         )
 
     def is_recorded(self, call_id: str) -> bool:
-        """True of a running call whose tool has used LiveKit's `update` to let the turn go on."""
+        """Whether a running call is in the history already, because its tool used `ctx.update`."""
         return call_id in self._recorded
 
     def answer(self, call_id: str, running: asyncio.Future[Outcome], reply: bool) -> llm.ToolResult:

@@ -8,7 +8,10 @@ _RECENT_ITEMS = 64
 
 
 class Converter:
-    """One client's. LiveKit would convert all of a long call twice a turn, on the audio's loop."""
+    """Caches the converted messages for one model client.
+
+    LiveKit would convert all of a long call twice a turn, on the event loop that plays the audio.
+    """
 
     def __init__(self) -> None:
         self._fields: list[dict[str, Any]] = []
@@ -47,7 +50,7 @@ def _is_line(item: llm.ChatItem) -> bool:
 
 
 def _last_break(items: list[llm.ChatItem]) -> int:
-    """The place of the caller's last line that parts no call from its result."""
+    """The index of the last user message that has no tool call open before it."""
     found, unanswered = 0, set[str]()
     for index, item in enumerate(items):
         if isinstance(item, llm.FunctionCall | llm.FunctionCallOutput):

@@ -12,10 +12,10 @@ from livekit.agents.voice.io import TextOutput
 from toolspan import Media
 from toolspan.adapter import Caller, Conversation, Emit, Ended, PageEvent, Spoke
 from toolspan_livekit.agent import NativeAgent
+from toolspan_livekit.job import Jobs
 from toolspan_livekit.media import user_message
 from toolspan_livekit.phone import Phone
 from toolspan_livekit.runtime import Runtime
-from toolspan_livekit.worker import Jobs
 
 
 class _Transcript(TextOutput):
@@ -58,7 +58,7 @@ class _PretendPhone(Phone):
         self._emit(how)
 
 
-class TextDriver:
+class LiveKitDriver:
     """Types to the session, as a room's text input does."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -104,11 +104,11 @@ class TextDriver:
 
 
 @contextlib.asynccontextmanager
-async def connect(jobs: Jobs, caller: Caller, emit: Emit) -> AsyncIterator[TextDriver]:
+async def connect(jobs: Jobs, caller: Caller, emit: Emit) -> AsyncIterator[LiveKitDriver]:
     """One conversation, from the end of its greeting."""
     runtime = Runtime(jobs.plan, jobs.settings, _PretendPhone(caller, emit))
     runtime.session.output.transcription = _Transcript(emit)
-    driver = TextDriver(runtime)
+    driver = LiveKitDriver(runtime)
     try:
         await runtime.start(caller, record=False, capture_run=True)
         await driver.listen()

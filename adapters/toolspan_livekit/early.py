@@ -28,7 +28,8 @@ async def starting_early(
         try:
             async for chunk in reply:
                 pieces.put_nowait(chunk)
-            if step.has_only_calls:  # A draft may be whole before it counts.
+            # A draft can finish before the turn is confirmed. Wait, so that its filler is spoken.
+            if step.has_only_calls:
                 await allowing
         finally:
             pieces.put_nowait(None)

@@ -1,25 +1,22 @@
 """LiveKit keeps the history. This passes its lines to core, and puts background results in it."""
 
-from typing import Any
-
 from livekit import agents
 from livekit.agents import llm
 
 from toolspan import Outcome
 from toolspan.adapter import Conversation, FunctionCall, HistoryLimit
-from toolspan_livekit.calls import CallLog
+from toolspan_livekit.calls import ToolCalls
+from toolspan_livekit.host import SessionHost
 
 
-class History:
-    """One conversation's. The session has all of it, and each native agent a copy."""
+class Histories:
+    """Keeps the session's history and the active agent's copy of it in step."""
 
-    def __init__(
-        self, session: agents.AgentSession[Any], conversation: Conversation, calls: CallLog
-    ) -> None:
-        self._session, self._conversation, self._calls = session, conversation, calls
+    def __init__(self, host: SessionHost, conversation: Conversation, calls: ToolCalls) -> None:
+        self._session, self._conversation, self._calls = host.session, conversation, calls
         self._results: list[llm.ChatItem] = []
         """What the session's history has, and the agent's copy may lack."""
-        session.on("conversation_item_added", self._on_item)
+        host.listen("conversation_item_added", self._on_item)
 
     def _on_item(self, event: agents.ConversationItemAddedEvent) -> None:
         if isinstance(line := event.item, llm.ChatMessage) and line.role in ("user", "assistant"):
@@ -39,7 +36,7 @@ class History:
         return results
 
     def note_request(self) -> None:
-        """The model is being asked. A result that it lacks stays due for the next lull."""
+        """The model is being asked, so it reads every background result that it has been given."""
         if not self._results:
             self._conversation.silence.set_unread(False)
 

@@ -1,12 +1,15 @@
 """Speech and call control on an `AgentSession`, be it an app's or the user's own."""
 
 import asyncio
+import inspect
 import json
-from collections.abc import Awaitable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from livekit.agents import NOT_GIVEN, AgentSession, RunContext, llm, tts
 from livekit.agents.voice import SpeechHandle
+from livekit.agents.voice.events import EventTypes
 
 from toolspan import ToolError
 from toolspan.adapter import Host, LiveSession, Message, Speech
@@ -15,7 +18,7 @@ from toolspan.adapter.helpers import Pronouncer
 from toolspan_livekit import CAPABILITIES
 from toolspan_livekit.models import lacking
 from toolspan_livekit.phone import Phone
-from toolspan_livekit.words import takes_hints
+from toolspan_livekit.session import takes_hints
 
 T = TypeVar("T")
 
@@ -38,7 +41,8 @@ class SessionHost(Host):
         self.hung_up: asyncio.Future[None] = asyncio.Future()
         self._work: set[asyncio.Future[Any]] = set()
         self._speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
-        self._own_speeches: set[SpeechHandle] = set()
+        self.own_speeches: set[SpeechHandle] = set()
+        """What a tool or a hook has asked to be said, until it is over."""
 
     @property
     def model(self) -> llm.LLM[Any] | llm.RealtimeModel | None:
@@ -77,9 +81,15 @@ class SessionHost(Host):
                 lines.append(Message(item.role, item.text_content or ""))
         return [line for line in lines if line.content]
 
+    def listen(self, event: EventTypes, handler: Callable[[Any], None]) -> None:
+        """Like `session.on`. LiveKit would work out the handler's signature for every event."""
+        listener = partial(handler)
+        vars(listener)["__signature__"] = inspect.signature(handler)
+        self.session.on(event, listener)
+
     def perform(self, action: Action) -> Awaitable[object] | None:
         match action:
-            case Say(text, _, interruptible):
+            case Say(text, interruptible=interruptible):
                 is_protected = not interruptible and self.can("uninterruptible")
                 allowed = False if is_protected else NOT_GIVEN
                 return self._play(self.session.say(text, allow_interruptions=allowed))
@@ -95,14 +105,14 @@ class SessionHost(Host):
         return None
 
     def _play(self, speech: SpeechHandle) -> asyncio.Future[None]:
-        self._own_speeches.add(speech)
+        self.own_speeches.add(speech)
         if self.turn and self.turn.is_protected:
             self.protect()
         return asyncio.shield(self.track(speech))
 
     def protect(self) -> None:
         """Hold messages are speeches of their own, so a turn's protection must reach them too."""
-        for speech in self._own_speeches:
+        for speech in self.own_speeches:
             if not speech.interrupted:
                 speech.allow_interruptions = False
 
@@ -114,17 +124,26 @@ class SessionHost(Host):
         return self._speeches[speech]
 
     def _after_speech(self, speech: SpeechHandle) -> None:
-        self._own_speeches.discard(speech)
+        self.own_speeches.discard(speech)
         self._speeches.pop(speech).set_result(None)
 
     def playing(self) -> list[asyncio.Future[None]]:
         """A reply to a draft transcript is left out, since it may never be played."""
         return [over for speech, over in self._speeches.items() if speech.scheduled]
 
+    async def until_interruptions_recorded(self) -> None:
+        """LiveKit adds an interrupted speech's calls to the history only when that is over."""
+        if cut_off := [over for speech, over in self._speeches.items() if speech.interrupted]:
+            await asyncio.wait(cut_off)
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start work that must finish before the agent counts as quiet."""
         self.live.watch(task := asyncio.create_task(work), self._work)
         return task
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._work)
 
     @property
     def is_quiet(self) -> bool:
@@ -147,8 +166,8 @@ class SessionHost(Host):
     async def _transfer(self, number: str, briefing: str) -> None:
         if self.turn:
             await self.turn.until_played()
-        if self._own_speeches:
-            await asyncio.wait(list(map(self.track, self._own_speeches)))
+        if self.own_speeches:
+            await asyncio.wait(list(map(self.track, self.own_speeches)))
         if briefing:
             await self._warm_transfer(number, briefing)
         else:

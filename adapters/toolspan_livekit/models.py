@@ -13,14 +13,18 @@ from toolspan.adapter import Plan
 from toolspan.adapter.model import ModelClient
 from toolspan.adapter.openai import routed_client
 from toolspan_livekit.converting import ConvertedChat, Converter
-from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
+from toolspan_livekit.settings import AgentOptions, LiveKitSettings, instantiate
 
 Client = LLM[Any] | RealtimeModel
 
 
 def native_client(setting: Any) -> Client:
     """What an `llm` setting stands for."""
-    client = inference.llm_from_model_string(setting) if isinstance(setting, str) else made(setting)
+    client = (
+        inference.llm_from_model_string(setting)
+        if isinstance(setting, str)
+        else instantiate(setting)
+    )
     return DuplexRealtimeAdapter(client) if isinstance(client, DuplexModel) else client
 
 
@@ -41,7 +45,7 @@ def lacking(model: object, has_voice: bool) -> set[str]:
 
 
 class RoutedLLM(openai.LLM):
-    """Its failures end a turn, never the call."""
+    """LiveKit's OpenAI client, changed so that a failure ends only the turn."""
 
     @cached_property
     def _converter(self) -> Converter:
@@ -53,13 +57,14 @@ class RoutedLLM(openai.LLM):
         return super().chat(chat_ctx=chat, **options)
 
     def emit(self, event: Any, *args: Any) -> None:
-        if event == "error":  # Otherwise LiveKit hangs up at the fourth, and it counts drafts too.
+        # LiveKit closes the session at the fourth unrecoverable error, counting those of drafts.
+        if event == "error":
             args[0].recoverable = True
         super().emit(event, *args)
 
 
 class Models:
-    """One conversation's clients. Shared ones would report each failure to every session."""
+    """The model clients of one conversation. A shared one would report a failure to all of them."""
 
     def __init__(self, plan: Plan, settings: LiveKitSettings) -> None:
         self._plan = plan

@@ -16,7 +16,7 @@ __all__ = [
     "drain_timeout",
     "hold_run_open",
     "set_instructions",
-    "until_on_air",
+    "until_authorized",
     "until_scheduled",
 ]
 
@@ -31,8 +31,8 @@ async def until_scheduled(speech: SpeechHandle) -> None:
     await speech._wait_for_scheduled()
 
 
-async def until_on_air(speech: SpeechHandle) -> None:
-    """Wait until this step of a speech has the floor, which is when LiveKit would run its tools."""
+async def until_authorized(speech: SpeechHandle) -> None:
+    """Wait until this step of a speech may play, which is when LiveKit would run its tools."""
     if len(speech._generations) < speech.num_steps:
         await speech._wait_for_authorization()
 

@@ -12,7 +12,7 @@ from toolspan_livekit.settings import LiveKitSettings
 
 
 class Prompts:
-    """One conversation's, since its model clients are its own."""
+    """Makes one conversation's prompts and native agents, with its own model clients."""
 
     def __init__(self, plan: Plan, settings: LiveKitSettings, models: Models) -> None:
         self._plan, self._settings, self._models = plan, settings, models

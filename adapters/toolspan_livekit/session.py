@@ -1,28 +1,31 @@
 """The `AgentSession` of one conversation, and the options of it and of its agents."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from functools import partial
 from typing import Any
 
 from livekit import agents
 from livekit.agents import APIConnectOptions, inference, llm
+from livekit.agents.stt import STT
 from livekit.agents.voice.agent_session import SessionConnectOptions
 
 from toolspan.adapter import Plan
-from toolspan_livekit.settings import AgentOptions, LiveKitSettings, made
-from toolspan_livekit.words import pronounced
+from toolspan.adapter.helpers import Pronouncer
+from toolspan_livekit.settings import AgentOptions, LiveKitSettings, instantiate
 
 
 class NativeSession(agents.AgentSession[Any]):
-    """Its `userdata` is the conversation's, whichever side assigns it."""
+    """An `AgentSession` that shares its `userdata` with the conversation."""
 
     def __init__(self, runtime: Any, plan: Plan, settings: LiveKitSettings, model: Any) -> None:
         self.runtime = runtime
         """Where the app's tools, which all conversations share, find this one."""
         options = ({} if plan.text_chat else settings.parts()) | settings.session_options
         turns = {} if plan.text_chat else settings.turns()
-        turns |= {key: made(each) for key, each in options.pop("turn_handling", {}).items()}
-        listens = "stt" in options or (not plan.text_chat and uses(plan, "stt", model))
+        turns |= {key: instantiate(each) for key, each in options.pop("turn_handling", {}).items()}
+        listens = "stt" in options or (
+            not plan.text_chat and is_provided_elsewhere(plan, "stt", model)
+        )
         if "turn_detection" not in turns:
             turns["turn_detection"] = _detector(model, listens)
         # Both of LiveKit's own defaults can send audio to its cloud.
@@ -54,12 +57,27 @@ class NativeSession(agents.AgentSession[Any]):
         self.runtime.live.userdata = value
 
 
-def uses(plan: Plan, part: str, model: Any) -> bool:
+def is_provided_elsewhere(plan: Plan, part: str, model: Any) -> bool:
     """Whether the job of `stt` or `tts` is done by a realtime model or by some agent's own part."""
     own = [plan.options_of(name, each.sample) for name, each in plan.agents.items()]
     models = [model, *(options.get("llm") for options in own)]
     is_realtime = any(isinstance(each, llm.RealtimeModel) for each in models)
     return is_realtime or any(options.get(part) for options in own)
+
+
+def takes_hints(listener: STT[Any] | None) -> bool:
+    """Whether this speech recognition listens for key terms."""
+    return listener is not None and listener.capabilities.keyterms
+
+
+async def pronounced(words: Mapping[str, str], chunks: AsyncIterable[str]) -> AsyncIterator[str]:
+    """A text transform. LiveKit's own `replace` would find "Al" in "also" too."""
+    pronouncer = Pronouncer(words)
+    async for chunk in chunks:
+        if spoken := pronouncer.feed(chunk):
+            yield spoken
+    if rest := pronouncer.feed("", final=True):
+        yield rest
 
 
 def agent_options(

@@ -40,7 +40,7 @@ _SET_ELSEWHERE = {
 }
 
 
-def _takes(kind: type, *names: str, also: tuple[type, ...] = ()) -> PlainValidator:
+def _native_part(kind: type, *names: str, also: tuple[type, ...] = ()) -> PlainValidator:
     """Accepts one of the names, a native object, or a function that makes one."""
 
     def validate(value: Any) -> Any:
@@ -69,13 +69,13 @@ def _native_tool(value: Any) -> Any:
     return value
 
 
-def made(source: Any) -> Any:
+def instantiate(source: Any) -> Any:
     """What a setting stands for in one conversation."""
     return source() if callable(source) else source
 
 
 class _AnyTurnHandling(TypedDict, total=False):
-    turn_detection: Annotated[Any, _takes(object, "stt", "vad", "manual", "realtime_llm")]
+    turn_detection: Annotated[Any, _native_part(object, "stt", "vad", "manual", "realtime_llm")]
     endpointing: EndpointingOptions
     preemptive_generation: PreemptiveGenerationOptions
 
@@ -134,22 +134,22 @@ class Pipeline(Settings):
 
     llm: Annotated[
         Any,
-        _takes(LLM, _HOSTED, also=(RealtimeModel, DuplexModel)),
+        _native_part(LLM, _HOSTED, also=(RealtimeModel, DuplexModel)),
         Field(validation_alias=AliasChoices("llm", "model")),
     ] = None
-    stt: Annotated[Any, _takes(STT, _HOSTED)] = None
-    tts: Annotated[Any, _takes(TTS, _HOSTED)] = None
-    vad: Annotated[Any, _takes(VAD)] = None
+    stt: Annotated[Any, _native_part(STT, _HOSTED)] = None
+    tts: Annotated[Any, _native_part(TTS, _HOSTED)] = None
+    vad: Annotated[Any, _native_part(VAD)] = None
     turn_handling: Any
 
     def parts(self) -> dict[str, Any]:
         """The audio parts that are set, as arguments for a native session or agent."""
         parts = {"stt": self.stt, "tts": self.tts, "vad": self.vad}
-        return {key: made(part) for key, part in parts.items() if part}
+        return {key: instantiate(part) for key, part in parts.items() if part}
 
     def turns(self) -> dict[str, Any]:
         """`turn_handling` for one conversation."""
-        return {key: made(value) for key, value in self.turn_handling.items()}
+        return {key: instantiate(value) for key, value in self.turn_handling.items()}
 
 
 class AgentOptions(Pipeline):
@@ -176,7 +176,7 @@ class LiveKitSettings(Pipeline, ModelSettings):
     """The outbound trunk on which a warm transfer dials."""
     record: bool = False
     """Upload audio, transcripts and traces to LiveKit Cloud."""
-    room_options: Annotated[Any, _takes(RoomOptions)] = None
+    room_options: Annotated[Any, _native_part(RoomOptions)] = None
     session_options: dict[str, Any] = Field(default={})
     """More arguments for `AgentSession`."""
     server_options: dict[str, Any] = Field(default={})

@@ -23,10 +23,10 @@ class SilenceWatcher:
         self._silence = conversation.silence
         self._waiting: set[asyncio.Future[Any]] = set()
         self._has_activity = False
-        host.session.on("user_state_changed", self._on_user_state)
-        host.session.on("user_input_transcribed", self._on_transcript)
-        host.session.on("agent_state_changed", self.note_activity)
-        host.session.on("speech_created", self.note_activity)
+        host.listen("user_state_changed", self._on_user_state)
+        host.listen("user_input_transcribed", self._on_transcript)
+        host.listen("agent_state_changed", self.note_activity)
+        host.listen("speech_created", self.note_activity)
 
     def _on_user_state(self, event: agents.UserStateChangedEvent) -> None:
         if "speaking" in (event.old_state, event.new_state):  # Going `away` is no activity.

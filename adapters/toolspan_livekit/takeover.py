@@ -1,7 +1,8 @@
 """The time in which an agent takes over: the start of a call, or a handoff.
 
-Hooks run then, and a hook may wait for its own speech to play. So nothing that holds LiveKit's
-floor may wait for a hook. Replies are empty until the takeover is over, and then one is made.
+Hooks run then, and a hook may wait for its own speech to play. LiveKit plays one speech at a
+time, so no reply may wait for a hook. Replies are empty until the takeover is over, and then one is
+made.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from toolspan_livekit.private import ActivityClosedError, hold_run_open
 
 
 class Takeover:
-    """One conversation's. `finish` is told whether the agent is then to speak."""
+    """Runs those hooks, and then tells `finish` whether the agent is to speak."""
 
     def __init__(self, host: SessionHost, finish: Callable[[bool], Awaitable[None]]) -> None:
         self.task: asyncio.Task[None] | None = None
@@ -49,8 +50,8 @@ class Takeover:
         if self.task:
             hold_run_open(self._host.session, self.task)
 
-    async def wait_short_of_hooks(self, work: asyncio.Future[Any]) -> None:
-        """Wait for work of core's, but only until it may have come to a hook."""
+    async def wait_unless_begun(self, work: asyncio.Future[Any]) -> None:
+        """Wait for work of core's, but stop if a takeover begins, since that runs hooks."""
         if not work.done():
             await asyncio.wait([work, self._begun], return_when=asyncio.FIRST_COMPLETED)
 

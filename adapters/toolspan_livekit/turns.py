@@ -16,8 +16,8 @@ from toolspan_livekit.media import media_of
 class CallerTurns:
     """Calls `begin` once for each turn, and awaits what that gives after all earlier work.
 
-    A realtime model's transcript can come after its reply. Counted then, a request would pass for
-    the answer to the question that it led to. So there a turn begins with the reply.
+    A realtime model's transcript can come after its reply. If that began a turn, spoken
+    confirmation would take the caller's request for their yes. So there the reply begins the turn.
     """
 
     def __init__(
@@ -29,8 +29,8 @@ class CallerTurns:
         self._host, self._begin = host, begin
         self._heard: set[str] = set()
         self._has_spoken = self._expects_tool_reply = False
-        host.session.on("conversation_item_added", self._on_item)
-        host.session.on("user_state_changed", self._on_user_state)
+        host.listen("conversation_item_added", self._on_item)
+        host.listen("user_state_changed", self._on_user_state)
 
     def hear(self, line: llm.ChatMessage | None = None) -> None:
         """Begin a turn, unless this line already has. What an `AgentTask` is told is its own."""
@@ -40,7 +40,7 @@ class CallerTurns:
             self._heard.add(line.id)
         if isinstance(self._host.session.current_agent, NativeAgent):
             self.media, self._has_spoken = media_of(line), False
-            self.then(self._begin())
+            self.enqueue(self._begin())
 
     def hear_last(self, chat: llm.ChatContext) -> None:
         """The same, for the line that a request answers."""
@@ -48,7 +48,7 @@ class CallerTurns:
         if line := next(lines, None):
             self.hear(line)
 
-    def then(self, work: Awaitable[None]) -> None:
+    def enqueue(self, work: Awaitable[None]) -> None:
         """Do this once core is done with the lines so far."""
 
         async def in_order(earlier: asyncio.Task[Any]) -> None:

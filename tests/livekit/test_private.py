@@ -47,8 +47,8 @@ async def test_a_node_waits_until_earlier_speech_has_played(either, eventually):
             on_air.append(first)
 
         async def llm_node(self, *args):
-            await private.until_on_air(private.current_speech())
-            await private.until_on_air(private.current_speech())
+            await private.until_authorized(private.current_speech())
+            await private.until_authorized(private.current_speech())
             on_air.append(self.session.output.audio.endings[:])
 
     async with either() as line:

@@ -9,7 +9,7 @@ from toolspan.testing import call
 
 pytest.importorskip("livekit.agents")
 
-from toolspan_livekit.words import pronounced
+from toolspan_livekit.session import pronounced
 
 WORDS = {"Al": "al", "New": "noo", "New York": "nyc", "C++": r"see \1", "東京": "とうきょう"}
 
