@@ -24,7 +24,10 @@ Wrapper = agents.RunContextWrapper["TurnRun"]
 
 
 class TurnRun:
-    """Lasts for a turn, or until a handoff that no annotation announced."""
+    """One run of the Runner.
+
+    A new one starts with each turn, and after a handoff by a tool whose return type names no agent.
+    """
 
     step: ModelStep
 
@@ -32,11 +35,11 @@ class TurnRun:
         self,
         view: View,
         history: list[ChatMessage],
-        equip: Callable[["LiveAgent", View], list[agents.Tool]],
+        configure_agent: Callable[["LiveAgent", View], list[agents.Tool]],
         config: agents.RunConfig,
         hooks: RunHooksBase[Any, Any] | None,
     ) -> None:
-        self.view, self.history, self.equip = view, history, equip
+        self.view, self.history, self.configure_agent = view, history, configure_agent
         self.calls: list[FunctionCall] = []
         self.settled = asyncio.Event()
         self.settled.set()
@@ -120,7 +123,7 @@ class LiveAgent(agents.Agent[TurnRun]):
     async def get_all_tools(self, run_context: Wrapper) -> list[agents.Tool]:
         run = run_context.context
         await run.settled.wait()
-        return run.equip(self, run.view)
+        return run.configure_agent(self, run.view)
 
 
 def native_tool(tool: Tool, dialect: Dialect, invoke: Callable[..., Any]) -> agents.FunctionTool:
@@ -130,7 +133,9 @@ def native_tool(tool: Tool, dialect: Dialect, invoke: Callable[..., Any]) -> age
     return agents.FunctionTool(tool.name, tool.description, shown["parameters"], invoke, strict)
 
 
-def translate(tool: Tool, dialect: Dialect) -> agents.FunctionTool | agents.Handoff[TurnRun, Any]:
+def tool_or_handoff(
+    tool: Tool, dialect: Dialect
+) -> agents.FunctionTool | agents.Handoff[TurnRun, Any]:
     """A handoff, if the tool is annotated to return an agent."""
 
     async def invoke(context: ToolContext[TurnRun], _: str) -> str:
@@ -144,19 +149,20 @@ def translate(tool: Tool, dialect: Dialect) -> agents.FunctionTool | agents.Hand
             raise agents.AgentsException("The tool did not hand off in this step.")
         return LiveAgent(run.view.agent)
 
-    def stay(context: Wrapper, _: Exception) -> str:
+    def result_without_handoff(context: Wrapper, _: Exception) -> str:
         run = context.context
         return run.result_of(next(call.id for call in run.calls if call.name == tool.name))
 
     native = native_tool(tool, dialect, invoke)
     if not tool.signature.targets:
         return native
+    target: Any = tool.signature.targets[0]
     return agents.Handoff(
         native.name,
         native.description,
         native.params_json_schema,
         hand_off,
-        agent_name=vars(tool.signature.targets[0])["name"],
+        agent_name=target.name,
         strict_json_schema=native.strict_json_schema,
-        failure_error_function=stay,
+        failure_error_function=result_without_handoff,
     )

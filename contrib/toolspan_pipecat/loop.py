@@ -18,15 +18,15 @@ from toolspan_pipecat.model import ModelService
 
 
 class PipelineSpeech(Speech):
-    def __init__(self, loop: "FrameLoop") -> None:
+    def __init__(self, loop: "PipecatLoop") -> None:
         super().__init__()
-        self._frames = loop
+        self._pipecat_loop = loop
 
     async def until_played(self) -> None:
-        await self._frames.until_played()
+        await self._pipecat_loop.until_played()
 
 
-class FrameLoop(ToolLoop):
+class PipecatLoop(ToolLoop):
     """Core speaks without awaiting, so frames wait in an outbox that keeps their order."""
 
     capabilities = CAPABILITIES
@@ -34,7 +34,7 @@ class FrameLoop(ToolLoop):
     repairs_requests = True
 
     def __init__(self, plan: Plan, service: ModelService) -> None:
-        super().__init__(plan, service.options)
+        super().__init__(plan, service.toolspan_settings)
         self.service = service
         self.outbox: asyncio.Queue[Callable[[], Awaitable[None]]] = asyncio.Queue()
         self.is_ending = asyncio.Event()
@@ -67,7 +67,7 @@ class FrameLoop(ToolLoop):
                 self._push(frames.TTSUpdateSettingsFrame(delta=TTSSettings(**voice)))
 
     def speak(self, text: str, final: bool) -> None:
-        """The model's words. Exact text comes to `perform`."""
+        """Push the model's words. The text of a `say` goes through `perform` instead."""
         self._use_agents_voice()
         if final:
             self._in_reply = False
@@ -92,8 +92,9 @@ class FrameLoop(ToolLoop):
         return PipelineSpeech(self)
 
     async def until_played(self) -> None:
-        """The flush probe queues behind the audio. It cannot travel once the pipeline is ending."""
+        """Wait until the queued audio has played, or the pipeline is ending."""
         await self.outbox.join()
+        # `flush_pipeline` never returns after an EndFrame.
         racers = [self.service.pipeline_worker.flush_pipeline(), self.is_ending.wait()]
         tasks = list(map(asyncio.ensure_future, racers))
         try:

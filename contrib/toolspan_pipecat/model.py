@@ -43,8 +43,8 @@ class ModelService(OpenAILLMService):
 
     adapter_class = PromptAdapter
 
-    def __init__(self, model: Model, options: ModelSettings, client: ModelClient) -> None:
-        self.model, self.options = model, options
+    def __init__(self, model: Model, settings: ModelSettings, client: ModelClient) -> None:
+        self.model, self.toolspan_settings = model, settings
         self.model_client = client
         super().__init__(settings=self.Settings(model=model.name))
 
@@ -56,7 +56,7 @@ class ModelService(OpenAILLMService):
         history: list[Any] = list(view.messages)
         prompt = Prompt(history)
         prompt.instructions = view.instructions
-        if tools := view.tools.translated(openai_tool, self.options.tool_schema):
+        if tools := view.tools.translated(openai_tool, self.toolspan_settings.tool_schema):
             prompt.set_tools(ToolsSchema([], {AdapterType.OPENAI: tools}))
         await self.start_ttfb_metrics()
         try:

@@ -12,9 +12,9 @@ from pipecat.processors.frame_processor import FrameDirection, FrameProcessor, F
 from toolspan.adapter import Caller, ModelSettings, Plan
 from toolspan.adapter.helpers import new_id
 from toolspan.adapter.model import ModelClient, text_of
-from toolspan_pipecat.loop import FrameLoop
+from toolspan_pipecat.loop import PipecatLoop
 from toolspan_pipecat.model import ModelService
-from toolspan_pipecat.voice import teach_words
+from toolspan_pipecat.voice import add_pronunciations
 
 # How the worker words its reason, when it stops a pipeline by itself.
 _IDLE = "idle timeout"
@@ -24,9 +24,9 @@ _FAILURES = ("fatal error", "can no longer do its job")
 class AgentService(ModelService):
     """One caller's conversation with the app. Put it between the user aggregator and the TTS."""
 
-    def __init__(self, plan: Plan, options: ModelSettings) -> None:
-        super().__init__(plan.require_model(), options, ModelClient(options.model_timeout))
-        self.loop = FrameLoop(plan, self)
+    def __init__(self, plan: Plan, settings: ModelSettings) -> None:
+        super().__init__(plan.require_model(), settings, ModelClient(settings.model_timeout))
+        self.loop = PipecatLoop(plan, self)
         self._seen: dict[int, object] = {}
         self._played: list[str] = []
         self._was_cut_off = self._is_speculating = False
@@ -34,16 +34,16 @@ class AgentService(ModelService):
         self._delivering: asyncio.Task[None] | None = None
 
     @classmethod
-    async def open(cls, plan: Plan, options: ModelSettings, caller: Caller | None = None) -> Self:
-        """Opened outside the pipeline, which would only log a failure and leave the line silent."""
-        service = cls(plan, options)
+    async def open(cls, plan: Plan, settings: ModelSettings, caller: Caller | None = None) -> Self:
+        """Open the conversation now. Inside the pipeline, a failure would only be logged."""
+        service = cls(plan, settings)
         await service.loop.open(caller or Caller(new_id()))
         return service
 
     async def setup(self, setup: FrameProcessorSetup) -> None:  # type: ignore[override]
         await super().setup(setup)
         if words := self.loop.plan.app_spec.pronounce:
-            teach_words(_within(self.pipeline_worker.pipeline), words)
+            add_pronunciations(_all_processors(self.pipeline_worker.pipeline), words)
         self._delivering = self.create_task(self.loop.deliver())
 
     async def process_frame(self, frame: frames.Frame, direction: FrameDirection) -> None:
@@ -56,11 +56,11 @@ class AgentService(ModelService):
         self._observe(frame)
         if isinstance(frame, frames.InterruptionFrame) and (speech := self.loop.speech):
             if not speech.interrupt():
-                return  # Nor must the TTS and the transport stop.
+                return  # Interruptions are disallowed, so the TTS must not get this frame.
             self._was_cut_off = True
             await self.loop.outbox.join()
         elif isinstance(frame, frames.LLMContextUserTurnFrame) and self._is_speculating:
-            # The aggregator takes the turn for answered, but no tool may run on a guess.
+            # We ignored the speculative context, so ask for the final one.
             await self.push_frame(frames.LLMRunFrame(), FrameDirection.UPSTREAM)
         elif isinstance(frame, frames.EndFrame):
             self.loop.is_ending.set()
@@ -73,7 +73,9 @@ class AgentService(ModelService):
         match frame:
             case frames.UserStartedSpeakingFrame() | frames.UserStoppedSpeakingFrame():
                 self.loop.set_caller_speaking(isinstance(frame, frames.UserStartedSpeakingFrame))
-                if self.loop.speech and self.loop.speech.interrupted:  # A report has given way.
+                if (
+                    self.loop.speech and self.loop.speech.interrupted
+                ):  # The caller cut into a report.
                     self._was_cut_off = True
             case frames.BotStartedSpeakingFrame() | frames.BotStoppedSpeakingFrame():
                 silence.set_busy("audio", isinstance(frame, frames.BotStartedSpeakingFrame))
@@ -90,7 +92,9 @@ class AgentService(ModelService):
         if isinstance(frame, frames.CancelFrame):
             has_failed = any(each in str(frame.reason) for each in _FAILURES)
         else:  # The worker gives no reason when it ends a pipeline for a broken service.
-            has_failed = not all(each.is_usable for each in _within(self.pipeline_worker.pipeline))
+            has_failed = not all(
+                each.is_usable for each in _all_processors(self.pipeline_worker.pipeline)
+            )
         return "error" if has_failed else None
 
     def _read(self, context: LLMContext) -> None:
@@ -128,8 +132,8 @@ class AgentService(ModelService):
         await super().cleanup()  # type: ignore[no-untyped-call]
 
 
-def _within(processor: FrameProcessor) -> Iterator[FrameProcessor]:
+def _all_processors(processor: FrameProcessor) -> Iterator[FrameProcessor]:
     """A pipeline and all that it holds, in parallel branches too."""
     yield processor
     for each in processor.processors:
-        yield from _within(each)
+        yield from _all_processors(each)

@@ -25,7 +25,7 @@ def check_voices(plan: Plan) -> None:
                 )
 
 
-def teach_words(processors: Iterable[FrameProcessor], spoken: Mapping[str, str]) -> None:
+def add_pronunciations(processors: Iterable[FrameProcessor], spoken: Mapping[str, str]) -> None:
     """A transform changes only what a TTS is sent, so captions and the context stay as written."""
     pronouncer = Pronouncer(spoken)
 

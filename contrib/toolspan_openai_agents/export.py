@@ -1,0 +1,48 @@
+"""toolspan's tools inside an agent that was built with the SDK's own API."""
+
+import logging
+from typing import Any
+
+import agents
+from agents.tool_context import ToolContext
+
+from toolspan import Tool
+from toolspan.adapter import (
+    Caller,
+    FunctionCall,
+    Host,
+    LiveSession,
+    call_exported,
+)
+from toolspan.adapter.helpers import new_id, offers_exported, start_to_finish
+from toolspan.adapter.schema import Dialect
+from toolspan_openai_agents.run import native_tool
+
+log = logging.getLogger("toolspan")
+
+
+class _RunHost(Host):
+    backend = "openai-agents"
+
+
+def exported(tool: Tool, dialect: Dialect) -> agents.FunctionTool:
+    """One tool for the SDK's `Agent(tools=...)`."""
+
+    def session(context: agents.RunContextWrapper[Any]) -> LiveSession:
+        return LiveSession(Caller(new_id()), _RunHost(), context.context)
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+        call = FunctionCall(context.tool_call_id, tool.name, arguments)
+        live = session(context)
+        running = call_exported(tool, call, live, agent=context.agent, native=context)
+        outcome = await start_to_finish(running)
+        if live.userdata is not context.context:
+            log.error(
+                "Tool %s replaced ctx.userdata, which is lost. Change it in place.", tool.name
+            )
+        return outcome.text
+
+    native = native_tool(tool, dialect, invoke)
+    if tool.enabled:
+        native.is_enabled = lambda run, agent: offers_exported(tool, session(run), agent=agent)
+    return native
