@@ -195,7 +195,7 @@ async def test_a_result_that_comes_during_a_handoff_reaches_the_next_agent(
     dial, realtime, scripted_model, eventually, monkeypatch
 ):
     monkeypatch.setattr("livekit.agents.voice.speech_handle.INTERRUPTION_TIMEOUT", 0.05)
-    monkeypatch.setattr("toolspan.runtime.conversation.CATCH_UP_SECONDS", 0.01)
+    monkeypatch.setattr("toolspan.runtime.interruptions.CATCH_UP_SECONDS", 0.01)
     model, started, release = realtime(), asyncio.Event(), asyncio.Event()
 
     async def pay() -> str:
