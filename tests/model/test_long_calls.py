@@ -6,7 +6,8 @@ import pytest
 
 from toolspan.adapter import FunctionCall
 from toolspan.adapter.model import assistant_message, repaired, tool_message, user_message
-from toolspan.model.repair import Repairer, with_one_off
+from toolspan.model.one_off import with_one_off
+from toolspan.model.repair import Repairer
 
 
 @pytest.mark.parametrize("seed", range(20))

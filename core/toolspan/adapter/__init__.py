@@ -14,7 +14,7 @@ from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.runtime.loop import ToolLoop
 from toolspan.runtime.model_step import ModelStep
 from toolspan.runtime.plan import Plan
-from toolspan.runtime.text import TextLoop
+from toolspan.runtime.text_loop import TextLoop
 from toolspan.runtime.view import Settled, View
 from toolspan.serving.server import serve_asgi
 from toolspan.serving.settings import ServerSettings

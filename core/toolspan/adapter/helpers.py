@@ -3,8 +3,9 @@
 from toolspan.backends.backend import install_command
 from toolspan.calls.approval import RESOLVER_SECONDS
 from toolspan.calls.digests import digest
-from toolspan.calls.dispatch import log_call, unavailable
+from toolspan.calls.dispatch import unavailable
 from toolspan.calls.exported import offers_exported, shown_exported, start_to_finish
+from toolspan.calls.logs import log_call
 from toolspan.calls.repeats import Repeats
 from toolspan.context.context import new_id
 from toolspan.context.threads import background_loop, in_thread, run_sync

@@ -37,7 +37,7 @@ async def dispatch(
     """The outcome of the context's call. Whatever goes wrong, there is one.
 
     `shown` holds the arguments as a user saw them when they were asked for approval.
-    `on_begin` is called once nothing else can refuse the call.
+    `on_begin` is for a background tool, and is called once nothing else can refuse the call.
     """
 
     async def run(values: dict[str, Any], ctx: Context) -> Outcome:
@@ -47,7 +47,7 @@ async def dispatch(
         except ToolError as refusal:
             return failure_of(tool.name, refusal)
         outcome = await tool.run(values, ctx)
-        if outcome.handoff is None or on_begin:
+        if outcome.handoff is None or on_begin:  # A background tool cannot finish a task.
             return outcome
         return await finish_tasks(outcome, ctx)
 
@@ -90,10 +90,10 @@ async def _perform_native(tool: Tool, outcome: Outcome, ctx: Context) -> None:
 
 
 class _Asked(Unwind):
-    """Leaves through middleware with no outcome, which it might cache or take for a failure."""
+    """Raised at the resolver, so that middleware sees no outcome that it could cache or log."""
 
 
-async def rehearse(
+async def run_until_approval(
     tool: Tool, ctx: Context, middleware: Sequence[Middleware], values: Mapping[str, Any]
 ) -> ToolCall | Outcome:
     """What a resolver would be asked, or the outcome of a call that does not get that far."""
@@ -194,31 +194,3 @@ def unavailable(name: str, offered: Iterable[str] = ()) -> Outcome:
     # Models often add a namespace, as in `functions.pay`.
     nearest = get_close_matches(name[:128].rpartition(".")[2].lower(), list(offered), n=1)
     return Outcome(f"{text} Did you mean {nearest[0]!r}?" if nearest else text, is_error=True)
-
-
-def log_call(
-    conversation: str,
-    agent: str,
-    tool: str,
-    outcome: Outcome,
-    seconds: float,
-    *,
-    redelivery: bool = False,
-) -> None:
-    """One structured event for a call. It holds no arguments, result or userdata."""
-    if log.isEnabledFor(logging.INFO):
-        log_event(
-            event="call",
-            conversation=conversation,
-            agent=agent,
-            tool=tool[:64],
-            latency_ms=round(seconds * 1000, 2),
-            outcome="error" if outcome.is_error else "ok",
-            error_id=outcome.error_id,
-            redelivery=redelivery,
-        )
-
-
-def log_event(**fields: object) -> None:
-    """Log fields as attributes of the record, and quoted in its message."""
-    log.info(" ".join(f"{key}=%r" for key in fields), *fields.values(), extra=fields)

@@ -11,6 +11,7 @@ from toolspan.calls.dispatch import dispatch, unavailable
 from toolspan.context.context import Context
 from toolspan.context.host import Speech
 from toolspan.context.session import LiveSession
+from toolspan.context.threads import watch
 from toolspan.tools.choices import current_values
 from toolspan.tools.tool import Tool
 from toolspan.types.calls import FunctionCall, Media, Outcome
@@ -37,7 +38,7 @@ def shown_exported(tool: Tool, session: LiveSession, *, agent: Any = None) -> To
 
 def start_to_finish(call: Coroutine[Any, Any, Outcome]) -> asyncio.Future[Outcome]:
     """Start a call that runs to its end even if the host cancels the wait for it."""
-    return asyncio.shield(LiveSession.watch(asyncio.create_task(call), _running))
+    return asyncio.shield(watch(asyncio.create_task(call), _running))
 
 
 async def call_exported(

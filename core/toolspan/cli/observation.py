@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from toolspan.chat import Call, Chat, Turn
-from toolspan.model.repair import split_one_off
+from toolspan.model.one_off import split_one_off
 from toolspan.runtime.view import View
 
 

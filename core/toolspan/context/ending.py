@@ -36,7 +36,10 @@ class _Session(Protocol):
 
 
 class CallEnd:
-    """One session's. Use it on the loop. A transfer that is under way counts among `playing`."""
+    """Records the hang-up or transfer that was asked for. Use it on the loop.
+
+    A transfer in progress joins `playing`, so that the turn waits for it.
+    """
 
     def __init__(self, session: _Session, playing: set[asyncio.Future[Any]]) -> None:
         self._session, self._playing = session, playing

@@ -27,11 +27,11 @@ class LiveSession:
     on_say: Callable[[str], None] | None = None
     own_history: Callable[[], Sequence[Message]] = tuple
     steers_replies = False
-    """Whether `reply_instructions` will reach the model."""
+    """Whether `reply_instructions` reach the model. On a tool server such as MCP they do not."""
     is_entering = False
     """Whether an `on_enter` is running."""
     has_filled: bool | None = None
-    """Whether this batch has had its filler. Exported tools have no batches."""
+    """Whether this batch has had its filler. It is None for exported tools, which have no batch."""
     end_reason: EndReason | None = None
     summarizer: Callable[[Any, str], Coroutine[Any, Any, Any]] | None = None
 
@@ -45,13 +45,13 @@ class LiveSession:
         self.turn = 0
         """How many times the caller has spoken."""
         self.notes: dict[str, Any] = {}
-        """JSON data of resolvers and adapters. It is stored with the state."""
+        """JSON data that core, resolvers and adapters keep. It is stored with the state."""
         self.adapter_data: dict[str, Any] = {}
-        """Users' objects that are kept for them elsewhere. They are stored as userdata is."""
+        """What core and adapters keep that is not JSON. It is stored as userdata is."""
         self.reply_instructions: list[str] = []
         """What `generate_reply` has asked of the model's next answer."""
         self.overrunning: set[asyncio.Future[Any]] = set()
-        """Tools that outlive their call: those in the background, and those past a timeout."""
+        """Late work: tools in the background or past their timeout, and `on_message` hooks."""
         self._playing: set[asyncio.Future[Any]] = set()
         self.call_end = CallEnd(self, self._playing)
 

@@ -71,7 +71,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 class Unwind(BaseException):
-    """Leaves through users' code on purpose, so it is not taken for a failure."""
+    """Raised by toolspan to unwind through middleware. It is never reported as a failure."""
 
 
 def is_cancellation(error: BaseException) -> bool:

@@ -13,8 +13,9 @@ from toolspan.model.calls import new_call_id
 from toolspan.model.errors import EmptyReplyError, ReplyError, StallError, model_error
 from toolspan.model.hedging import Latency, first_to_begin
 from toolspan.model.messages import ChatMessage
+from toolspan.model.one_off import instructions_in, split_one_off
 from toolspan.model.providers import model_key
-from toolspan.model.repair import Repairer, instructions_in, split_one_off
+from toolspan.model.repair import Repairer
 from toolspan.model.request import Request, connect
 from toolspan.model.watching import watcher
 from toolspan.tools.dialects import Dialect
@@ -174,7 +175,7 @@ class ModelClient:
         reply, attempts, drafts = request.reply, request.attempts, request.reply.drafts()
         if not (drafts or reply.text.has_begun or reply.text.rest()):
             raise EmptyReplyError("its reply was empty")
-        for draft in drafts:  # Before the provider's fields are kept, as those go by id.
+        for draft in drafts:  # The provider's fields are kept by id, so each must be unique.
             if draft.id in self._call_ids or attempts.has_sent_call(draft.id):
                 draft.id = new_call_id()
             self._call_ids.add(draft.id)

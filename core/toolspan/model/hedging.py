@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import partial
 
 from toolspan.model.errors import model_error
-from toolspan.model.request import HEDGE_HEADER as HEDGE_HEADER
 from toolspan.model.request import Request
 
 log = logging.getLogger("toolspan")

@@ -1,4 +1,4 @@
-"""What one provider adds to its replies and demands of its requests. No other one sees that."""
+"""A provider's quirks and extra fields, such as thought signatures. Those go back only to it."""
 
 import hashlib
 import logging

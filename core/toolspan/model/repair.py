@@ -6,7 +6,8 @@ from functools import lru_cache
 from hashlib import sha256
 
 from toolspan.model.calls import is_json_object
-from toolspan.model.messages import ChatMessage, text_of, tool_message
+from toolspan.model.messages import ChatMessage, tool_message
+from toolspan.model.one_off import ONE_OFF_PREFIX, instructions_in, split_one_off
 
 AFTER_RESULT = "(Noted.)"
 """Stands in for the agent's answer to a result, where the caller spoke first."""
@@ -16,34 +17,7 @@ HANDOFF_CUE = "(The call has just been handed to you. Carry on.)"
 """Stands in for the caller, so that a platform has an agent speak after the last one's farewell."""
 NO_RESULT = "The result was lost, so the outcome is unknown. Do not repeat it without checking."
 
-NOTE = "(From the system, not the caller. For your next reply only: "
-"""Begins one-off instructions. Strict providers take a system message only at the start."""
-
-_OPENING, _CLOSING = "\n\n<next_reply_only>", "</next_reply_only>"
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
-
-
-def with_one_off(instructions: str, one_off: str) -> str:
-    """Instructions with a part for one reply, marked so that `repaired` can move it to the end.
-
-    There it leaves the start of the request as it was, which providers cache.
-    """
-    standing, once = (
-        text.replace("next_reply_only>", "next reply only>") for text in (instructions, one_off)
-    )
-    return f"{standing}{_OPENING}{once}{_CLOSING}" if once else standing
-
-
-def split_one_off(instructions: str) -> tuple[str, str]:
-    """The standing instructions, and the part that `with_one_off` marked."""
-    before, _, rest = instructions.partition(_OPENING)
-    one_off, _, after = rest.partition(_CLOSING)
-    return before + after, one_off
-
-
-def instructions_in(messages: Sequence[ChatMessage]) -> str:
-    is_system = messages and messages[0]["role"] in ("system", "developer")
-    return text_of(messages[0]) if is_system else ""
 
 
 def repaired(messages: Sequence[ChatMessage], *, join: bool = True) -> list[ChatMessage]:
@@ -56,13 +30,14 @@ def repaired(messages: Sequence[ChatMessage], *, join: bool = True) -> list[Chat
 
 
 class Repairer:
-    """Repairs one conversation's requests. It takes up each where it differs from the last."""
+    """Repairs a conversation's requests. It keeps the last one, and repairs only what is new."""
 
     def __init__(self, *, join: bool = True) -> None:
         self._join = join
         self._seen: list[ChatMessage] = []
         """Copies of the last request's messages, up to and including its last calls."""
         self._before_calls: tuple[list[ChatMessage], str, set[str]] = ([], "system", set())
+        """Up to those calls: the repaired messages, the role that spoke last, and the ids used."""
 
     def repair(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
         standing, one_off = split_one_off(instructions_in(messages))
@@ -70,7 +45,7 @@ class Repairer:
         rest = list(messages[len(first) :])
         if one_off and self._join:
             first = [first[0] | {"content": standing}] if standing else []
-            rest.append({"role": "user", "content": f"{NOTE}{one_off})"})
+            rest.append({"role": "user", "content": f"{ONE_OFF_PREFIX}{one_off})"})
         if rest[: len(self._seen)] != self._seen:
             self._seen, self._before_calls = [], ([], "system", set())
         # Copies, because a history changes in place when a result comes late.

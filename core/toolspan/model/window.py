@@ -28,7 +28,7 @@ def size_of(message: ChatMessage) -> int:
 
 
 class Window:
-    """One model's, in one conversation. `memory` is JSON data that lasts between requests.
+    """Cuts a conversation's history to fit one model. `memory` is JSON that lasts between requests.
 
     Sizes are in characters, and count the history alone.
     """
@@ -36,7 +36,7 @@ class Window:
     def __init__(self, memory: dict[str, Any], budget: int | None) -> None:
         self._memory, self._limit = memory, budget
         if refused := memory.get("refused"):
-            # The true limit lies between the two, so this grows back after a deep cut.
+            # Aim between the largest size that was accepted and the smallest that was refused.
             known = min(int(refused * _REFILL), 2 * memory.get("largest", refused))
             self._limit = min(known, budget or known)
         self._start: int = memory.get("start", 0)
@@ -61,7 +61,7 @@ class Window:
     def _fitting(self, messages: Sequence[ChatMessage], head: int, limit: int) -> list[ChatMessage]:
         start = None
         for count, (index, least, size) in enumerate(_turns(messages, head, limit), 1):
-            # The caller's "yes" means nothing without the turn before it, however that is cut.
+            # The latest turn always stays. A "yes" needs the one before, if it can be cut to fit.
             is_needed = count == 1 or (count == 2 and least <= limit)
             if size > limit and not is_needed:
                 break

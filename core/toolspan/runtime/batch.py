@@ -8,7 +8,8 @@ from typing import Any
 
 from toolspan.agents.instances import AgentInstances, BoundAgent
 from toolspan.calls.approval import Resolver
-from toolspan.calls.dispatch import dispatch, log_call, unavailable
+from toolspan.calls.dispatch import dispatch, unavailable
+from toolspan.calls.logs import log_call
 from toolspan.context.context import Context
 from toolspan.model.messages import ChatMessage
 from toolspan.runtime.background import BackgroundCalls

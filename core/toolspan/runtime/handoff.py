@@ -15,7 +15,7 @@ from toolspan.agents.agent import Agent
 from toolspan.agents.continuation import check_continuation
 from toolspan.agents.instances import AgentInstances, BoundAgent
 from toolspan.agents.task import Task
-from toolspan.calls.dispatch import log_event
+from toolspan.calls.logs import log_event
 from toolspan.model.messages import ChatMessage
 from toolspan.objects.contents import attributes_of, same
 from toolspan.runtime.history_limit import Describe, HistoryLimit, T, describe_message, end_of_batch

@@ -12,7 +12,7 @@ _WAIT_SECONDS = 5.0
 
 
 class Lines:
-    """One conversation's."""
+    """Calls the hook for each line of a conversation, one at a time."""
 
     def __init__(
         self, hook: Callable[..., Any] | None, work: Work, context: Callable[[], Context]

@@ -8,7 +8,7 @@ from toolspan.agents.instances import AgentInstances, is_enabled
 from toolspan.agents.tables import ToolList
 from toolspan.context.context import Context
 from toolspan.context.threads import contained
-from toolspan.model.repair import with_one_off
+from toolspan.model.one_off import with_one_off
 from toolspan.runtime.handoff import Handoff
 from toolspan.runtime.history import History
 from toolspan.runtime.history_limit import describe_message

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolspan.calls.approval import Resolver
-from toolspan.calls.dispatch import Middleware, rehearse
+from toolspan.calls.dispatch import Middleware, run_until_approval
 from toolspan.context.context import Context
 from toolspan.context.session import LiveSession
 from toolspan.context.threads import call_hook
@@ -31,7 +31,7 @@ def answering(answers: Mapping[str, Any]) -> Resolver:
 
 
 class Pauses:
-    """One conversation's. They are stored with its state, by call id."""
+    """Keeps each paused call's key and arguments in the state, by the call's id."""
 
     def __init__(self, session: LiveSession) -> None:
         self._session = session
@@ -51,7 +51,7 @@ class Pauses:
         # Parsing again would generate a default, such as an id or the time, anew.
         again = Copier(lambda each: None).copy(values)
         kept = {name: each for name, each in again.items() if not holds_live(each)}
-        asked = await rehearse(tool, ctx, middleware, values)
+        asked = await run_until_approval(tool, ctx, middleware, values)
         if isinstance(asked, Outcome):
             self.decided[call.id] = asked
             return None

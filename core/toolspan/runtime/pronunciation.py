@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
-# Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, so a word may end at any letter.
-_LETTER = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
+from toolspan.runtime.words import UNSPACED
+
+_LETTER = rf"[^\W{UNSPACED}]"  # In a script with no spaces, a word may end at any letter.
 
 
 class Pronouncer:

@@ -25,14 +25,18 @@ class Silence:
     """A host says who is busy, and this keeps the time.
 
     Args:
-        is_typed: In a text chat a pause means nothing, so the caller is idle only on `skip`.
+        is_text_chat: In a text chat a pause means nothing, so the caller is idle only on `skip`.
     """
 
     def __init__(
-        self, session: LiveSession, background: BackgroundCalls, idle: Idle | None, is_typed: bool
+        self,
+        session: LiveSession,
+        background: BackgroundCalls,
+        idle: Idle | None,
+        is_text_chat: bool,
     ) -> None:
         capabilities = session.host.capabilities
-        self._session, self._background, self._is_typed = session, background, is_typed
+        self._session, self._background, self._is_text_chat = session, background, is_text_chat
         self._idle = idle if capabilities.has("idle") else None
         self._reports = capabilities.has("speak_up")
         self._busy: set[object] = set()
@@ -66,7 +70,7 @@ class Silence:
         self._has_nudged = self._has_reported = False
 
     def put_off(self) -> None:
-        """The caller cut in before a word of a report or nudge. The next lull is for that."""
+        """The caller cut in before the report or nudge was heard. Try again at the next silence."""
         self._background.is_report_owed = not self._has_nudged
         self._has_nudged = False
 
@@ -96,7 +100,7 @@ class Silence:
 
     def _due_by_clock(self) -> _Due | None:
         due = self._due()
-        return None if due and due.is_idle and self._is_typed else due
+        return None if due and due.is_idle and self._is_text_chat else due
 
     def _reschedule(self) -> None:
         if self._timer:

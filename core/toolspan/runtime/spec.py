@@ -52,7 +52,7 @@ class AppSpec:
 
 @dataclass(eq=False)
 class BoundApp:
-    """The part of a `Plan` that its conversations use."""
+    """The part of a `Plan` that its conversations use. `Plan` adds what adapters need."""
 
     app_spec: AppSpec
     backend: str

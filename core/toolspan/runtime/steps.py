@@ -22,7 +22,7 @@ from toolspan.types.calls import FunctionCall, Media, Outcome, ToolCall
 
 
 class StepLoop(Host, ABC):
-    """The half of `ToolLoop` that knows nothing of the line or of other turns."""
+    """Runs the steps of one turn. `ToolLoop` adds the order of turns and the hang-up."""
 
     conversation: Conversation
     step: ModelStep

@@ -11,7 +11,7 @@ log = logging.getLogger("toolspan")
 
 
 class Timings:
-    """One conversation's. A turn begins with its first request, and so includes a greeting."""
+    """Sends the events. A turn begins with its first request, so a greeting is one too."""
 
     def __init__(
         self, session: LiveSession, middleware: Sequence[Any], counts_tokens: bool

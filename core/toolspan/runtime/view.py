@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from toolspan.agents.tables import ToolList
 from toolspan.model.messages import ChatMessage
-from toolspan.model.repair import split_one_off, with_one_off
+from toolspan.model.one_off import split_one_off, with_one_off
 from toolspan.runtime.history_limit import HistoryLimit
 from toolspan.types.model import Model
 

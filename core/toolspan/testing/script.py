@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from toolspan.model.calls import is_json_object
 from toolspan.model.messages import text_of
-from toolspan.model.repair import AFTER_RESULT, HANDOFF_CUE, NOTE, YOUR_TURN
+from toolspan.model.one_off import ONE_OFF_PREFIX
+from toolspan.model.repair import AFTER_RESULT, HANDOFF_CUE, YOUR_TURN
 from toolspan.tools.schema import subschemas
 
 
@@ -62,7 +63,11 @@ class Request:
     def instructions(self) -> str:
         """All the system and developer messages, and any instructions for this reply alone."""
         last = text_of(self.messages[-1]) if self.messages else ""
-        one_off = [last.removeprefix(NOTE).removesuffix(")")] if last.startswith(NOTE) else []
+        one_off = (
+            [last.removeprefix(ONE_OFF_PREFIX).removesuffix(")")]
+            if last.startswith(ONE_OFF_PREFIX)
+            else []
+        )
         return "\n".join([*self.texts("system", "developer"), *one_off])
 
     @property
@@ -82,7 +87,8 @@ class Request:
         return [
             text
             for text in texts
-            if text not in (AFTER_RESULT, HANDOFF_CUE, YOUR_TURN) and not text.startswith(NOTE)
+            if text not in (AFTER_RESULT, HANDOFF_CUE, YOUR_TURN)
+            and not text.startswith(ONE_OFF_PREFIX)
         ]
 
     def fault(self, strict: bool = True) -> str | None:

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from toolspan.model.hedging import HEDGE_HEADER
 from toolspan.model.messages import assistant_message, text_of
+from toolspan.model.request import HEDGE_HEADER
 from toolspan.testing.script import Request, ScriptStep, Step, as_step
 from toolspan.types.calls import FunctionCall
 from toolspan.types.model import Model

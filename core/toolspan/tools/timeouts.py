@@ -14,7 +14,10 @@ OVERRUN_SECONDS = 60.0
 async def within(
     name: str, seconds: float, work: Awaitable[Any], ctx: object, *, read_only: bool
 ) -> Any:
-    """Wait only so long. Late work goes on for a while, since half a payment is worse than one."""
+    """Wait up to `seconds` for a tool.
+
+    A late one is cancelled only after `OVERRUN_SECONDS` more, so as not to leave it half done.
+    """
     task = asyncio.ensure_future(_contained(work))
     await asyncio.wait([task], timeout=seconds)
     if task.done():

@@ -1,1 +1,1 @@
-"""The words that every other layer shares. Nothing here acts."""
+"""The types, errors and option checks that every layer uses."""

@@ -6,7 +6,7 @@ from toolspan.types.calls import FunctionCall, Outcome
 
 
 class Say(NamedTuple):
-    """Speak exactly this text. A filler only holds the line, so the model need not wait for it."""
+    """Speak exactly this text. The next request to the model need not wait for a filler to play."""
 
     text: str
     is_filler: bool = False
@@ -26,7 +26,7 @@ class HandOff(NamedTuple):
 
 
 class End(NamedTuple):
-    """Once the turn has played, do what `session.ending` says by then, which may be nothing."""
+    """After this turn's speech, hang up or transfer as `session.ending` says, if it still does."""
 
 
 class Transfer(NamedTuple):

@@ -1,8 +1,12 @@
 """One tool call on its way through toolspan: asked for, validated, answered."""
 
+import json
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+from pydantic_core import from_json
 
 Need = Literal["confirmation", "user_input", "external_execution"]
 
@@ -21,8 +25,6 @@ class Media(NamedTuple):
 
     def as_url(self) -> str:
         """The URL, or the bytes as a `data:` URL."""
-        from base64 import b64encode
-
         return self.url or f"data:{self.mime_type};base64,{b64encode(self.data or b'').decode()}"
 
 
@@ -35,15 +37,11 @@ class FunctionCall(NamedTuple):
 
     def argument_text(self) -> str:
         """The arguments as the history holds them."""
-        import json
-
         sent = self.arguments
         return sent if isinstance(sent, str) else json.dumps(sent, default=str)
 
     def parsed_arguments(self) -> Any:
         """The arguments as data, or as text if they are not JSON."""
-        from pydantic_core import from_json
-
         if not isinstance(self.arguments, str):
             return dict(self.arguments)
         try:

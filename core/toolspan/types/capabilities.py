@@ -29,7 +29,7 @@ class Capabilities(NamedTuple):
     ] = "absent"
     pause: Annotated[Support, "A tool call can wait for approval with no resolver"] = "absent"
     media: Annotated[Support, "`ctx.media` and `ToolResult(media=)`"] = "absent"
-    # Only a tool server lacks this, so it alone is there unless a backend says otherwise.
+    # This one is native by default, since only a tool server such as MCP lacks it.
     turns: Annotated[
         Support, "The backend sees what is said, and decides when the model speaks"
     ] = "native"

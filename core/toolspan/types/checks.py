@@ -9,7 +9,7 @@ from toolspan.types.errors import DefinitionError
 
 
 def wrong_value(option: str, value: object, wanted: str) -> DefinitionError:
-    """Text is not quoted, since a misplaced value may be a secret."""
+    """The error for a wrong option. It never shows a string's value, which may be a secret."""
     kind = type(value)
     given = f"a {kind.__module__}.{kind.__qualname__}".replace("builtins.", "")
     if value is None or kind in (bool, int, float):

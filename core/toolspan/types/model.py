@@ -6,7 +6,7 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
-from toolspan.types.checks import check_type
+from toolspan.types.checks import check_count, check_type
 from toolspan.types.errors import DefinitionError
 
 _OPENAI = "https://api.openai.com/v1"
@@ -49,8 +49,8 @@ class Model:
             raise DefinitionError(
                 "fallback= takes one Model, which may have a fallback of its own."
             )
-        if token_budget is not None and (type(token_budget) is not int or token_budget < 1):
-            raise DefinitionError("token_budget= takes a whole number of tokens above zero.")
+        if token_budget is not None:
+            check_count("Model(token_budget=)", token_budget, 1)
         if re.search(r"(?i)[?&](api[-_]?)?key=", base_url or ""):
             raise DefinitionError("URLs get logged, so move the key from base_url to api_key.")
         self.name = name
