@@ -49,14 +49,7 @@ class SignalWireAdapter(Adapter[SignalWireSettings]):
         return ToolspanAgent(plan, settings, store)
 
     def _open_store(self) -> Store:
-        store = open_store(self.settings.store, self.settings.workers)
-        method = getattr(store, "set_if", None)  # A subclass of `Store` inherits an empty one.
-        if getattr(method, "__func__", method) in (None, Store.set_if):
-            raise ConfigError(
-                f"The store {type(store).__name__} has no set_if method, which keeps one replica "
-                "from overwriting another. Add it as toolspan.adapter.Store describes."
-            )
-        return store
+        return open_store(self.settings.store, self.settings.workers)
 
     def serve(self, built: ToolspanAgent) -> None:
         if not (self.settings.basic_auth or self.settings.hosting_authenticates):

@@ -176,7 +176,10 @@ async def test_an_unknown_model_is_a_mistake_in_the_command(play):
         await play("Hello.", "", Step(status=404))
 
 
-async def test_an_outage_during_the_goodbye_is_an_outage(scripted_model, tmp_path):
+@pytest.mark.toolspan_needs("end")
+async def test_an_outage_during_the_goodbye_is_an_outage(
+    scripted_model, tmp_path, toolspan_backend
+):
     def bye(ctx: RunContext):
         ctx.session.end()
         return "Say goodbye."
@@ -184,7 +187,8 @@ async def test_an_outage_during_the_goodbye_is_an_outage(scripted_model, tmp_pat
     (tmp_path / "a.yaml").write_text("turns: {caller: Bye., model: [{call: bye}, Bye.]}")
     scripted_model.add(call("bye"), DOWN)
     scenario, app = read_scenario(tmp_path / "a.yaml"), App(Agent(tools=[bye]))
-    assert (await play_once(scenario, app, LOCAL, scripted_model.model)).status == "outage"
+    backend = installed_plugins().backend(toolspan_backend)
+    assert (await play_once(scenario, app, backend, scripted_model.model)).status == "outage"
 
 
 @pytest.mark.parametrize("hook", ["on_start", "on_end"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +20,8 @@ from toolspan_signalwire.standin.requests import post
 from toolspan_signalwire.standin.silence import Silence
 from toolspan_signalwire.standin.transcript import Transcript
 from toolspan_signalwire.standin.verbs import as_heard, event_of, expanded_in
+
+log = logging.getLogger("toolspan")
 
 _HOOKS = ("startup_hook", "hangup_hook")
 SWML_WAIT_SECONDS = 5.0
@@ -115,9 +118,10 @@ class StandIn:
                 offered = self._offered()
                 try:
                     calls = await self._ask(offered)
-                except ModelError:
+                except ModelError as error:
                     if not deferred:
                         raise
+                    log.warning("The model failed in its last words: %s", error)
                     calls = []  # These were only last words, and the actions after them go ahead.
                 due = list(deferred)
                 replies = await self._run_batch(calls, offered, deferred)
@@ -145,7 +149,7 @@ class StandIn:
         self._nudge = ""
         system = {"role": "system", "content": "\n\n".join(filter(None, parts))}
         messages, tools = [system, *self._transcript.messages], list(map(tool_of, offered.values()))
-        words, calls, began = "", [], time.perf_counter()
+        words, calls, began, failure = "", [], time.perf_counter(), None
         try:
             async for piece in self._client.stream(self._model, messages, tools):
                 if isinstance(piece, str):
@@ -153,8 +157,11 @@ class StandIn:
                     self._emit(Spoke(piece, final=False))
                 else:
                     calls.append(piece)
+        except ModelError as error:
+            failure = type(error).__name__
+            raise
         finally:
-            self._emit(ModelAnswered(self._model.name, time.perf_counter() - began))
+            self._emit(ModelAnswered(self._model.name, time.perf_counter() - began, error=failure))
             if words:
                 self._emit(Spoke(""))
             if words or calls:

@@ -28,7 +28,8 @@ def describe(losses: list[Loss], roots: dict[str, Any]) -> list[str]:
     reasons = {id(each.value): each.reason for each in losses}
     paths: dict[int, str] = {}
     for name, root in roots.items():
-        paths = {id(v): name + "".join(p) for p, v in paths_in(root) if id(v) in reasons} | paths
+        found = {id(v): name + "".join(p) for p, v in paths_in(root) if id(v) in reasons}
+        paths = {key: path.replace("._given", ".tools") for key, path in found.items()} | paths
     elsewhere = "An argument of a constructor or a variable of its closure"
     problems = [f"{paths.get(key, elsewhere)} {reason}." for key, reason in reasons.items()]
     fix = _SECRET_FIX if any(each.is_secret for each in losses) else _FIX

@@ -56,11 +56,11 @@ def imported_by(function: FunctionType) -> Iterator[Any]:
 
 def names_in(function: Any) -> list[str]:
     """The global and attribute names in a function's code."""
-    codes = _with_nested(function.__code__) if inspect.isfunction(function) else []
+    codes = code_objects(function.__code__) if inspect.isfunction(function) else []
     return list(dict.fromkeys(name for code in codes for name in code.co_names))
 
 
-def _with_nested(code: CodeType) -> list[CodeType]:
+def code_objects(code: CodeType) -> list[CodeType]:
     """The code, and that of the functions and comprehensions in it."""
     for each in (codes := [code]):
         codes += filter(inspect.iscode, each.co_consts)
@@ -70,7 +70,7 @@ def _with_nested(code: CodeType) -> list[CodeType]:
 @lru_cache(4096)
 def _references(code: CodeType) -> _References:
     found = _References([], [])
-    steps = [step for each in _with_nested(code) for step in dis.get_instructions(each)]
+    steps = [step for each in code_objects(code) for step in dis.get_instructions(each)]
     steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
     dotted_name, module = list[str](), ""
     for index, step in enumerate(steps):

@@ -10,6 +10,7 @@ from toolspan.agents.continuation import begins_task, continuations
 from toolspan.backends.protocol import Finding
 from toolspan.runtime.plan import Plan
 from toolspan.tools.annotations import innermost
+from toolspan.tools.mentions import code_objects
 from toolspan.types.capabilities import Capabilities
 
 # What users write, and the feature behind it. `f(keyword=)` is a call with that keyword.
@@ -105,25 +106,15 @@ def _features_in(function: Any) -> list[str]:
 
 def names_used_by(function: Any) -> set[str]:
     code = getattr(innermost(function), "__code__", None)
-    return {word for each in _code_objects(code) for word in _words(each)} if code else set()
+    return {word for each in code_objects(code) for word in _words(each)} if code else set()
 
 
 def instructions_of(function: Any) -> list[dis.Instruction]:
     code = getattr(function, "__code__", None)
     found = (
-        each
-        for part in (_code_objects(code) if code else ())
-        for each in dis.get_instructions(part)
+        each for part in (code_objects(code) if code else ()) for each in dis.get_instructions(part)
     )
     return [each for each in found if each.opname != "EXTENDED_ARG"]
-
-
-def _code_objects(code: CodeType) -> Iterator[CodeType]:
-    """A function's code, and that of the functions and comprehensions inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _code_objects(constant)
 
 
 def _words(code: CodeType) -> Iterator[str]:
