@@ -17,8 +17,8 @@ from toolspan.adapter.helpers import run_sync
 from toolspan.adapter.model import OVERRUN_WAIT_SECONDS
 from toolspan_agno.allowed import check_attributes, check_options
 from toolspan_agno.host import AgnoLoop
-from toolspan_agno.internals import is_in_agent_os
 from toolspan_agno.off_loop import OffLoopDb
+from toolspan_agno.private import is_in_agent_os
 from toolspan_agno.record import Record
 from toolspan_agno.request import RunRequest
 from toolspan_agno.runtime import Runtime

@@ -14,8 +14,8 @@ from agno.run.agent import CustomEvent, RunOutput
 from agno.run.requirement import RunRequirement
 
 from toolspan_agno.host import PAUSED, AgnoLoop
-from toolspan_agno.internals import ModelWithoutProvider
 from toolspan_agno.models import on_this_loop
+from toolspan_agno.private import ModelWithoutProvider
 from toolspan_agno.prompt import PLACEHOLDER, Prompt
 from toolspan_agno.record import Record
 

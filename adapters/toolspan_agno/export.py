@@ -18,9 +18,9 @@ from toolspan.adapter.helpers import new_id, run_sync
 from toolspan.adapter.schema import Dialect
 from toolspan.backends import Capabilities
 from toolspan_agno.events import NATIVE_ACTIONS, as_event
-from toolspan_agno.internals import CheaplyCopied
 from toolspan_agno.messages import arguments_of, as_history, attached, calls_in, to_agno
 from toolspan_agno.pausing import input_fields
+from toolspan_agno.private import CheaplyCopied
 
 log = logging.getLogger("toolspan")
 

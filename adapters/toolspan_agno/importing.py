@@ -20,8 +20,8 @@ from agno.tools.function import ToolResult as AgnoResult
 from toolspan import DefinitionError, Tool, ToolError, ToolResult
 from toolspan.adapter.helpers import in_thread
 from toolspan_agno.export import ExportedFunction
-from toolspan_agno.internals import APPROVAL_MARK, HIDDEN_MARK
 from toolspan_agno.messages import from_agno, to_agno
+from toolspan_agno.private import APPROVAL_MARK, HIDDEN_MARK
 
 Connect = Callable[[], dict[str, Any]]
 

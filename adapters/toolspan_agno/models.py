@@ -12,7 +12,7 @@ from toolspan import Model
 from toolspan.adapter import View, client_options
 from toolspan.adapter.model import ModelClient
 from toolspan.adapter.openai import routed_client
-from toolspan_agno.internals import KeepsCallIds
+from toolspan_agno.private import KeepsCallIds
 
 asking: ContextVar[ModelClient | None] = ContextVar("asking", default=None)
 """The client of the conversation whose request this is."""

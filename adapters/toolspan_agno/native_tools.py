@@ -15,8 +15,8 @@ from agno.tools.function import Function, ToolResult
 from agno.tools.function import FunctionCall as AgnoCall
 
 from toolspan import Outcome, Tool, ToolCall, ToolError
-from toolspan_agno.internals import bind
 from toolspan_agno.messages import as_json
+from toolspan_agno.private import bind
 
 # Not core's pool: a hook waits for its tool, which may need a thread there.
 _HOOK_THREADS = ThreadPoolExecutor(256, thread_name_prefix="toolspan-agno")

@@ -165,7 +165,7 @@ def test_private_names_have_not_moved():
     from agno.agent import _tools
     from agno.approval import approval
 
-    from toolspan_agno.internals import APPROVAL_MARK, ModelWithoutProvider
+    from toolspan_agno.private import APPROVAL_MARK, ModelWithoutProvider
 
     assert "._per_run_copy()" in inspect.getsource(_tools.parse_tools)
     assert {"_run_context", "_agent", "_team"} <= Function.__private_attributes__.keys()

@@ -7,7 +7,7 @@ from agno.db.redis.utils import generate_redis_key
 from agno.db.utils import merge_runs_table_with_legacy_blob
 from agno.session import AgentSession
 
-from toolspan_agno.internals import redis_run_index
+from toolspan_agno.private import redis_run_index
 from toolspan_agno.storage.change import Change, plain_copy
 
 

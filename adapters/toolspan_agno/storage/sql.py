@@ -12,7 +12,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import Session
 
-from toolspan_agno.internals import sql_table
+from toolspan_agno.private import sql_table
 from toolspan_agno.storage.change import REVISION_KEY, Change, OvertakenError, plain_copy
 
 _TABLES = ("sessions", "runs")
