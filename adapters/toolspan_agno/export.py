@@ -12,9 +12,9 @@ from agno.tools.function import FunctionCall as AgnoCall
 from agno.tools.function import ToolResult
 
 from toolspan import Outcome, Tool
-from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, Message, call_exported
+from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, Message
 from toolspan.adapter.actions import Action, Native, SendEvent
-from toolspan.adapter.helpers import new_id, run_sync
+from toolspan.adapter.helpers import call_before_storing, new_id, run_sync
 from toolspan.adapter.schema import Dialect
 from toolspan.backends import Capabilities
 from toolspan_agno.events import NATIVE_ACTIONS, as_event
@@ -117,7 +117,7 @@ async def _call(fc: AgnoCall, **parsed: Any) -> str | ToolResult | Iterator[Any]
     supplied = {n: v for n in tool.requires_user_input if (v := arguments.pop(n, None)) is not None}
     _restore(arguments, _as_written(messages, fc.call_id), tool)
     session = _session(context, host := ExportHost(agent, messages))
-    outcome = await call_exported(
+    outcome = await call_before_storing(
         tool,
         FunctionCall(fc.call_id or "", tool.name, arguments),
         session,

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from toolspan import DefinitionError, Outcome, Tool
 from toolspan.adapter import Exporter, FunctionCall, Settings, call_exported
-from toolspan.adapter.helpers import digest, run_sync
+from toolspan.adapter.helpers import call_before_storing, digest, run_sync
 from toolspan_langgraph.approval import Approval
 from toolspan_langgraph.importing import original_of
 from toolspan_langgraph.private import is_own_task
@@ -88,7 +88,7 @@ class ExportedTool(BaseTool):
         asked = next((e for e in reversed(messages_in(runtime.state)) if e.type == "ai"), None)
         is_batch = len(getattr(asked, "tool_calls", ())) > 1
         approval = Approval(shares_task=is_batch and not is_own_task(runtime.config))
-        outcome = await call_exported(
+        outcome = await (call_before_storing if draft else call_exported)(
             self.toolspan_tool,
             call,
             session,

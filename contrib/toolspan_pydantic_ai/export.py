@@ -22,7 +22,13 @@ from toolspan.adapter import (
     Settings,
     call_exported,
 )
-from toolspan.adapter.helpers import digest, new_id, offers_exported, shown_exported
+from toolspan.adapter.helpers import (
+    call_before_storing,
+    digest,
+    new_id,
+    offers_exported,
+    shown_exported,
+)
 from toolspan_pydantic_ai import CAPABILITIES
 from toolspan_pydantic_ai.messages import as_history, attached, to_content
 
@@ -89,7 +95,7 @@ async def _call(tool: Tool, run: pai.RunContext[Any], /, **arguments: Any) -> An
 
     session = _session(run)
     call = FunctionCall(run.tool_call_id or "", tool.name, arguments)
-    outcome = await call_exported(
+    outcome = await (call_exported if run.deps is None else call_before_storing)(
         tool,
         call,
         session,

@@ -1,5 +1,6 @@
 """`export_tools` inside agents that were built with Agno's own API."""
 
+import asyncio
 import copy
 import inspect
 from datetime import date
@@ -172,3 +173,46 @@ def test_private_names_have_not_moved():
     assert "_team" in vars(AgnoAgent(telemetry=False))
     assert getattr(approval(lambda: None), APPROVAL_MARK) == "required"
     assert Model.__abstractmethods__ <= vars(ModelWithoutProvider).keys()
+
+
+async def test_a_write_after_the_timeout_is_stored(host, play, scripted_model):
+    @function_tool(timeout=0.01)
+    async def slow(ctx: RunContext) -> str:
+        await asyncio.sleep(0.2)
+        ctx.userdata["paid"] = True
+        return "Paid."
+
+    scripted_model.add(call("slow"), "Done.")
+    await play(agent := host(slow), "run", "Pay.", session_id="s")
+    assert (agent.get_session_state("s")["paid"], scripted_model.last.results) == (True, ["Paid."])
+
+
+async def test_a_timeout_holds_for_a_tool_that_cannot_write(host, scripted_model, monkeypatch):
+    monkeypatch.setattr("toolspan.calls.late_writes.OVERRUN_SECONDS", 3600)
+    go = asyncio.Event()
+
+    @function_tool(timeout=0.01)
+    async def plain():
+        await go.wait()
+
+    @function_tool(timeout=0.01, read_only=True)
+    async def read(ctx: RunContext):
+        await go.wait()
+
+    scripted_model.add([call("plain"), call("read")], "Done.")
+    await host(plain, read).arun("Go.")
+    go.set()
+    assert ["did not answer in time" in each for each in scripted_model.last.results] == [True] * 2
+
+
+async def test_a_tool_that_never_ends_is_given_up(host, scripted_model, monkeypatch, caplog):
+    monkeypatch.setattr("toolspan.calls.late_writes.OVERRUN_SECONDS", 0.01)
+
+    @function_tool(timeout=0.01)
+    async def hang(ctx: RunContext):
+        await asyncio.Event().wait()
+
+    scripted_model.add(call("hang"), "Done.")
+    await host(hang).arun("Go.")
+    assert "outcome is unknown" in scripted_model.last.results[0]
+    assert "later changes to userdata are lost" in caplog.text

@@ -260,3 +260,15 @@ def test_it_is_no_backend():
     assert "langchain" not in installed_plugins().backends
     with pytest.raises(ConfigError, match="export_tools"):
         App(Agent()).build("langchain")
+
+
+async def test_a_write_after_the_timeout_is_stored(agent_with, scripted_model):
+    @function_tool(timeout=0.01)
+    async def slow(ctx: RunContext) -> str:
+        await asyncio.sleep(0.2)
+        ctx.userdata["paid"] = True
+        return "Paid."
+
+    scripted_model.add(call("slow"))
+    state = await agent_with(slow).ainvoke(GO, THREAD)
+    assert (state["userdata"], scripted_model.last.results) == ({"paid": True}, ["Paid."])

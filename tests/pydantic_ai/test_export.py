@@ -1,5 +1,6 @@
 """toolspan's tools inside a real Pydantic AI agent."""
 
+import asyncio
 from datetime import date
 from typing import Annotated
 
@@ -136,3 +137,15 @@ def test_tools_go_there_and_back_unchanged():
     assert (prefixed.name, prefixed.needs) == ("a_add", "confirmation")
     own = pai.Tool(lambda: "Hello.", name="greet", sequential=False)
     assert export_tools([own], "pydantic-ai") == [own]
+
+
+async def test_a_write_after_the_timeout_is_made_within_the_run(agent_with, scripted_model):
+    @function_tool(timeout=0.01)
+    async def slow(ctx: RunContext) -> str:
+        await asyncio.sleep(0.2)
+        ctx.userdata["paid"] = True
+        return "Paid."
+
+    scripted_model.add(call("slow"))
+    await agent_with(slow).run("Go.", deps=(deps := {}))
+    assert (deps, scripted_model.last.results) == ({"paid": True}, ["Paid."])
