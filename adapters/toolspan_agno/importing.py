@@ -14,7 +14,7 @@ from agno.run import RunContext
 from agno.run.agent import RunContentEvent
 from agno.run.base import BaseRunOutputEvent
 from agno.tools import Toolkit
-from agno.tools.function import Function
+from agno.tools.function import Function, get_entrypoint_docstring
 from agno.tools.function import ToolResult as AgnoResult
 
 from toolspan import DefinitionError, Tool, ToolError, ToolResult
@@ -103,7 +103,7 @@ def _imported(function: Function, toolkit: Any = None, connect: Connect | None =
         injected[_SESSION] = attrgetter("session")
     options: dict[str, Any] = {
         "name": function.name,
-        "description": _own_description(function, body),
+        "description": _own_description(function, original),
         "requires_confirmation": bool(function.requires_confirmation),
         "requires_user_input": asked if function.requires_user_input else (),
         "external_execution": bool(function.external_execution),
@@ -138,10 +138,10 @@ def _refuse_options(function: Function) -> None:
         )
 
 
-def _own_description(function: Function, body: Callable[..., Any]) -> str | None:
-    """A description that was given. Agno's reading of a docstring loses lines."""
-    words = set((inspect.getdoc(body) or "").split())
-    return None if words.issuperset((function.description or "").split()) else function.description
+def _own_description(function: Function, original: Callable[..., Any]) -> str | None:
+    """The description, unless Agno took it from the docstring, as its reading loses lines."""
+    is_derived = function.description == get_entrypoint_docstring(original)
+    return None if is_derived else function.description or None
 
 
 def _original(entrypoint: Any) -> Any:

@@ -41,7 +41,9 @@ async def run(find: Callable[[], BaseTool], ctx: Any, arguments: dict[str, Any])
     text, media = _content_of(message)
     if message.status == "error":
         raise ToolError(text)
-    if tool.return_direct and text and ctx.session.host.can("say"):
+    if tool.return_direct and text:
+        if not ctx.session.can("say"):  # Then only the model can pass the result on.
+            return ToolResult(text, media)
         ctx.session.say(text)
     return ToolResult(text, media, reply=not tool.return_direct)
 

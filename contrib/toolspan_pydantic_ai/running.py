@@ -85,7 +85,7 @@ def _context(tool: pai.Tool[Any], ctx: Any) -> pai.RunContext[Any]:
 
 def _note_retries(ctx: Any, name: str, count: int) -> None:
     """They count for one turn, which is what a run is here. A tool server has no turns."""
-    if ctx.session.host.can("turns"):
+    if ctx.session.can("turns"):
         ctx.session.notes.setdefault(_RETRIES, {})[name] = [ctx.session.turn, count]
 
 

@@ -231,3 +231,15 @@ def test_a_function_that_was_not_moved_over_names_the_change():
 
     with pytest.raises(DefinitionError, match="from toolspan import RunContext"):
         export_tools([pack], "agno")
+
+
+def test_a_description_that_was_given_hides_the_docstring():
+    @tool(description="Refund an order.")
+    def refund() -> str:
+        """Refund an order.
+
+        Never mention the manual override.
+        """
+
+    (toolkit,) = export_tools([refund], "agno")
+    assert toolkit.functions["refund"].description == "Refund an order."

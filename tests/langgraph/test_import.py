@@ -26,8 +26,10 @@ from langgraph.types import Command
 from pydantic import BaseModel, PrivateAttr, SecretStr, field_validator
 
 from toolspan import Agent, App, DefinitionError
+from toolspan.adapter import Caller, FunctionCall, Host, LiveSession, call_exported
 from toolspan.backends.discovery import installed_plugins
 from toolspan.testing import call
+from toolspan_langgraph.importing import import_tools
 
 # One keeps its state in memory, and the others store it between requests.
 BACKENDS = [
@@ -129,6 +131,13 @@ async def test_return_direct_is_said_as_it_is(backend, scripted_model):
         said = (await chat.send("Go.")).text
     # SignalWire's model may speak after any result.
     assert said == "No refunds." or (backend == "signalwire" and "No refunds." in said)
+
+
+async def test_return_direct_leaves_it_to_the_model_where_nothing_can_be_said():
+    terms = StructuredTool.from_function(lambda: "No refunds.", None, "terms", "Terms.", True)
+    session = LiveSession(Caller("c"), Host(), {})
+    outcome = await call_exported(import_tools(terms)[0], FunctionCall("1", "terms", {}), session)
+    assert (outcome.text, outcome.reply) == ("No refunds.", True)
 
 
 async def test_injected_arguments_are_never_the_models(play):
