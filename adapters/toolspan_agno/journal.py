@@ -58,7 +58,7 @@ class Journal:
 
     def __init__(self, loop: Loop, record: Record) -> None:
         self._loop, self._record = loop, record
-        self.keys = Keys(record.notes.get(_KEYS, ()))
+        self.keys = Keys(record.notes.get(_KEYS, {}))
         self._running: dict[str, str] = {}
         """By id, what the model is to read of each running call if the process dies."""
         self._saving: asyncio.Task[None] | None = None

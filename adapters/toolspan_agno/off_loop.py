@@ -13,6 +13,9 @@ from toolspan.adapter.helpers import background_loop, in_thread
 
 Database = BaseDb | AsyncBaseDb
 
+# By name, since importing one of these classes needs its driver.
+_THREAD_SAFE = {"RedisDb", "ValkeyDb", "MongoDb", "DynamoDb", "FirestoreDb"}
+
 
 def dialect_of(db: Database) -> str | None:
     """SQLAlchemy's name for the kind of database, if it uses SQLAlchemy."""
@@ -45,9 +48,16 @@ async def off_loop(db: Database, function: Callable[..., Any], /, *args: Any, **
     call = partial(function, *args, **kwargs)
     if is_in_memory(db):  # It never waits, and SQLite would give each thread a database of its own.
         return call()
-    if dialect_of(db) == "postgresql":  # A row that is locked must not hold up the others.
+    if _is_thread_safe_server(db):  # One slow call must not hold up other conversations.
         return await in_thread(call)
-    return await in_one_thread("database", call)  # A file takes one writer at a time.
+    # A file takes one writer at a time, and an unknown client may not be safe in several threads.
+    return await in_one_thread("database", call)
+
+
+def _is_thread_safe_server(db: Database) -> bool:
+    if dialect := dialect_of(db):
+        return dialect != "sqlite"
+    return any(cls.__name__ in _THREAD_SAFE for cls in type(db).__mro__)
 
 
 @AsyncBaseDb.register

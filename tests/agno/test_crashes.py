@@ -7,6 +7,7 @@ import asyncio
 import os
 import sqlite3
 import stat
+import threading
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ from toolspan import Agent, App, RunContext, StateError, Task, ToolError, functi
 from toolspan.adapter.model import CUT_SHORT
 from toolspan.adapter.serving import MemoryStore
 from toolspan.testing import Step, call
+from toolspan_agno.off_loop import off_loop
 
 KINDS = ["sqlite", "async sqlite", "postgresql", "async postgresql", "redis", "json"]
 on_every_database = pytest.mark.parametrize("replica", KINDS, indirect=True)
@@ -359,3 +361,62 @@ async def test_sqlite_in_memory(build, shop, scripted_model):
     agent = build(shop.tools, db=SqliteDb(db_url="sqlite:///:memory:"))
     runs = [await agent.arun("charge", session_id="s") for _ in range(2)]
     assert runs[-1].content == "Charge 2."
+
+
+async def test_the_words_of_a_result_do_not_decide_its_key(replica):
+    keys, go = [], asyncio.Event()
+
+    @function_tool(timeout=0.2)
+    async def charge(ctx: RunContext) -> str:
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            await go.wait()
+        return "Charged."
+
+    async def reword(ctx, request, proceed):
+        outcome = await proceed(ctx, request)
+        return CUT_SHORT if outcome.text == "Charged." else "No se sabe."
+
+    for _ in range(3):
+        await replica(App(Agent(tools=[charge]), middleware=[reword])).arun("charge")
+    go.set()
+    assert keys[0] == keys[1] != keys[2]
+
+
+async def test_a_second_call_beside_one_in_the_background_has_its_own_key(replica, shop):
+    @function_tool(background=True)
+    async def charge(ctx: RunContext) -> str:
+        shop.keys.append(ctx.idempotency_key)
+        await shop.go.wait()
+        return "Charged."
+
+    agent = replica([charge])
+    await agent.arun("charge")
+    await agent.arun("charge")
+    shop.go.set()
+    await agent.runtime.drain()
+    await agent.arun("charge")
+    await agent.runtime.drain()
+    assert len(set(shop.keys)) == 3
+
+
+async def test_a_background_call_that_timed_out_keeps_its_key(replica, shop):
+    @function_tool(background=True, timeout=0.2)
+    async def charge(ctx: RunContext) -> str:
+        shop.keys.append(ctx.idempotency_key)
+        if len(shop.keys) == 1:
+            await asyncio.sleep(0.4)
+        return "Charged."
+
+    for _ in range(3):
+        agent = replica([charge])
+        await agent.arun("charge")
+        await agent.runtime.drain()
+    assert shop.keys[0] == shop.keys[1] != shop.keys[2]
+
+
+@pytest.mark.parametrize("replica", ["postgresql", "redis"], indirect=True)
+async def test_one_slow_call_to_a_database_server_holds_up_no_other(replica):
+    db, together = replica([]).db, threading.Barrier(2, timeout=5)
+    places = await asyncio.gather(off_loop(db, together.wait), off_loop(db, together.wait))
+    assert sorted(places) == [0, 1]
