@@ -155,6 +155,8 @@ class AgnoLoop(ToolLoop):
         options = {"stream_model_response": request["stream_model_response"]}
         if is_step := self.speech and self.speech.task is asyncio.current_task():
             await self._before_step()
+            if request["tool_call_limit"] is not None:  # `screen` applies it after the reply.
+                self.step.may_start = False
             options["response_format"] = request["response_format"]
             options["tool_choice"] = request["tool_choice"] if tools else None
         own = self.transcript.own()
@@ -242,7 +244,9 @@ class AgnoLoop(ToolLoop):
         return through_hooks(tool, call, partial(proceed, ctx), self.agent, self.context)
 
     def ask_user(self, question: ToolCall) -> None:
-        self.report(ModelResponse(event=PAUSED, tool_executions=[as_pause(question)]))
+        call = next(each for each in self.waiting if each.id == question.id)
+        pause = as_pause(question, arguments_of(call), self.plan.app_spec.shared.secrets.values())
+        self.report(ModelResponse(event=PAUSED, tool_executions=[pause]))
 
     def speak(self, text: str, final: bool) -> None:
         self._report_speech(ModelResponse(content=text), begins_utterance=True)

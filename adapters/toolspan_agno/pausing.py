@@ -1,6 +1,7 @@
 """Calls that need approval, as Agno's paused tool executions, and the answers to those."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import zip_longest
 from typing import Any
 
 from agno.models.response import ToolExecution
@@ -8,7 +9,10 @@ from agno.run.requirement import RunRequirement
 from agno.tools.function import UserInputField
 
 from toolspan import ToolCall, ToolError
+from toolspan.adapter.helpers import is_secret, may_name_secret
 from toolspan_agno.messages import as_json
+
+_MASK = "**********"  # As a `SecretStr` is shown.
 
 
 def input_fields(names: Iterable[str]) -> list[UserInputField] | None:
@@ -16,17 +20,39 @@ def input_fields(names: Iterable[str]) -> list[UserInputField] | None:
     return [UserInputField(name, str) for name in names] or None
 
 
-def as_pause(asked: ToolCall) -> ToolExecution:
-    """What core would ask a resolver, in the form that Agno shows to the client."""
+def as_pause(asked: ToolCall, written: dict[str, Any], secrets: Collection[str]) -> ToolExecution:
+    """What core would ask a resolver, in the form that Agno shows to the client.
+
+    `written` holds the arguments as the model wrote them, and `secrets` the program's keys.
+    """
+    arguments = as_json(asked.arguments)
+    if asked.needs != "external_execution":  # A client that runs the tool needs the real values.
+        arguments = _masked("", arguments, written, secrets)
     return ToolExecution(
         asked.id,
         asked.name,
-        as_json(asked.arguments),
+        arguments,
         requires_confirmation=asked.needs == "confirmation" or None,
         requires_user_input=bool(asked.fields) or None,
         user_input_schema=input_fields(asked.fields),
         external_execution_required=asked.needs == "external_execution" or None,
     )
+
+
+def _masked(name: str, value: Any, written: Any, secrets: Collection[str]) -> Any:
+    """The value, with a mask over each secret in it that the model did not write."""
+    if value == written:
+        return value
+    if isinstance(value, dict):
+        given = written if isinstance(written, dict) else {}
+        return {key: _masked(key, each, given.get(key), secrets) for key, each in value.items()}
+    if isinstance(value, list):
+        pairs = zip_longest(value, written[: len(value)] if isinstance(written, list) else ())
+        return [_masked(name, each, given, secrets) for each, given in pairs]
+    if not (value and isinstance(value, str)):
+        return value
+    looks_secret = may_name_secret(name) or is_secret(name, value)
+    return _MASK if looks_secret or any(each in value for each in secrets) else value
 
 
 def answers_to(asked: Iterable[ToolExecution], given: Iterable[RunRequirement]) -> dict[str, Any]:

@@ -414,3 +414,18 @@ def test_every_other_option_is_refused_by_name(make):
     for name in names - RUN_OPTIONS - {"self", "kwargs"}:
         with pytest.raises(InputCheckError, match=f"take {name}"):
             make("built").arun("Hi.", **{name: "anything"})
+
+
+async def test_no_read_starts_early_past_the_tool_call_limit(build, scripted_model):
+    asked = []
+
+    @function_tool(read_only=True)
+    async def search(word: str) -> str:
+        asked.append(word)
+        return "Found."
+
+    agent = build([search])
+    agent.tool_call_limit = 1
+    scripted_model.add([call("search", word=word) for word in "abcd"], "Done.")
+    await agent.arun("Search.")
+    assert asked == ["a"]

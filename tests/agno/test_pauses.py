@@ -241,3 +241,32 @@ async def test_middleware_answers_once_and_sees_no_outcome_of_a_pause(scripted_m
         (charge,) = (await chat.send("Go.")).pending
         await chat.resume({charge.id: True})
     assert seen == scripted_model.last.results == ["Credited.", "Ran."]
+
+
+async def test_a_pause_masks_the_secrets_that_middleware_set(build, scripted_model, monkeypatch):
+    monkeypatch.setenv("BANK_API_KEY", "sk-0123456789abcdef")
+    got = []
+
+    @function_tool(requires_confirmation=True)
+    def pay(cents: int, card_token: str, token: str = "", extra: dict | None = None) -> str:
+        got.append([cents, card_token, token, extra])
+        return "Paid."
+
+    extra = {"Authorization": "hunter2", "notes": ["Bearer sk-0123456789abcdef", "A gift."]}
+
+    async def sign(ctx, request, next):
+        request.arguments.update(cents=4, token="tok_live_123", extra=extra)
+        return await next(ctx, request)
+
+    app = App(Agent(tools=[pay]), middleware=[sign])
+    scripted_model.add(call("pay", cents=5, card_token="visa_4242"), "Done.")
+    run, mask = await build(app).arun("Pay."), "**********"
+    assert run.tools[0].tool_args == {
+        "cents": 4,
+        "card_token": "visa_4242",
+        "token": mask,
+        "extra": {"Authorization": mask, "notes": [mask, "A gift."]},
+    }
+    run.requirements[0].confirm()
+    await build(app).acontinue_run(run)
+    assert got == [[4, "visa_4242", "tok_live_123", extra]]
