@@ -1,12 +1,10 @@
 """The Agno `Agent` that `build` gives. Every way to run it leads to one async path."""
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any, NoReturn
 from uuid import uuid4
 
-from agno.agent import Agent
 from agno.db.base import BaseDb
 from agno.exceptions import InputCheckError
 from agno.run.agent import RunOutput
@@ -18,20 +16,14 @@ from toolspan.adapter.model import OVERRUN_WAIT_SECONDS
 from toolspan_agno.allowed import check_attributes, check_options
 from toolspan_agno.host import AgnoLoop
 from toolspan_agno.off_loop import OffLoopDb
-from toolspan_agno.private import is_in_agent_os
+from toolspan_agno.private import NoticesAgentOS
 from toolspan_agno.record import Record
 from toolspan_agno.request import RunRequest
 from toolspan_agno.runtime import Runtime
-
-log = logging.getLogger("toolspan")
-
-_UNGUARDED = (
-    "This AgentOS does not apply toolspan's security_key, allowed_origins or drain_timeout. Unless "
-    "it has a key of its own, any web page can run tools on it. Use toolspan_agno.serving.agent_os."
-)
+from toolspan_agno.security import check_server_key
 
 
-class AppAgent(Agent):
+class AppAgent(NoticesAgentOS):
     """A whole app as one Agno agent. Each session is a conversation."""
 
     runtime: Runtime
@@ -42,9 +34,13 @@ class AppAgent(Agent):
         twin.runtime = self.runtime
         for name in {"add_history_to_context", "num_history_runs"} - set(update or ()):
             setattr(twin, name, getattr(self, name))  # Agno gives each a default in place of None.
-        if is_in_agent_os(self) and isinstance(twin.db, BaseDb):  # It would wait on its event loop.
+        # AgentOS would call a sync database on the event loop, and block it.
+        if self.is_in_agent_os and isinstance(twin.db, BaseDb):
             twin.db = OffLoopDb(twin.db)
         return twin  # type: ignore[no-any-return]
+
+    def on_joining_agent_os(self) -> None:
+        check_server_key(self.runtime.settings.security_key.get_secret_value())
 
     def arun(self, input: Any, **options: Any) -> Any:
         # Agno would put every run that names no session into one.
@@ -101,9 +97,6 @@ class AppAgent(Agent):
     def _start(self, options: dict[str, Any], given: list[RunRequirement] | None) -> Any:
         check_options(options)
         check_attributes(self, [self.runtime.toolkit])
-        if "background_tasks" in options and self.runtime.is_warning_due:  # AgentOS passes those.
-            self.runtime.is_warning_due = False
-            log.warning(_UNGUARDED)
         stream = options.get("stream")
         options["stream"] = bool(self.stream if stream is None else stream)
         options["user_id"] = options.get("user_id") or self.user_id

@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn, Self
 
+from agno.agent import Agent
 from agno.models.base import Model
 from agno.models.openai.like import OpenAILike
 from agno.tools.function import Function
@@ -39,9 +40,26 @@ def bind(function: Function, agent: Any, context: Any) -> None:
     function._agent, function._team, function._run_context = agent, agent._team, context
 
 
-def is_in_agent_os(agent: Any) -> bool:
-    """Whether an AgentOS has taken the agent up. Nothing else sets this attribute."""
-    return agent._run_hooks_in_background is not None
+class NoticesAgentOS(Agent):
+    """An AgentOS sets one private attribute on each agent, team member and step that it serves."""
+
+    @property
+    def is_in_agent_os(self) -> bool:
+        """Whether an AgentOS serves this agent."""
+        return self._run_hooks_in_background is not None
+
+    def on_joining_agent_os(self) -> None:
+        """Called while that AgentOS is being made, so an error here stops it."""
+
+    @property
+    def _run_hooks_in_background(self) -> bool | None:
+        return vars(self).get("_run_hooks_in_background")
+
+    @_run_hooks_in_background.setter
+    def _run_hooks_in_background(self, value: bool | None) -> None:
+        if value is not None and not self.is_in_agent_os:
+            self.on_joining_agent_os()
+        vars(self)["_run_hooks_in_background"] = value
 
 
 def sql_table(db: Any, kind: str) -> Any:

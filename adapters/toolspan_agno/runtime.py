@@ -1,7 +1,6 @@
 """What all the runs of one build share: the locks, and the work that is still going on."""
 
 import asyncio
-import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
@@ -13,11 +12,11 @@ from agno.tools import Toolkit
 from toolspan import StateError
 from toolspan.adapter import Caller, Plan
 from toolspan_agno.host import SESSION_STATE, AgnoLoop
-from toolspan_agno.importing import takes_context
 from toolspan_agno.journal import recover
 from toolspan_agno.late import LiveCopy, OpenRecord
 from toolspan_agno.locks import Lock
 from toolspan_agno.record import Record
+from toolspan_agno.session_state import start_session_state
 from toolspan_agno.settings import AgnoSettings
 from toolspan_agno.storage.change import OvertakenError
 from toolspan_agno.transcript import Transcript
@@ -28,8 +27,6 @@ class Runtime:
         self.plan = plan
         self.toolkit = toolkit
         self.settings = settings
-        self.is_warning_due = True
-        """Until `agent_os` serves the agent, or the log has said that another AgentOS does."""
         self._late: dict[str, dict[asyncio.Task[None], LiveCopy]] = {}
         """By session, the tasks that wait for work which has outlived its run."""
         self.unsaved: dict[str, Callable[[], Awaitable[None]]] = {}
@@ -83,12 +80,8 @@ class Runtime:
         record.dumps = live.dumps
         earlier = (run for run in record.runs if run.run_id != options.get("run_id"))
         loop.transcript = Transcript(loop.conversation.history, earlier, loop.agent)
-        private = loop.conversation.session.adapter_data
-        if SESSION_STATE not in private:
-            private[SESSION_STATE] = copy.deepcopy(loop.agent.session_state or {})
-            if state and record.session and any(map(takes_context, self.plan.tools)):
-                # Format 1 left it where Agno keeps it, which is where clients can read it.
-                private[SESSION_STATE] |= (record.session.session_data or {}).pop(SESSION_STATE, {})
+        if SESSION_STATE not in loop.conversation.session.adapter_data:
+            start_session_state(loop, record)
         return live
 
     def watch_late_work(self, live: LiveCopy, locked: OpenRecord) -> None:

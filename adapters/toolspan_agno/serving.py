@@ -29,6 +29,7 @@ from toolspan_agno.agent import AppAgent
 from toolspan_agno.models import open_connection
 from toolspan_agno.off_loop import OffLoopDb
 from toolspan_agno.record import Record
+from toolspan_agno.security import making_our_server
 
 _SESSION = re.compile(r"/sessions/([^/]+)(/rename)?/?")
 _READY_SECONDS = 3.0
@@ -40,9 +41,8 @@ def agent_os(agent: AppAgent, **options: Any) -> FastAPI:
     It has no telemetry, opens the dependencies at start, and lets runs finish at the end.
     """
     runtime, ours = agent.runtime, agent.runtime.settings
-    runtime.is_warning_due = False
+    agent = copy.copy(agent)
     if isinstance(db := agent.db, BaseDb):
-        agent = copy.copy(agent)
         agent.db = cast(AsyncBaseDb, OffLoopDb(db))
     if options.get("db") is db and db:
         options["db"] = agent.db
@@ -62,7 +62,8 @@ def agent_os(agent: AppAgent, **options: Any) -> FastAPI:
     settings = AgnoAPISettings(os_security_key=key, authorization_enabled=False)
     settings.cors_origin_list = [*(settings.cors_origin_list or ()), *ours.allowed_origins]
     options = {"telemetry": False, **options, "agents": [agent, *options.get("agents", ())]}
-    app = AgentOS(settings=settings, lifespan=lifespan, **options).get_app()
+    with making_our_server(key or ""):
+        app = AgentOS(settings=settings, lifespan=lifespan, **options).get_app()
     app.add_middleware(_guarded, agent=agent)
     # Outside AgentOS's CORS, which by itself lets Agno's sites in.
     app.add_middleware(LoopbackGuard, ours, authenticated=bool(key or options.get("authorization")))

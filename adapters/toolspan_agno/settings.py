@@ -9,7 +9,8 @@ from pydantic import Field, InstanceOf, PositiveFloat, SecretStr
 from toolspan.adapter import ModelSettings, ServerSettings
 
 
-def _key_from_environment() -> SecretStr:
+def key_from_environment() -> SecretStr:
+    """The key that any AgentOS demands by default."""
     return SecretStr(os.environ.get("OS_SECURITY_KEY", ""))
 
 
@@ -27,5 +28,5 @@ class AgnoSettings(ModelSettings, ServerSettings):
     """Where replicas lock a session. PostgreSQL does that itself."""
     busy_timeout: PositiveFloat = 120.0
     """Seconds that a run waits for earlier runs of its session."""
-    security_key: SecretStr = Field(default_factory=_key_from_environment)
+    security_key: SecretStr = Field(default_factory=key_from_environment)
     """The bearer token that AgentOS demands."""

@@ -16,6 +16,7 @@ pytest.importorskip("agno")
 import psycopg
 from agno.db.in_memory import InMemoryDb
 from agno.os import AgentOS
+from agno.team import Team
 from sqlalchemy.event import listen
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
@@ -405,3 +406,17 @@ async def test_the_models_connection_opens_with_the_server(paced_endpoint):
     async with app.router.lifespan_context(app):
         await eventually(lambda: paced_endpoint.connections)
     assert paced_endpoint.bodies == []
+
+
+async def test_no_agent_os_serves_an_agent_without_its_key(build, monkeypatch):
+    agent = build([], security_key="key")
+    team = Team([build([], security_key="key")], model=agent.model, telemetry=False)
+    agent_os(agent, agents=[build([], id="other", security_key="key")])
+    for served in ({"agents": [agent]}, {"teams": [team]}):
+        with pytest.raises(ConfigError, match="would not apply the agent's security_key"):
+            AgentOS(**served, telemetry=False)
+    with pytest.raises(ConfigError, match="security_key"):
+        agent_os(build([], id="open"), agents=[agent])
+    monkeypatch.setenv("OS_SECURITY_KEY", "key")
+    async with client_of(AgentOS(agents=[agent], telemetry=False).get_app()) as client:
+        assert (await client.get("/agents")).status_code == 401

@@ -9,7 +9,10 @@ import pytest
 
 pytest.importorskip("agno")
 
+from agno.agent import Agent as AgnoAgent
+from agno.db.sqlite import SqliteDb
 from agno.run import RunContext as AgnoContext
+from agno.session import AgentSession
 from agno.tools import Toolkit, tool
 
 from toolspan import Agent, App, RunContext, Toolset, function_tool
@@ -153,3 +156,28 @@ async def test_a_toolkit_that_no_sample_has(toolspan_backend, scripted_model, is
                 scripted_model.add(call(name), "Done.")
                 await chat.send("Go on.")
         assert scripted_model.last.results[-2:] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("old_id", "has_run", "expected"),
+    [
+        ("shop", True, ['[8,"s"]', '["tea","jam"]']),
+        ("other", True, ['[9,"s"]', '["jam"]']),
+        ("shop", False, ['[9,"s"]', '["jam"]']),
+    ],
+)
+async def test_only_the_agents_own_old_session_brings_its_state(
+    build, native_model, scripted_model, caplog, old_id, has_run, expected
+):
+    db, state = SqliteDb(db_file="toolspan.db"), {"credit": 9, "items": ["tea"]}
+    if has_run:
+        scripted_model.add("Hello.")
+        old = AgnoAgent(id=old_id, model=native_model, db=db, telemetry=False)
+        await old.arun("Hi.", session_id="s", session_state=state)
+    else:
+        data = {"session_state": state}
+        db.upsert_session(AgentSession("s", old_id, session_data=data, created_at=1))
+    scripted_model.add([call("spend"), call("add", item="jam")], "Done.")
+    await build([spend, add], id="shop").arun("More.", session_id="s")
+    assert scripted_model.last.results == expected
+    assert ("not carried over" in caplog.text) == (old_id == "other")

@@ -1,0 +1,41 @@
+"""Refuses an AgentOS that would serve an agent without that agent's `security_key`."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from toolspan import ConfigError
+from toolspan_agno.settings import key_from_environment
+
+log = logging.getLogger("toolspan")
+
+_our_servers_key: ContextVar[str | None] = ContextVar("our_servers_key", default=None)
+
+_KEY_IGNORED = (
+    "This AgentOS would not apply the agent's security_key. Serve the agent with "
+    "toolspan_agno.serving.agent_os, or remove security_key and give the AgentOS a key of its own."
+)
+_UNGUARDED = (
+    "This AgentOS does not apply toolspan's allowed_origins or drain_timeout. Unless it has a key "
+    "of its own, any web page can run tools on it. Use toolspan_agno.serving.agent_os."
+)
+
+
+@contextmanager
+def making_our_server(key: str) -> Iterator[None]:
+    """Marks the AgentOS that is made inside as toolspan's own, which demands this key."""
+    token = _our_servers_key.set(key)
+    try:
+        yield
+    finally:
+        _our_servers_key.reset(token)
+
+
+def check_server_key(key: str) -> None:
+    """Raises `ConfigError` if there is a key, and the AgentOS being made does not demand it."""
+    if (demanded := _our_servers_key.get()) is None:
+        log.warning(_UNGUARDED)
+        demanded = key_from_environment().get_secret_value()
+    if key and key != demanded:
+        raise ConfigError(_KEY_IGNORED)
