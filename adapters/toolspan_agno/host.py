@@ -245,7 +245,8 @@ class AgnoLoop(ToolLoop):
 
     def ask_user(self, question: ToolCall) -> None:
         call = next(each for each in self.waiting if each.id == question.id)
-        pause = as_pause(question, arguments_of(call), self.plan.app_spec.shared.secrets.values())
+        key, secrets = self.conversation.paused_key(call), self.plan.app_spec.shared.secrets
+        pause = as_pause(question, arguments_of(call), key, secrets.values())
         self.report(ModelResponse(event=PAUSED, tool_executions=[pause]))
 
     def speak(self, text: str, final: bool) -> None:

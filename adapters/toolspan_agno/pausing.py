@@ -1,6 +1,6 @@
 """Calls that need approval, as Agno's paused tool executions, and the answers to those."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import zip_longest
 from typing import Any
 
@@ -20,14 +20,22 @@ def input_fields(names: Iterable[str]) -> list[UserInputField] | None:
     return [UserInputField(name, str) for name in names] or None
 
 
-def as_pause(asked: ToolCall, written: dict[str, Any], secrets: Collection[str]) -> ToolExecution:
+def as_pause(
+    asked: ToolCall, written: dict[str, Any], key: str | None, secrets: Collection[str]
+) -> ToolExecution:
     """What core would ask a resolver, in the form that Agno shows to the client.
 
-    `written` holds the arguments as the model wrote them, and `secrets` the program's keys.
+    `written` holds the arguments as the model wrote them. `key` is the call's idempotency key,
+    which is no secret under any name, and `secrets` are the program's own keys.
     """
+
+    def is_hidden(name: str, text: str) -> bool:
+        looks_secret = may_name_secret(name) or is_secret(name, text)
+        return text != key and (looks_secret or any(each in text for each in secrets))
+
     arguments = as_json(asked.arguments)
     if asked.needs != "external_execution":  # A client that runs the tool needs the real values.
-        arguments = _masked("", arguments, written, secrets)
+        arguments = _masked("", arguments, written, is_hidden)
     return ToolExecution(
         asked.id,
         asked.name,
@@ -39,20 +47,17 @@ def as_pause(asked: ToolCall, written: dict[str, Any], secrets: Collection[str])
     )
 
 
-def _masked(name: str, value: Any, written: Any, secrets: Collection[str]) -> Any:
+def _masked(name: str, value: Any, written: Any, is_hidden: Callable[[str, str], bool]) -> Any:
     """The value, with a mask over each secret in it that the model did not write."""
     if value == written:
         return value
     if isinstance(value, dict):
         given = written if isinstance(written, dict) else {}
-        return {key: _masked(key, each, given.get(key), secrets) for key, each in value.items()}
+        return {key: _masked(key, each, given.get(key), is_hidden) for key, each in value.items()}
     if isinstance(value, list):
         pairs = zip_longest(value, written[: len(value)] if isinstance(written, list) else ())
-        return [_masked(name, each, given, secrets) for each, given in pairs]
-    if not (value and isinstance(value, str)):
-        return value
-    looks_secret = may_name_secret(name) or is_secret(name, value)
-    return _MASK if looks_secret or any(each in value for each in secrets) else value
+        return [_masked(name, each, given, is_hidden) for each, given in pairs]
+    return _MASK if value and isinstance(value, str) and is_hidden(name, value) else value
 
 
 def answers_to(asked: Iterable[ToolExecution], given: Iterable[RunRequirement]) -> dict[str, Any]:
