@@ -16,8 +16,8 @@ from toolspan_agno.database import open_database
 from toolspan_agno.driver import AgnoDriver
 from toolspan_agno.export import ExportedToolkit
 from toolspan_agno.locks import session_lock
-from toolspan_agno.models import endpoint
-from toolspan_agno.runtime import Runtime
+from toolspan_agno.models import routed_model
+from toolspan_agno.runtime import SharedRuns
 from toolspan_agno.settings import AgnoSettings
 
 
@@ -35,17 +35,20 @@ class AgnoAdapter(Adapter[AgnoSettings]):
         agent = AppAgent(
             id=settings.id or re.sub(r"[^\w.-]", "-", plan.entry.name),
             name=plan.entry.name,
-            model=settings.model or endpoint(plan.require_model(), settings.model_timeout),
+            model=settings.model or routed_model(plan.require_model(), settings.model_timeout),
             db=db,
             tools=[toolkit],
             resolve_in_context=False,  # It would expand `{key}` in what the caller says.
-            checkpoint="runs",  # Left unset, this and the next would come from AgentOS or a team.
+            # AgentOS and Team fill in these two when they are None.
+            checkpoint="runs",
             offload_tool_results=False,
             telemetry=False,
         )
-        # Left unset, they give the model the whole history.
+        # Agno's constructor gives these defaults. Put None back, which toolspan reads as no limit.
         vars(agent).update(add_history_to_context=None, num_history_runs=None)
-        agent.runtime = Runtime(plan, settings, session_lock(settings, db, plan.text_chat), toolkit)
+        agent.runtime = SharedRuns(
+            plan, settings, session_lock(settings, db, plan.text_chat), toolkit
+        )
         return agent
 
     @asynccontextmanager

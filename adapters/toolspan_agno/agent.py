@@ -14,22 +14,22 @@ from toolspan.adapter import Conversation
 from toolspan.adapter.helpers import run_sync
 from toolspan.adapter.model import OVERRUN_WAIT_SECONDS
 from toolspan_agno.allowed import check_attributes, check_options
-from toolspan_agno.host import AgnoLoop
+from toolspan_agno.loop import AgnoLoop
 from toolspan_agno.off_loop import OffLoopDb
 from toolspan_agno.private import NoticesAgentOS
 from toolspan_agno.record import Record
 from toolspan_agno.request import RunRequest
-from toolspan_agno.runtime import Runtime
+from toolspan_agno.runtime import SharedRuns
 from toolspan_agno.security import check_server_key
 
 
 class AppAgent(NoticesAgentOS):
     """A whole app as one Agno agent. Each session is a conversation."""
 
-    runtime: Runtime
+    runtime: SharedRuns
 
     def deep_copy(self, *, update: dict[str, Any] | None = None) -> "AppAgent":
-        """AgentOS makes a copy for each request."""
+        """A copy that shares the locks and late work. AgentOS makes one for each request."""
         twin: Any = super().deep_copy(update=update)
         twin.runtime = self.runtime
         for name in {"add_history_to_context", "num_history_runs"} - set(update or ()):
@@ -48,18 +48,18 @@ class AppAgent(NoticesAgentOS):
         return self._start(options | {"input": input}, None)
 
     def acontinue_run(self, run_response: RunOutput | None = None, **options: Any) -> Any:
-        given = list(options.pop("requirements", None) or ())
+        answers = list(options.pop("requirements", None) or ())
         executions = list(options.pop("updated_tools", None) or ())
         if run_response:
             options |= {"run_id": run_response.run_id, "session_id": run_response.session_id}
-            given += run_response.requirements or ()
+            answers += run_response.requirements or ()
             executions += run_response.tools or ()
         options["session_id"] = options.get("session_id") or self.session_id
         if not (options.get("run_id") and options["session_id"]):
             raise ValueError("continue_run needs the paused run, or its run_id and session_id.")
         if options.get("input") or options.get("continue_from", "end") != "end":
             raise InputCheckError("continue_run only answers a pause. Send a message as a new run.")
-        return self._start(options, [*given, *map(RunRequirement, executions)])
+        return self._start(options, [*answers, *map(RunRequirement, executions)])
 
     def run(self, input: Any, **options: Any) -> Any:
         return _blocking(self.arun(input, **options))
@@ -94,17 +94,17 @@ class AppAgent(NoticesAgentOS):
         await self.runtime.open(loop, record, options | owner, is_locked=is_locked)
         return loop
 
-    def _start(self, options: dict[str, Any], given: list[RunRequirement] | None) -> Any:
+    def _start(self, options: dict[str, Any], pause_answers: list[RunRequirement] | None) -> Any:
         check_options(options)
         check_attributes(self, [self.runtime.toolkit])
         stream = options.get("stream")
         options["stream"] = bool(self.stream if stream is None else stream)
         options["user_id"] = options.get("user_id") or self.user_id
-        request = RunRequest(self.runtime, self, options, given)
-        return _streamed(request) if options["stream"] else _whole(request)
+        request = RunRequest(self.runtime, self, options, pause_answers)
+        return _streamed(request) if options["stream"] else _run_to_output(request)
 
 
-async def _whole(request: RunRequest) -> RunOutput:
+async def _run_to_output(request: RunRequest) -> RunOutput:
     sent: list[RunOutput] = []
     try:
         await asyncio.shield(request.start(sent.append))
@@ -132,8 +132,8 @@ def _blocking(running: Any) -> Any:
 def _iterated(events: AsyncGenerator[Any, None]) -> Iterator[Any]:
     """If this is dropped half way, asyncio closes `events` on its loop."""
 
-    async def following() -> Any:
+    async def next_event() -> Any:
         return await anext(events, None)
 
-    while (event := run_sync(following())) is not None:
+    while (event := run_sync(next_event())) is not None:
         yield event

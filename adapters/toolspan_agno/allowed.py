@@ -10,7 +10,7 @@ from agno.agent import Agent
 from agno.exceptions import InputCheckError
 
 from toolspan import ConfigError
-from toolspan_agno.models import Endpoint
+from toolspan_agno.models import RoutedModel
 
 _ATTRIBUTES = {
     "identity": "id name model db user_id session_id metadata role team_id workflow_id",
@@ -47,7 +47,7 @@ _HARMLESS = {"checkpoint": "runs", "offload_tool_results": False}
 
 
 @cache
-def _fixed_attributes() -> dict[str, tuple[Any, ...]]:
+def _unsupported_attributes() -> dict[str, tuple[Any, ...]]:
     """Each attribute that is not allowed, with the values that leave it unused."""
     blank = Agent(telemetry=False, resolve_in_context=False)
     names = {*vars(blank), *(field.name for field in dataclasses.fields(Agent))}
@@ -56,8 +56,8 @@ def _fixed_attributes() -> dict[str, tuple[Any, ...]]:
 
 
 @cache
-def _fixed_options() -> dict[str, Any]:
-    """Agno hands an option that it does not know to the hooks, so only its own can be ignored."""
+def _unsupported_options() -> dict[str, Any]:
+    """Agno's run options that are not allowed, with their defaults. Other keywords go to hooks."""
     methods = (Agent.arun, Agent.acontinue_run)
     parameters = (
         each for method in methods for each in inspect.signature(method).parameters.values()
@@ -68,8 +68,10 @@ def _fixed_options() -> dict[str, Any]:
 def check_attributes(agent: Agent, tools: list[Any]) -> None:
     """Raises `ConfigError` for a setting that would be ignored, or would repeat a tool."""
     changed = [] if agent.tools == tools else ["tools"]
-    changed += [k for k, unused in _fixed_attributes().items() if getattr(agent, k) not in unused]
-    if isinstance(agent.model, Endpoint):
+    changed += [
+        k for k, unused in _unsupported_attributes().items() if getattr(agent, k) not in unused
+    ]
+    if isinstance(agent.model, RoutedModel):
         changed += [f"model.{name}" for name in agent.model.unused_changes()]
     if changed:
         raise ConfigError(
@@ -80,6 +82,6 @@ def check_attributes(agent: Agent, tools: list[Any]) -> None:
 
 def check_options(options: Mapping[str, Any]) -> None:
     """Raises `InputCheckError` for an option that would repeat or rewind what a run has done."""
-    fixed = _fixed_options()
+    fixed = _unsupported_options()
     if given := [name for name, each in options.items() if each and each != fixed.get(name, each)]:
         raise InputCheckError(f"A toolspan app does not take {' or '.join(given)}. Leave it out.")

@@ -13,7 +13,7 @@ from agno.models.response import ModelResponse, ModelResponseEvent
 from agno.run.agent import CustomEvent, RunOutput
 from agno.run.requirement import RunRequirement
 
-from toolspan_agno.host import PAUSED, AgnoLoop
+from toolspan_agno.loop import PAUSED, AgnoLoop
 from toolspan_agno.models import on_this_loop
 from toolspan_agno.private import ModelWithoutProvider
 from toolspan_agno.prompt import PLACEHOLDER, Prompt
@@ -96,7 +96,8 @@ class LoopAgent(Agent):
     model: LoopModel
 
     @classmethod
-    def standing_in(cls, loop: AgnoLoop, record: Record, has_history: bool) -> "LoopAgent":
+    def for_run(cls, loop: AgnoLoop, record: Record, has_history: bool) -> "LoopAgent":
+        """A twin of the built agent, whose model is the loop and whose database is the record."""
         agent = loop.agent
         agent.initialize_agent()  # So that memory and summaries get the real model and database.
         assert isinstance(agent.model, Model)
@@ -112,11 +113,12 @@ class LoopAgent(Agent):
             team_id=None,  # Agno would neither read nor store the session of a member or a step.
             workflow_id=None,
         )
-        if record.suffix:  # `session_state` is the team's or the workflow's.
+        if record.suffix:  # The team's or workflow's `session_state` replaces the stored one.
             twin.overwrite_db_session_state = True
-        # Agno would make this from the stand-ins, and the summaries' client belongs to one loop.
+        # Agno would build the memory manager on the twin's model and db. Give it the real ones.
         if agent.add_memories_to_context and not agent.memory_manager:
             twin.memory_manager = MemoryManager(model=agent.model, db=agent.db)
+        # The summary model's HTTP client is tied to one event loop.
         if (summaries := agent.session_summary_manager) and summaries.model is agent.model:
             twin.session_summary_manager = copy.copy(summaries)
             twin.session_summary_manager.model = on_this_loop(agent.model)

@@ -3,25 +3,17 @@
 import os
 import stat
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from agno.db.base import AsyncBaseDb
 from agno.db.in_memory import InMemoryDb
-from agno.session import AgentSession, WorkflowSession
 from pydantic import SecretStr
 from sqlalchemy import event
 
 from toolspan import ConfigError
 from toolspan_agno.off_loop import Database, dialect_of, is_in_memory
-from toolspan_agno.storage import module_for
-from toolspan_agno.storage.change import Change, revision_in
-
-# Beside `session_state`, not in it: requests can read and write that.
-STATE_KEY = "toolspan"
+from toolspan_agno.storage.guarded import guarded_class
 
 
 def open_database(given: SecretStr | Database, text_chat: bool) -> Database:
@@ -33,7 +25,7 @@ def open_database(given: SecretStr | Database, text_chat: bool) -> Database:
         engine = getattr(db.db_engine, "sync_engine", db.db_engine)
         if not event.contains(engine, "do_connect", _make_private):
             event.listen(engine, "do_connect", _make_private)
-    guarded: Database = object.__new__(_guarded(getattr(db, "agno_class", type(db))))  # type: ignore[arg-type]
+    guarded: Database = object.__new__(guarded_class(getattr(db, "agno_class", type(db))))  # type: ignore[arg-type]
     guarded.__dict__ = vars(db)
     return guarded
 
@@ -66,45 +58,3 @@ def _make_private(dialect: Any, record: Any, args: list[str], options: dict[str,
         with suppress(FileNotFoundError, PermissionError):  # Only its owner can change it.
             if (mode := file.stat().st_mode) & stat.S_IRWXO:
                 file.chmod(mode & stat.S_IRWXU)
-
-
-def _unless_ours(found: Any) -> Any:
-    """AgentOS shows all of a session's data when asked for it with `?type=workflow`."""
-    is_ours = isinstance(found, WorkflowSession) and STATE_KEY in (found.session_data or ())
-    return None if is_ours else found
-
-
-def _as_edit(session: Any) -> Change | None:
-    """To rename a session, Agno writes all of it back, which would undo a later run."""
-    if not (isinstance(session, AgentSession) and STATE_KEY in (session.session_data or ())):
-        return None
-    return Change(replace(session, runs=None), [revision_in(session.session_data)], is_new=True)
-
-
-@cache
-def _guarded(cls: Any) -> Any:
-    def get_session(*args: Any, **kwargs: Any) -> Any:
-        return _unless_ours(cls.get_session(*args, **kwargs))
-
-    async def aget_session(*args: Any, **kwargs: Any) -> Any:
-        return _unless_ours(await cls.get_session(*args, **kwargs))
-
-    def upsert_session(db: Any, session: Any, deserialize: bool | None = True) -> Any:
-        if not (edit := _as_edit(session)):
-            return cls.upsert_session(db, session, deserialize)
-        module_for(db).write(db, edit)
-        return db.get_session(session.session_id, deserialize=deserialize)
-
-    async def aupsert_session(db: Any, session: Any, deserialize: bool | None = True) -> Any:
-        if not (edit := _as_edit(session)):
-            return await cls.upsert_session(db, session, deserialize)
-        await module_for(db).awrite(db, edit)
-        return await db.get_session(session.session_id, deserialize=deserialize)
-
-    is_async = issubclass(cls, AsyncBaseDb)
-    members = {
-        "agno_class": cls,
-        "get_session": aget_session if is_async else get_session,
-        "upsert_session": aupsert_session if is_async else upsert_session,
-    }
-    return type(cls.__name__, (cls,), members)

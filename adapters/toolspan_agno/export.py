@@ -24,7 +24,7 @@ from toolspan_agno.private import CheaplyCopied
 
 log = logging.getLogger("toolspan")
 
-_REWRITTEN = {"none": None, "null": None, "true": True, "false": False}
+_STRINGS_AGNO_COERCES = {"none": None, "null": None, "true": True, "false": False}
 
 
 class ExportedFunction(CheaplyCopied):
@@ -63,7 +63,9 @@ class ExportedToolkit(Toolkit):
 def _function(tool: Tool, dialect: Dialect, entrypoint: Any) -> ExportedFunction:
     definition = tool.definition(dialect)
     parameters = definition["parameters"]
-    if "fc" in parameters.get("properties", ()):  # Agno would pass it in place of the call.
+    # Agno injects its FunctionCall as `fc`, and a tool's parameter of that name would replace it.
+    # Hide that parameter from Agno. `_restore` puts its value back.
+    if "fc" in parameters.get("properties", ()):
         others = {name: each for name, each in parameters["properties"].items() if name != "fc"}
         parameters = parameters | {"properties": others}
     return ExportedFunction(
@@ -110,7 +112,7 @@ def _call_sync(fc: AgnoCall, **parsed: Any) -> str | ToolResult | Iterator[Any]:
 async def _call(fc: AgnoCall, **parsed: Any) -> str | ToolResult | Iterator[Any]:
     function = fc.function
     assert isinstance(function, ExportedFunction)
-    tool, (context, agent) = function.tool, function.surroundings()
+    tool, (context, agent) = function.tool, function.context_and_agent()
     messages = await _messages(context, agent)
     arguments = dict(fc.arguments or {})
     # Agno calls a tool that needs approval only once it has that, with the user's fields added.
@@ -177,5 +179,8 @@ def _restore(arguments: dict[str, Any], written: dict[str, Any], tool: Tool) -> 
     for name, value in written.items():
         was_dropped = name == "fc" or name.startswith("_agno_") or name in tool.requires_user_input
         word = value.strip().lower() if isinstance(value, str) else ""
-        if was_dropped or (word in _REWRITTEN and arguments.get(name, ...) is _REWRITTEN[word]):
+        if was_dropped or (
+            word in _STRINGS_AGNO_COERCES
+            and arguments.get(name, ...) is _STRINGS_AGNO_COERCES[word]
+        ):
             arguments[name] = value

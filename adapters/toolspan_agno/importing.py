@@ -20,12 +20,11 @@ from agno.tools.function import ToolResult as AgnoResult
 from toolspan import DefinitionError, Tool, ToolError, ToolResult
 from toolspan.adapter.helpers import in_thread
 from toolspan_agno.export import ExportedFunction
-from toolspan_agno.messages import from_agno, to_agno
+from toolspan_agno.messages import MEDIA_KINDS, from_agno, to_agno
 from toolspan_agno.private import APPROVAL_MARK, HIDDEN_MARK
 
 Connect = Callable[[], dict[str, Any]]
 
-_MEDIA = {"images": "image", "videos": "video", "audios": "audio", "files": "application"}
 _CONTEXTS = {"RunContext": "run_context", "Agent": "agent", "Team": "team", "FunctionCall": "fc"}
 # Each option that only Agno's own loop can keep, and what to do instead.
 _REFUSED = {
@@ -121,7 +120,7 @@ def _imported(function: Function, toolkit: Any = None, connect: Connect | None =
         if getattr(each, "add_instructions", False) and each.instructions
     ]
     for name, role in roles.items():
-        if role not in _MEDIA and parameters[name].default is inspect.Parameter.empty:
+        if role not in MEDIA_KINDS and parameters[name].default is inspect.Parameter.empty:
             change = f"Change its parameter `{name}` to `ctx: toolspan.RunContext`."
             tool.platform = ("agno", change)
     return tool
@@ -164,7 +163,7 @@ def _roles(body: Callable[..., Any]) -> dict[str, str]:
         # The classes of Agno that it names. Unresolved text can only be judged by its words.
         pattern = r"\w+" if isinstance(hint, str) else r"\bagno\.[\w.]*\.(\w+)"
         named = set(re.findall(pattern, str(hint)))
-        if name in (*_MEDIA, *_CONTEXTS.values()) and (
+        if name in (*MEDIA_KINDS, *_CONTEXTS.values()) and (
             hint in (parameter.empty, Any) or named & {"Image", "Video", "Audio", "File"}
         ):
             roles[name] = name
@@ -174,7 +173,7 @@ def _roles(body: Callable[..., Any]) -> dict[str, str]:
 
 
 def _supply(role: str, ctx: Any) -> Any:
-    if role in _MEDIA:
+    if role in MEDIA_KINDS:
         return to_agno(ctx.media).get(role)
     if not isinstance(ctx.native, RunContext):
         return None
@@ -236,7 +235,9 @@ def _adapted(
 def _from_result(result: AgnoResult) -> ToolResult:
     if getattr(result, "is_error", False):
         raise ToolError(result.content)
-    media = [from_agno(m, k) for name, k in _MEDIA.items() for m in getattr(result, name) or ()]
+    media = [
+        from_agno(m, k) for name, k in MEDIA_KINDS.items() for m in getattr(result, name) or ()
+    ]
     return ToolResult(result.content, media)
 
 

@@ -54,7 +54,7 @@ class Loop(Protocol):
 
 
 class Journal:
-    """One run's writes."""
+    """Saves one run's progress, and gives its calls their idempotency keys."""
 
     def __init__(self, loop: Loop, record: Record) -> None:
         self._loop, self._record = loop, record
@@ -85,7 +85,8 @@ class Journal:
             if self._record.is_durable:
                 await self.save()
             elif self.has_started_tools:
-                self._loop.dump()  # What is kept if this batch makes the state too large.
+                # Core falls back on the last good dump if this batch makes the state too large.
+                self._loop.dump()
         except StateError as error:
             self.failure, self.keys, self._running = error, Keys(before), {}
             raise
@@ -118,8 +119,8 @@ class Journal:
         if self._saving and not self._saving.done():
             await asyncio.wait([self._saving])
 
-    async def save_before_follow_up(self) -> None:
-        """A task's `then` may have side effects, even if the call that led to it had none."""
+    async def save_before_then(self) -> None:
+        """Save, as a task's `then` may have side effects even if the call before it had none."""
         self._running = dict.fromkeys(self._running, CUT_SHORT)
         await self.save()
         self.has_started_tools = True
@@ -128,11 +129,11 @@ class Journal:
         """Store the state and the run so far, or raise `StateError`."""
         if self._record.is_durable:
             async with self._one_write:
-                write = self.as_it_stands(self._loop.dump())
+                write = self.prepare_write(self._loop.dump())
                 await write()
 
-    def as_it_stands(self, state: str) -> Callable[[], Awaitable[None]]:
-        """A write of the state and of the run so far."""
+    def prepare_write(self, state: str) -> Callable[[], Awaitable[None]]:
+        """A function that stores this state with the run as it is now."""
         loop = self._loop
         self._record.ensure_session(loop.run, loop.agent)
         messages = filter(lambda m: m.add_to_agent_memory, loop.transcript.so_far(self._running))

@@ -1,8 +1,8 @@
 """Work that outlives its run, such as a tool in the background or past its timeout.
 
 The run's lock is not kept for it, so the conversation goes on, on any replica. Runs in this
-process go on with the very objects that the work uses. Once another replica has written, the two
-have parted, and what the work changes is merged into the state that is stored by then.
+process go on with the very objects that the work uses. Once another replica has written, those
+objects and the stored state differ, so the work's changes are merged into the stored state.
 """
 
 import asyncio
@@ -13,9 +13,9 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from toolspan import ToolspanError
-from toolspan_agno.host import AgnoLoop
-from toolspan_agno.merging import merged
-from toolspan_agno.record import Dumps, Record
+from toolspan.adapter.helpers import merge_states
+from toolspan_agno.loop import AgnoLoop
+from toolspan_agno.record import Record, WriteHistory
 from toolspan_agno.storage.change import OvertakenError
 
 log = logging.getLogger("toolspan")
@@ -31,28 +31,28 @@ class LiveCopy:
     """A conversation's objects in this process, for as long as a run or late work uses them.
 
     Attributes:
-        loop: That of the latest run to use them.
-        watched: The late work that has a task to save after it.
+        loop: The `AgnoLoop` of the latest run that used them.
+        watched: Late tasks whose save is already scheduled.
     """
 
     def __init__(self, loop: AgnoLoop, state: str | None) -> None:
         self.loop = loop
-        self.dumps = Dumps(state)
+        self.writes = WriteHistory(state)
         self.watched: set[asyncio.Future[Any]] = set()
 
     def can_continue(self, record: Record) -> bool:
         """Whether a run may use these objects, because they hold all that is stored."""
         is_here = self.loop.conversation.session.loop is asyncio.get_running_loop()
-        return is_here and self.dumps.last_in(record) == record.state
+        return is_here and self.writes.last_stored_dump(record) == record.state
 
     def new_work(self) -> set[asyncio.Future[Any]]:
-        """The late work that has not been given out before. Ask just before each dump."""
+        """The late tasks that no earlier call returned. Ask just before each dump."""
         work = self.loop.conversation.session.overrunning - self.watched
         self.watched |= work
         return work
 
     async def save(self, locked: OpenRecord, before_dump: Callable[[], None]) -> None:
-        """No client is there to be told of a failure, so it is tried again for a while."""
+        """Store the late changes. No client would hear of a failure, so retry for a while."""
         await self.loop.until_ended()
         if self.loop.conversation.is_closed:  # Wait for `on_end`, whichever run began it.
             await self.loop.conversation.close()
@@ -71,12 +71,12 @@ class LiveCopy:
     async def _write(self, record: Record) -> None:
         if record.state is None:  # The session has been deleted.
             return
-        before, after = self.dumps.last_in(record), self.loop.dump()
+        before, after = self.writes.last_stored_dump(record), self.loop.dump()
         if before is None:  # Its first run was never stored, and another has taken its place.
             log.error(_LOST, self._id, OvertakenError())
             return
-        record.dumps = self.dumps
-        await record.write(merged(before, after, record.state, self._id), dump=after)
+        record.writes = self.writes
+        await record.write(merge_states(before, after, record.state, self._id), dump=after)
 
     @property
     def _id(self) -> str:

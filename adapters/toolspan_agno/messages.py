@@ -15,7 +15,9 @@ from toolspan import Media
 from toolspan.adapter import FunctionCall, Message
 from toolspan.adapter.helpers import new_id
 
-_KINDS = {"images": "image", "videos": "video", "audio": "audio", "files": "application"}
+MEDIA_KINDS = {"images": "image", "videos": "video", "audios": "audio", "files": "application"}
+"""The first half of the MIME type, by the name that Agno's tools use for a list of media."""
+_MESSAGE_FIELDS = {"images": "images", "videos": "videos", "audios": "audio", "files": "files"}
 
 
 def calls_in(message: AgnoMessage) -> list[FunctionCall]:
@@ -58,7 +60,7 @@ def result_message(call: FunctionCall, text: str, is_error: bool = False) -> Agn
 
 
 def without_media(message: AgnoMessage) -> AgnoMessage:
-    return message.model_copy(update=dict.fromkeys(_KINDS))
+    return message.model_copy(update=dict.fromkeys(_MESSAGE_FIELDS.values()))
 
 
 def as_history(messages: Iterable[AgnoMessage]) -> list[Message]:
@@ -75,10 +77,8 @@ def attached(messages: Iterable[AgnoMessage], given: RunInput | None = None) -> 
     sent = next((m for m in messages if m.role == "user" and not m.from_history), None)
     return [
         from_agno(each, kind)
-        for name, kind in _KINDS.items()
-        for each in getattr(given, name.replace("audio", "audios"), None)
-        or getattr(sent, name, None)
-        or ()
+        for name, kind in MEDIA_KINDS.items()
+        for each in getattr(given, name, None) or getattr(sent, _MESSAGE_FIELDS[name], None) or ()
     ]
 
 
@@ -113,4 +113,4 @@ def to_agno(media: Iterable[Media]) -> dict[str, list[Any]]:
 
 def for_message(media: dict[str, list[Any]]) -> dict[str, Any]:
     """The same, under the names that a message or a run takes."""
-    return {name.replace("audios", "audio"): items for name, items in media.items()}
+    return {_MESSAGE_FIELDS[name]: items for name, items in media.items()}

@@ -31,7 +31,7 @@ def _of_this_loop() -> dict[object, Any]:
     return _by_loop[loop]
 
 
-class Endpoint(KeepsCallIds):
+class RoutedModel(KeepsCallIds):
     """A `Model` as one of Agno's. Its requests go through toolspan's client."""
 
     source: Model
@@ -50,22 +50,22 @@ class Endpoint(KeepsCallIds):
         return client
 
 
-def endpoint(model: Model, timeout: float) -> Endpoint:
+def routed_model(model: Model, timeout: float) -> RoutedModel:
     """toolspan's model as one of Agno's."""
-    made = Endpoint(id=model.name, extra_body=model.params, **client_options(model, timeout))
+    made = RoutedModel(id=model.name, extra_body=model.params, **client_options(model, timeout))
     made.source, made.as_built = model, {name: getattr(made, name) for name in _SET_BY_SOURCE}
     return made
 
 
 async def open_connection(model: object) -> None:
     """Spare the first run a handshake, if toolspan's client asks this model."""
-    if isinstance(model, Endpoint):
+    if isinstance(model, RoutedModel):
         await ModelClient(float(model.timeout or 0)).warm_up(model.source)
 
 
 def on_this_loop(model: AgnoModel) -> AgnoModel:
     """A model keeps its first client, but `run` and `arun` are on different loops."""
-    if isinstance(model, Endpoint):
+    if isinstance(model, RoutedModel):
         return model
     shared = _of_this_loop()
     if id(model) not in shared:
@@ -80,4 +80,4 @@ def model_for(view: View, default: Model | None, built: Any, timeout: float) -> 
         return on_this_loop(own)
     if view.model is None or view.model is default:
         return on_this_loop(built)
-    return endpoint(view.model, timeout)
+    return routed_model(view.model, timeout)

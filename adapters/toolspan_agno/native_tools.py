@@ -40,7 +40,7 @@ def as_tool(function: Function) -> Tool:
 
 
 def is_traced() -> bool:
-    """Whether a tracer has wrapped Agno's calls. Going through them costs a sixth of a turn."""
+    """Whether a tracer has wrapped Agno's calls. Going through them is slow."""
     return hasattr(AgnoCall.aexecute, "__wrapped__")
 
 

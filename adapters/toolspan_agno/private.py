@@ -30,8 +30,8 @@ class CheaplyCopied(Function):
         _set(twin, "__pydantic_private__", self.__pydantic_private__)
         return twin
 
-    def surroundings(self) -> tuple[Any, Any]:
-        """The run's context, and its agent or team. As parameters, they would reserve names."""
+    def context_and_agent(self) -> tuple[Any, Any]:
+        """Read here, not injected, so that a tool may have an `agent` or `run_context` argument."""
         return self._run_context, self._agent or self._team
 
 

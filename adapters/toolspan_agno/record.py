@@ -15,9 +15,14 @@ from agno.session import AgentSession
 from toolspan import StateError
 from toolspan.adapter.helpers import new_id
 from toolspan_agno import storage
-from toolspan_agno.database import STATE_KEY
 from toolspan_agno.off_loop import Database, is_in_memory, unwrapped
-from toolspan_agno.storage.change import REVISION_KEY, Change, OvertakenError, revision_in
+from toolspan_agno.storage.change import (
+    REVISION_KEY,
+    STATE_KEY,
+    Change,
+    OvertakenError,
+    revision_in,
+)
 
 _NOTES_KEY = "toolspan_notes"
 _RECENT = "recent_revisions"
@@ -34,17 +39,20 @@ def _escaped(state: str) -> str:
     return state
 
 
-class Dumps:
+class WriteHistory:
     """Which dump of one copy of a conversation was the last to reach the database."""
 
     def __init__(self, state: str | None) -> None:
         self.confirmed = state
         self.unconfirmed: dict[str, str] = {}
-        """By revision, those whose write seemed to fail, but may have been made."""
+        """By revision, the dumps whose write seemed to fail, but may have been made."""
 
-    def last_in(self, record: "Record") -> str | None:
-        made = (each for each in record.notes.get(_RECENT, ()) if each in self.unconfirmed)
-        return [self.confirmed, *(self.unconfirmed[each] for each in made)][-1]
+    def last_stored_dump(self, record: "Record") -> str | None:
+        """This copy's latest dump that the record has seen written."""
+        for revision in reversed(record.notes.get(_RECENT, ())):
+            if revision in self.unconfirmed:
+                return self.unconfirmed[revision]
+        return self.confirmed
 
 
 class Record:
@@ -71,8 +79,8 @@ class Record:
         """What the conversation was last dumped as."""
         self.notes: dict[str, Any] = data.get(_NOTES_KEY, {})
         """JSON data that is stored beside the state, such as the run in progress."""
-        self.dumps = Dumps(self.state)
-        """Those of the copy that writes through this record."""
+        self.writes = WriteHistory(self.state)
+        """The write history of the in-memory conversation that uses this record."""
         self.finished: RunOutput | None = None
         """The run that Agno has asked to store."""
         self.is_durable = not is_in_memory(db)
@@ -132,7 +140,7 @@ class Record:
         session, revision, notes = self.session, new_id(), self.notes | dict(notes or {})
         assert session is not None
         state = _escaped(state)
-        self.dumps.unconfirmed[revision] = dump = _escaped(dump) if dump else state
+        self.writes.unconfirmed[revision] = dump = _escaped(dump) if dump else state
         notes[_RECENT] = [*notes.get(_RECENT, ()), revision][-_MAX_RECENT:]
         data = {STATE_KEY: state, REVISION_KEY: revision, _NOTES_KEY: notes}
         id, data = session.session_id + self.suffix, (session.session_data or {}) | data
@@ -149,7 +157,7 @@ class Record:
         except Exception as error:
             raise _not_saved(error) from error
         self.state, self.notes, self._revisions, self._is_new = state, notes, [revision], False
-        self.dumps.confirmed, self.dumps.unconfirmed = dump, {}
+        self.writes.confirmed, self.writes.unconfirmed = dump, {}
         if run and run.run_id not in self._run_ids:
             self._run_ids.append(run.run_id)
 
@@ -171,7 +179,7 @@ class Record:
 
 @AsyncBaseDb.register
 class _AsyncRecord(Record):
-    """Agno goes by the kind of the agent's database when it reads memories from the real one."""
+    """For an async database. Agno picks sync or async memory calls by the type of `agent.db`."""
 
     async def get_session(self, **query: Any) -> AgentSession | None:  # type: ignore[override]
         return self.session

@@ -22,12 +22,12 @@ from agno.utils.events import (
 from toolspan import StateError, ToolspanError, UnsupportedError
 from toolspan.adapter import Failed
 from toolspan_agno.bridge import LoopAgent
-from toolspan_agno.host import AgnoLoop
 from toolspan_agno.journal import Journal
 from toolspan_agno.late import LiveCopy
+from toolspan_agno.loop import AgnoLoop
 from toolspan_agno.pausing import answers_to
 from toolspan_agno.record import Record
-from toolspan_agno.runtime import Runtime
+from toolspan_agno.runtime import SharedRuns
 from toolspan_agno.storage.change import OvertakenError
 
 log = logging.getLogger("toolspan")
@@ -36,22 +36,22 @@ _TOOLS_RAN = "Tools have run, so check what they did before you try again."
 
 
 class RunRequest:
-    """Starts a run, or with `given` answers continues one. `options` are Agno's own."""
+    """Starts a run, or with `pause_answers` continues one. `options` are Agno's own."""
 
     _record: Record
     _live: LiveCopy
 
     def __init__(
         self,
-        runtime: Runtime,
+        runtime: SharedRuns,
         agent: Agent,
         options: dict[str, Any],
-        given: list[RunRequirement] | None = None,
+        pause_answers: list[RunRequirement] | None = None,
     ) -> None:
         self._runtime = runtime
         self._agent = agent
         self._options = options
-        self._given = given
+        self._pause_answers = pause_answers
         suffix = f":{agent.id}" if agent.team_id or agent.workflow_id else ""
         self._id: str = options["session_id"] + suffix
         self._locked = partial(runtime.locked, agent.db, options["session_id"], suffix)
@@ -69,11 +69,11 @@ class RunRequest:
         try:
             async with self._locked() as self._record:
                 self._check_user()
-                await (self._begin(send) if self._given is None else self._resume(send))
+                await (self._begin(send) if self._pause_answers is None else self._resume(send))
         except ToolspanError as error:
             # Not its cause: a database's message may quote the data.
             log.error("Conversation %r: %s", self._id, error)
-            if self._runtime.plan.emit and error is not self.loop.unsaved:
+            if self._runtime.plan.emit and error is not self.loop.dump_error:
                 self._runtime.plan.emit(Failed(error))
             run = getattr(self.loop, "run", None) or self._blank_run()
             shown = str(error).partition(": ")[0]  # The details may quote the state.
@@ -100,10 +100,10 @@ class RunRequest:
         self.loop.journal = self._journal = Journal(self.loop, self._record)
         asked = self._options.pop("add_history_to_context", None)
         has_history = self._agent.add_history_to_context if asked is None else asked
-        return LoopAgent.standing_in(self.loop, self._record, has_history is not False)
+        return LoopAgent.for_run(self.loop, self._record, has_history is not False)
 
     async def _begin(self, send: Callable[[Any], None]) -> None:
-        stand_in = await self._open()
+        twin = await self._open()
         if run_id := self._options.get("run_id"):
             # Record the id first, so that a retry is refused even after a crash. Agno keys runs
             # by it alone, whatever their session.
@@ -112,22 +112,22 @@ class RunRequest:
                     raise UnsupportedError("A run with that id exists. Give each message its own.")
                 self._record.ensure_session(blank := self._blank_run(), self._agent)
                 await self._record.write(self.loop.dump(), blank)
-        await self._relay(stand_in, stand_in.arun(**self._options), send)
+        await self._forward(twin, twin.arun(**self._options), send)
 
     async def _resume(self, send: Callable[[Any], None]) -> None:
         """Only the stored run counts. A client supplies the answers, and nothing else."""
         if (run := copy.deepcopy(self._record.run_with(self._options["run_id"]))) is None:
             raise RunNotFoundError("The session has no such run.")
-        answers = answers_to(run.tools or (), self._given or ())
+        answers = answers_to(run.tools or (), self._pause_answers or ())
         if not (run.is_paused and answers):
             return self._send_whole(send, run, _last_event(run))
         self.loop.answers = answers
-        stand_in = await self._open()
+        twin = await self._open()
         if run.agent_name != self.loop.conversation.agent:
             raise UnsupportedError("The answer is too late, as another agent has taken over.")
         run.tools = [each for each in run.tools if not each.is_paused]
         run.status, run.content, run.requirements = RunStatus.running, None, None
-        return await self._relay(stand_in, stand_in.acontinue_run(run, **self._options), send)
+        return await self._forward(twin, twin.acontinue_run(run, **self._options), send)
 
     def _blank_run(self) -> RunOutput:
         given: Any = {
@@ -135,7 +135,7 @@ class RunRequest:
         }
         return RunOutput(agent_id=self._agent.id, agent_name=self._agent.name, **given)
 
-    async def _relay(self, stand_in: LoopAgent, running: Any, send: Callable[[Any], None]) -> None:
+    async def _forward(self, twin: LoopAgent, running: Any, send: Callable[[Any], None]) -> None:
         """Pass on what Agno gives, but the end of the run only once it is saved."""
         held = []
         try:
@@ -148,33 +148,34 @@ class RunRequest:
             await asyncio.sleep(0)  # The loop is closing, and Agno hands over the run in a task.
             raise
         finally:
-            await self._save(stand_in)
+            await self._save(twin)
             for event in held:
                 send(event)
 
-    async def _save(self, stand_in: LoopAgent) -> None:
+    async def _save(self, twin: LoopAgent) -> None:
         loop, run, journal = self.loop, self._record.finished, self.loop.journal
         has_client = not loop.abandoned
-        if playing := stand_in.model.playing:  # A cancelled stream's tools are still running.
+        if playing := twin.model.playing:  # A cancelled stream's tools are still running.
             loop.abandoned = True
             await asyncio.gather(playing, return_exceptions=True)
         self._runtime.watch_late_work(self._live, self._locked)
         if journal.failure and not journal.has_started_tools:
             if self._live.watched and not loop.answers:
-                # Late work will store these objects, which may have given up a background result.
-                self._runtime.unsaved[self._id] = journal.as_it_stands(loop.dump())
+                # This run may have moved a background result from the state into its messages.
+                # Keep those for the next write, or the result is lost.
+                self._runtime.pending_writes[self._id] = journal.prepare_write(loop.dump())
             raise journal.failure  # Nothing has happened, so a pause can still be answered.
         if run is None:
             return
         state = loop.dump()
         if own := [each for each in loop.transcript.own() if each.add_to_agent_memory]:
             run.messages = own
-            stand_in.scrub_run_output_for_storage(run)
+            twin.scrub_run_output_for_storage(run)
         else:  # The turn never began.
-            run.messages = [m for m in run.messages or () if m.role != stand_in.system_message_role]
+            run.messages = [m for m in run.messages or () if m.role != twin.system_message_role]
         if run.is_paused:
             run.agent_name = loop.conversation.agent
-        elif loop.unsaved:
+        elif loop.dump_error:
             run.status = RunStatus.error
         has_answered = has_client and run.status == RunStatus.completed
         if run.events and not self._agent.store_events:  # They are only for this client.
@@ -183,12 +184,12 @@ class RunRequest:
             await journal.end(state, run, has_answered=has_answered)
         except StateError as error:
             if journal.has_started_tools and not isinstance(error, OvertakenError):
-                self._runtime.unsaved[self._id] = journal.as_it_stands(state)
+                self._runtime.pending_writes[self._id] = journal.prepare_write(state)
             raise
         if journal.failure:
             raise journal.failure
-        if loop.unsaved and not run.is_paused:
-            raise loop.unsaved
+        if loop.dump_error and not run.is_paused:
+            raise loop.dump_error
 
     def _send_whole(self, send: Callable[[Any], None], run: RunOutput, last_event: Any) -> None:
         if self._options["stream"]:

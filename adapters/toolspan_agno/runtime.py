@@ -11,10 +11,10 @@ from agno.tools import Toolkit
 
 from toolspan import StateError
 from toolspan.adapter import Caller, Plan
-from toolspan_agno.host import SESSION_STATE, AgnoLoop
 from toolspan_agno.journal import recover
 from toolspan_agno.late import LiveCopy, OpenRecord
 from toolspan_agno.locks import Lock
+from toolspan_agno.loop import SESSION_STATE, AgnoLoop
 from toolspan_agno.record import Record
 from toolspan_agno.session_state import start_session_state
 from toolspan_agno.settings import AgnoSettings
@@ -22,14 +22,14 @@ from toolspan_agno.storage.change import OvertakenError
 from toolspan_agno.transcript import Transcript
 
 
-class Runtime:
+class SharedRuns:
     def __init__(self, plan: Plan, settings: AgnoSettings, lock: Lock, toolkit: Toolkit) -> None:
         self.plan = plan
         self.toolkit = toolkit
         self.settings = settings
         self._late: dict[str, dict[asyncio.Task[None], LiveCopy]] = {}
         """By session, the tasks that wait for work which has outlived its run."""
-        self.unsaved: dict[str, Callable[[], Awaitable[None]]] = {}
+        self.pending_writes: dict[str, Callable[[], Awaitable[None]]] = {}
         """By session, a write that failed. It knows more than the journal that was stored."""
         self._running: set[asyncio.Task[None]] = set()
         self._lock = lock
@@ -49,12 +49,12 @@ class Runtime:
         """Take the session's lock, and give its record with no run left unfinished."""
         async with self.lock(session_id + suffix):
             record = await Record.read(db, session_id, suffix)
-            if write := self.unsaved.pop(session_id + suffix, None):
+            if write := self.pending_writes.pop(session_id + suffix, None):
                 try:
                     await write()
                 except StateError as error:
                     if not isinstance(error, OvertakenError):
-                        self.unsaved[session_id + suffix] = write
+                        self.pending_writes[session_id + suffix] = write
                 record = await Record.read(db, session_id, suffix)
             if await recover(record):
                 record = await Record.read(db, session_id, suffix)
@@ -77,7 +77,7 @@ class Runtime:
         else:
             await loop.open(caller, state)
             live = LiveCopy(loop, state)
-        record.dumps = live.dumps
+        record.writes = live.writes
         earlier = (run for run in record.runs if run.run_id != options.get("run_id"))
         loop.transcript = Transcript(loop.conversation.history, earlier, loop.agent)
         if SESSION_STATE not in loop.conversation.session.adapter_data:

@@ -72,7 +72,7 @@ def agent_os(agent: AppAgent, **options: Any) -> FastAPI:
 
 
 def _guarded(app: AsgiApp, /, agent: AppAgent) -> AsgiApp:
-    """Adds `/ready`, which like `/health` needs no key, and has edits of a session take turns."""
+    """Adds `/ready`, which needs no key, and locks a session while a request edits it."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -4,8 +4,8 @@ import logging
 from copy import deepcopy
 from typing import Any
 
-from toolspan_agno.host import SESSION_STATE, AgnoLoop
 from toolspan_agno.importing import takes_context
+from toolspan_agno.loop import SESSION_STATE, AgnoLoop
 from toolspan_agno.record import Record
 
 log = logging.getLogger("toolspan")

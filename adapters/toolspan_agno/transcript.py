@@ -67,7 +67,7 @@ class Transcript:
         return waiting
 
     def add_reply(self, reply: AgnoMessage) -> None:
-        """Core adds its calls as they run."""
+        """Add the model's text. Core adds the tool calls later, as they run."""
         self._history.extend([_entry(reply)])
         if self._history.on_line:
             self._history.on_line("assistant", reply.get_content_string())
@@ -83,7 +83,7 @@ class Transcript:
         calls = assistant_message("", [call])["tool_calls"]
         self._background[call.id] = AgnoMessage(role="assistant", tool_calls=calls)
         self.add_result(result_message(call, outcome.text, outcome.is_error), outcome.media)
-        if outcome.media:  # Or it would be taken for the caller's line, which comes next.
+        if outcome.media:  # Convert its message now, or `own` would take it for the caller's.
             self._native(self._history.messages[-1])
 
     def own(self) -> list[AgnoMessage]:

@@ -90,6 +90,7 @@ def _is_unfilled(hint: Any, parameter: inspect.Parameter | None) -> bool:
 
 
 def _is_command(hint: Any) -> bool:
+    """Goes by the name, as does `_is_runtime`, since LangGraph may not be installed."""
     return "langgraph.types.Command" in str(hint)
 
 

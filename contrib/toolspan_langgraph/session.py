@@ -35,7 +35,7 @@ class GraphSession(LiveSession):
     def __init__(
         self, thread_id: str | None, state: Any, context: Any, draft: Draft | None
     ) -> None:
-        self.draft: Draft | None = Draft(None)  # For the constructor to write to.
+        self.draft: Draft | None = Draft(None)  # Core's constructor assigns `userdata`.
         super().__init__(
             Caller(thread_id or new_id()), GraphHost(messages_in(state)), None, context
         )

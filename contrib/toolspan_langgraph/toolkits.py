@@ -22,12 +22,13 @@ def owner_of(
 ) -> tuple[Any, Callable[[], BaseTool]]:
     """What holds the tool's data, and a function that gives the tool which works on that.
 
-    Core points the partial at each conversation's copy of the holder.
+    Core replaces the partial's arguments with this conversation's copies.
     """
     held = [*_attributes(source).values(), *(e for f in functions.values() for e in _held_by(f))]
     toolkit = toolkit or next((each for each in held if isinstance(each, BaseToolkit)), None)
     if toolkit is not None:
-        # Functions can be pointed at a toolkit. For anything else, get_tools() must run again.
+        # A function tool can be rebound to the toolkit's copy. A BaseTool subclass cannot, so it
+        # is taken from get_tools() on the copy.
         linked = {*_data_of(toolkit)} if functions else {*_data_of(toolkit), id(toolkit)}
         if linked & set(map(id, held)):
             return toolkit, partial(_member, toolkit, source.name)
@@ -47,7 +48,7 @@ def _held_by(function: Any) -> Iterator[Any]:
 
 
 def _attributes(model: Any) -> dict[str, Any]:
-    """Those that a subclass has added."""
+    """The attributes of a tool or toolkit, less the fields that every BaseTool has."""
     attributes = vars(model) | (model.__pydantic_private__ or {})
     return {name: each for name, each in attributes.items() if name not in BaseTool.model_fields}
 
@@ -76,7 +77,8 @@ def refuse_loose_data(toolkit: BaseToolkit, members: list[BaseTool]) -> None:
     for member in members:
         data = _data_of(member)
         loose = data.keys() - kept
-        if split := loose if data.keys() & kept else loose & seen:
+        uses_toolkit_data, shared_with_others = data.keys() & kept, loose & seen
+        if split := loose if uses_toolkit_data else shared_with_others:
             raise DefinitionError(
                 f"Tool {member.name!r} has data in `{data[min(split)]}` that its toolkit does not "
                 f"hold, so a conversation could not keep it. Make it a field of "

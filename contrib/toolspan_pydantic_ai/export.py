@@ -70,7 +70,8 @@ def _exported(tool: Tool) -> pai.Tool[Any]:
         prepare=partial(_prepare, tool) if tool.enabled or tool.has_choices else None,
         annotations=ToolAnnotations(read_only=True) if tool.read_only else None,
     )
-    exported.function_schema.validator = _ANY_OBJECT  # With its own, a list would end the run.
+    # Its own validator would abort the run on arguments that are not an object.
+    exported.function_schema.validator = _ANY_OBJECT
     vars(exported)["toolspan_tool"] = tool
     return exported
 
@@ -112,7 +113,7 @@ async def _call(tool: Tool, run: pai.RunContext[Any], /, **arguments: Any) -> An
             "Tool %s replaced ctx.userdata, but a run keeps its deps. Change it in place.",
             tool.name,
         )
-    if outcome.is_error:  # A second ModelRetry would end the run.
+    if outcome.is_error:  # Not ModelRetry, which aborts the run after max_retries.
         raise pai.ToolFailed(outcome.text)
     if outcome.media:
         return pai.ToolReturn(outcome.text, content=list(map(to_content, outcome.media)))

@@ -109,9 +109,9 @@ def _imported(source: pai.Tool[Any], toolset: Any) -> Tool:
             f"Tool {source.name!r} has the option {option}, which only Pydantic AI can serve. {fix}"
         )
     if exported:
-        return _returned(exported, source)
+        return _reimported(exported, source)
     tool = Tool.from_schema(
-        # Core points these functions at each conversation's copy of the toolset.
+        # Core rebinds these functions to each conversation's copy of the toolset.
         partial(run, source, source.function_schema.function, source.args_validator),
         source.function_schema.json_schema,
         name=source.name,
@@ -127,7 +127,7 @@ def _imported(source: pai.Tool[Any], toolset: Any) -> Tool:
     return tool
 
 
-def _returned(tool: Tool, source: pai.Tool[Any]) -> Tool:
+def _reimported(tool: Tool, source: pai.Tool[Any]) -> Tool:
     """A tool that was exported, with what Pydantic AI's toolsets have changed since."""
     changes: dict[str, Any] = {"name": source.name} if source.name != tool.name else {}
     if source.requires_approval:

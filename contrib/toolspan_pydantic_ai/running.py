@@ -84,7 +84,7 @@ def _context(tool: pai.Tool[Any], ctx: Any) -> pai.RunContext[Any]:
 
 
 def _note_retries(ctx: Any, name: str, count: int) -> None:
-    """They count for one turn, which is what a run is here. A tool server has no turns."""
+    """Store a tool's retries for this turn. A tool server has no turns, and so no limit."""
     if ctx.session.can("turns"):
         ctx.session.notes.setdefault(_RETRIES, {})[name] = [ctx.session.turn, count]
 

@@ -15,9 +15,9 @@ pytest.importorskip("agno")
 from pydantic import BaseModel
 
 from toolspan import Agent, App, Media, RunContext, ToolResult, function_tool
+from toolspan.state.merging import CONFLICT
 from toolspan.testing import call
 from toolspan_agno import storage
-from toolspan_agno.merging import CONFLICT
 
 
 @dataclass

@@ -7,6 +7,8 @@ from agno.session import AgentSession
 
 from toolspan import StateError
 
+# Beside `session_state`, not in it: requests can read and write that.
+STATE_KEY = "toolspan"
 REVISION_KEY = "toolspan_revision"
 
 

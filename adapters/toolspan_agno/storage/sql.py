@@ -19,7 +19,7 @@ _TABLES = ("sessions", "runs")
 
 
 def read(db: Any, session_id: str) -> Any:
-    # Agno takes a table that it cannot reach for one that is not there. Making it does fail.
+    # On a connection error Agno reports no table, and so no session. Creating the table raises.
     for name in _TABLES:
         sql_table(db, name)
     return db.get_session(session_id, SessionType.AGENT)

@@ -17,6 +17,7 @@ from toolspan.runtime.playout import Playout
 from toolspan.runtime.pronunciation import Pronouncer
 from toolspan.runtime.words import letters, words_of
 from toolspan.settings import validated
+from toolspan.state.merging import merge_states
 from toolspan.tools.arguments import invalid_arguments
 from toolspan.tools.leftovers import Leftovers
 
@@ -39,6 +40,7 @@ __all__ = [
     "letters",
     "log_call",
     "may_name_secret",
+    "merge_states",
     "new_id",
     "offers_exported",
     "run_sync",

@@ -5,9 +5,9 @@ import logging
 from collections import Counter
 from typing import Any
 
-from toolspan.adapter.helpers import new_id
-from toolspan_agno.merging.graph import Graph, as_contents, children, is_collection, kind_of
-from toolspan_agno.merging.matching import matches
+from toolspan.context.context import new_id
+from toolspan.state.merging.graph import Graph, as_contents, children, is_collection, kind_of
+from toolspan.state.merging.matching import matches
 
 log = logging.getLogger("toolspan")
 
@@ -20,7 +20,7 @@ CONFLICT = (
 )
 
 
-def merged(before: str, after: str, stored: str, session_id: str) -> str:
+def merge_states(before: str, after: str, stored: str, session_id: str) -> str:
     """`stored`, with the changes from `before` to `after`. All three are dumps of one conversation.
 
     Where both have changed one value, nothing shows whether they set it or added to it. The stored
@@ -50,7 +50,7 @@ def merged(before: str, after: str, stored: str, session_id: str) -> str:
 
 
 def _parsed(texts: list[str]) -> list[Any]:
-    """Each dump marks the places of secrets in a way of its own. These all have the same marks."""
+    """Parse the dumps, and give them all the same marks for secrets, so that they compare."""
     states = list(map(json.loads, texts))
     names = sorted({name for each in states for name in each.get("secrets", {}).get("names", ())})
     if not names:
@@ -98,7 +98,7 @@ class _Merge:
         """Equal, across the three states, for equal values and for one and the same object."""
         if kind_of(node):
             return "object", self._origins.get(id(node), id(node))
-        return graph.look(node)
+        return graph.fingerprint(node)
 
     def _apply(self, base: Any, late: Any, now: Any) -> None:
         if isinstance(now, list):
@@ -113,7 +113,7 @@ class _Merge:
         if wanted == was:
             return
         found = self._identity(current, self._now)
-        # Two additions of one amount look like agreement.
+        # If both sides changed a number to the same value, each may have added to it.
         if found != was and (found != wanted or _may_be_a_sum(new)):
             was_empty = old is _ABSENT or not old
             are_new = was_empty and not {id(new), id(current)} & self._origins.keys()

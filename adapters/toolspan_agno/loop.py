@@ -63,8 +63,8 @@ from toolspan_agno.transcript import Transcript
 
 SESSION_STATE = "session_state"
 
-STARTED = ModelResponseEvent.tool_call_started.value
-COMPLETED = ModelResponseEvent.tool_call_completed.value
+CALL_STARTED = ModelResponseEvent.tool_call_started.value
+CALL_COMPLETED = ModelResponseEvent.tool_call_completed.value
 PAUSED = ModelResponseEvent.tool_call_paused.value
 
 _OVER_LIMIT = "Tool call limit reached. Tool call {} not executed. Don't try to execute it again."
@@ -90,8 +90,8 @@ class AgnoLoop(ToolLoop):
         self.answers: Mapping[str, Any] = {}
         """Set when the run continues after a pause."""
         self.abandoned = False
-        self.unsaved: Exception | None = None
-        self._is_playing = self._has_spoken = False
+        self.dump_error: Exception | None = None
+        self._is_playing = self._needs_space = False
         self._call_count = 0
         self._request: Mapping[str, Any] = {}
 
@@ -216,7 +216,7 @@ class AgnoLoop(ToolLoop):
 
     async def execute(self, call: FunctionCall, speech: Speech, media: Sequence[Media]) -> Outcome:
         started, began = ToolExecution(call.id, call.name, arguments_of(call)), time.time()
-        self.report(ModelResponse(event=STARTED, tool_executions=[started]))
+        self.report(ModelResponse(event=CALL_STARTED, tool_executions=[started]))
         outcome = await super().execute(call, speech, media)
         ended = time.time()
         metrics = ToolCallMetrics(start_time=began, end_time=ended, duration=ended - began)
@@ -224,7 +224,7 @@ class AgnoLoop(ToolLoop):
             started, tool_call_error=outcome.is_error, result=outcome.text, metrics=metrics
         )
         returned: dict[str, Any] = to_agno(outcome.media)
-        self.report(ModelResponse(event=COMPLETED, tool_executions=[done], **returned))
+        self.report(ModelResponse(event=CALL_COMPLETED, tool_executions=[done], **returned))
         result = result_message(call, outcome.text, outcome.is_error)
         self.transcript.add_result(result, outcome.media)
         self.journal.finish(call, outcome)
@@ -254,15 +254,15 @@ class AgnoLoop(ToolLoop):
         self.report(ModelResponse(content=""))  # Marks the end of the utterance.
 
     def _report_speech(self, event: ModelResponse, begins_utterance: bool) -> None:
-        if begins_utterance and self._has_spoken and not self._request.get("response_format"):
+        if begins_utterance and self._needs_space and not self._request.get("response_format"):
             event.content = f" {event.content}"
-        self._has_spoken = True
+        self._needs_space = True
         self.report(event)
 
     def perform(self, action: Action) -> Awaitable[object] | None:
         match action:
             case Save():
-                return self.journal.save_before_follow_up()
+                return self.journal.save_before_then()
             case Say(is_filler=True) | GenerateReply() | AddResult() if not self._is_playing:
                 pass  # Nobody is waiting on the line, or the conversation is ending.
             case Say() | SendEvent() | Native() if not self._is_playing:
@@ -293,15 +293,15 @@ class AgnoLoop(ToolLoop):
         return context
 
     def dump(self) -> str:
-        """The conversation's state. What it cannot hold is noted in `unsaved`."""
+        """The conversation's state. What it cannot hold is noted in `dump_error`."""
         if "private_context" in vars(self):  # A tool may have replaced the dict.
             self.conversation.session.adapter_data[SESSION_STATE] = (
                 self.private_context.session_state or {}
             )
-        return self.conversation.dump(self._note_unsaved)
+        return self.conversation.dump(self._note_dump_error)
 
-    def _note_unsaved(self, failure: Any) -> None:
-        self.unsaved = failure.error
+    def _note_dump_error(self, failure: Any) -> None:
+        self.dump_error = failure.error
         self._emit(failure)
 
     def _emit(self, event: Ended | Failed) -> None:

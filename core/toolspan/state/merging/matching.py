@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import count
 from typing import Any
 
-from toolspan_agno.merging.graph import Graph, children, kind_of
+from toolspan.state.merging.graph import Graph, children, kind_of
 
 
 def matches(earlier: Graph, later: Graph) -> dict[int, tuple[Any, Any]]:
@@ -25,7 +25,7 @@ def matches(earlier: Graph, later: Graph) -> dict[int, tuple[Any, Any]]:
             if kind_of(one) and kind_of(one) == kind_of(other):
                 # A reference to a shared object may have been pointed at another, so it goes last.
                 is_shared = id(one) in earlier.shared or id(other) in later.shared
-                doubt = 0 if earlier.look(one) == later.look(other) else 1 + is_shared
+                doubt = 0 if earlier.fingerprint(one) == later.fingerprint(other) else 1 + is_shared
                 heapq.heappush(waiting, (doubt, next(order), one, other))
     return found
 
@@ -34,8 +34,10 @@ def _in_the_same_place(old: Any, new: Any, earlier: Graph, later: Graph) -> Iter
     if isinstance(old, dict):
         yield from ((each, new[key]) for key, each in old.items() if key in new)
         return
-    looks = list(map(earlier.look, old)), list(map(later.look, new))
-    for change, start, end, new_start, new_end in SequenceMatcher(None, *looks).get_opcodes():
+    fingerprints = list(map(earlier.fingerprint, old)), list(map(later.fingerprint, new))
+    for change, start, end, new_start, new_end in SequenceMatcher(
+        None, *fingerprints
+    ).get_opcodes():
         before, after = old[start:end], new[new_start:new_end]
         if change == "equal":
             yield from zip(before, after, strict=True)

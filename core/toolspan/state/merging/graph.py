@@ -8,7 +8,7 @@ _KEYED = {"set": 1, "defaultdict": 2, "OrderedDict": 2, "Counter": 2}  # Items i
 _DEPTH = 8
 
 
-class Whole(list[Any]):
+class AtomicList(list[Any]):
     """Items that cannot be merged one by one: a tuple's, or those of a class that is not known."""
 
 
@@ -67,7 +67,7 @@ class Graph:
     def __init__(self, contents: dict[str, Any]) -> None:
         self._table = [self._unwrapped(each) for each in contents.pop("table")]
         self.shared = set(map(id, self._table))
-        self._looks: dict[tuple[int, int], int] = {}
+        self._fingerprints: dict[tuple[int, int], int] = {}
         self.recipes = self._linked(contents.pop("recipes"))
         for recipe in self.recipes:
             recipe["made"] = [[self._table[number], path] for number, path in recipe["made"]]
@@ -98,19 +98,19 @@ class Graph:
         elif tag == "deque":
             node.setdefault("items", [])
         elif tag and "items" in node:
-            node["items"] = Whole(node["items"])
+            node["items"] = AtomicList(node["items"])
         for key, child in list(children(node)):
             node[key] = self._linked(child)
         return node
 
-    def look(self, node: Any, depth: int = _DEPTH) -> int:
+    def fingerprint(self, node: Any, depth: int = _DEPTH) -> int:
         """A number that is equal for nodes that hold equal data, as far down as it looks."""
         if not isinstance(node, dict | list):
             return hash(repr(node))
-        if (id(node), depth) not in self._looks:
-            inside = ((key, self.look(each, depth - 1)) for key, each in children(node))
-            self._looks[id(node), depth] = hash(frozenset(inside)) if depth else 0
-        return self._looks[id(node), depth]
+        if (id(node), depth) not in self._fingerprints:
+            inside = ((key, self.fingerprint(each, depth - 1)) for key, each in children(node))
+            self._fingerprints[id(node), depth] = hash(frozenset(inside)) if depth else 0
+        return self._fingerprints[id(node), depth]
 
 
 def as_contents(root: dict[str, Any], recipes: list[Any], shared: set[int]) -> dict[str, Any]:
