@@ -50,9 +50,10 @@ class Keys:
         if not self._keep_if_unknown(key, outcome):
             self._used.append(key._replace(is_unknown=False))
 
-    def finish_in_background(self, call: FunctionCall, outcome: Outcome) -> None:
-        """Note the result of a background call, which any run may have started."""
-        if key := _pop_for(call, self._in_background):
+    def finish_in_background(self, value: str | None, outcome: Outcome) -> None:
+        """Note the result of the background call with this key, which any run may have started."""
+        if key := next((each for each in self._in_background if each.value == value), None):
+            self._in_background.remove(key)
             self._keep_if_unknown(key, outcome)
 
     def _keep_if_unknown(self, key: _Key, outcome: Outcome) -> bool:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, text
 from sqlalchemy.exc import SQLAlchemyError
 
 from toolspan import ConfigError
-from toolspan.adapter import StoreError
+from toolspan.adapter import StoreBusyError, StoreError
 from toolspan.adapter.serving import MemoryStore, open_store
 from toolspan_agno.off_loop import Database, in_one_thread
 from toolspan_agno.settings import AgnoSettings
@@ -32,7 +32,7 @@ def session_lock(settings: AgnoSettings, db: Database, text_chat: bool) -> Lock:
     if settings.workers > 1 and isinstance(db, InMemoryDb):
         raise ConfigError('Workers cannot share an InMemoryDb. Set db = "postgresql://...".')
     if settings.store:
-        return open_store(settings.store.get_secret_value(), settings.workers).lock
+        return open_store(settings.store.get_secret_value(), settings.workers, only_locks=True).lock
     if isinstance(engine, Engine) and engine.dialect.name == "postgresql":
         return AdvisoryLocks(engine).lock
     if settings.workers > 1:
@@ -58,7 +58,7 @@ class AdvisoryLocks:
             try:  # A wait that is cancelled may have taken the lock all the same.
                 while not await self._ask("pg_try_advisory_lock", number):
                     if time.monotonic() > deadline:
-                        raise StoreError(f"The conversation was still busy after {wait:g} s.")
+                        raise StoreBusyError(f"The conversation was still busy after {wait:g} s.")
                     await asyncio.sleep(POLL_SECONDS)
                 yield
             finally:

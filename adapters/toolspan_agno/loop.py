@@ -75,7 +75,7 @@ class AgnoLoop(ToolLoop):
 
     capabilities = CAPABILITIES
     native_actions = NATIVE_ACTIONS
-    repairs_requests = True
+    uses_model_client = True
     settings: AgnoSettings
     transcript: Transcript
     journal: Journal
@@ -273,9 +273,9 @@ class AgnoLoop(ToolLoop):
                 messages = [*self.transcript.all_earlier(), *self.transcript.own()]
                 self.conversation.mark_takeover(messages, describe)
                 return super().perform(action)
-            case AddResult(call, outcome):
+            case AddResult(call, outcome, key):
                 self.transcript.add_background_result(call, outcome)
-                self.journal.keys.finish_in_background(call, outcome)
+                self.journal.keys.finish_in_background(key, outcome)
             case _:
                 return super().perform(action)
         return None

@@ -43,7 +43,7 @@ class CrewLoop(ToolLoop):
 
     capabilities = CAPABILITIES
     native_actions = NATIVE_ACTIONS
-    repairs_requests = True
+    uses_model_client = True
     settings: SmallestSettings
 
     def __init__(self, plan: Plan, settings: SmallestSettings, node: AgentNode) -> None:

@@ -1,6 +1,5 @@
 """toolspan's tools inside an agent that was built with the SDK's own API."""
 
-import logging
 from typing import Any
 
 import agents
@@ -18,8 +17,6 @@ from toolspan.adapter.helpers import new_id, offers_exported, start_to_finish
 from toolspan.adapter.schema import Dialect
 from toolspan_openai_agents.run import native_tool
 
-log = logging.getLogger("toolspan")
-
 
 class _RunHost(Host):
     backend = "openai-agents"
@@ -33,14 +30,15 @@ def exported(tool: Tool, dialect: Dialect) -> agents.FunctionTool:
 
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
         call = FunctionCall(context.tool_call_id, tool.name, arguments)
-        live = session(context)
-        running = call_exported(tool, call, live, agent=context.agent, native=context)
-        outcome = await start_to_finish(running)
-        if live.userdata is not context.context:
-            log.error(
-                "Tool %s replaced ctx.userdata, which is lost. Change it in place.", tool.name
-            )
-        return outcome.text
+        running = call_exported(
+            tool,
+            call,
+            session(context),
+            agent=context.agent,
+            native=context,
+            is_userdata_fixed=True,
+        )
+        return (await start_to_finish(running)).text
 
     native = native_tool(tool, dialect, invoke)
     if tool.enabled:

@@ -26,7 +26,7 @@ class AgentsLoop(TextLoop):
     """One conversation, in which each turn is a run."""
 
     capabilities = CAPABILITIES
-    repairs_requests = True
+    uses_model_client = True
     settings: AgentsSettings
 
     def __init__(self, plan: Plan, settings: AgentsSettings, emit: Emit) -> None:

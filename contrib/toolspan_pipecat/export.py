@@ -1,7 +1,6 @@
 """Exported tools, for any of Pipecat's LLM services."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable
 from functools import partial
 from weakref import WeakSet
@@ -19,8 +18,6 @@ from toolspan.adapter.schema import Schema, unroll
 from toolspan.backends import Capabilities
 from toolspan_pipecat.actions import frame_for
 from toolspan_pipecat.private import siblings
-
-log = logging.getLogger("toolspan")
 
 _quiet_calls: WeakSet[object] = WeakSet()
 """Pipecat's tasks for the calls whose results ask for no reply."""
@@ -57,9 +54,8 @@ async def _handle(tool: Tool, params: FunctionCallParams) -> None:
     caller, others = Caller(params.pipeline_worker.name), siblings(params)
     session = LiveSession(caller, _ServiceHost(params), params.app_resources)
     call = FunctionCall(params.tool_call_id, tool.name, params.arguments)
-    outcome = await start_to_finish(call_exported(tool, call, session, native=params))
-    if session.userdata is not params.app_resources:
-        log.error("Tool %s replaced ctx.userdata, which is lost. Change it in place.", tool.name)
+    running = call_exported(tool, call, session, native=params, is_userdata_fixed=True)
+    outcome = await start_to_finish(running)
     await session.until_played()
     if outcome.reply:
         await params.result_callback(outcome.text)

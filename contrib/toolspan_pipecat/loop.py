@@ -31,7 +31,7 @@ class PipecatLoop(ToolLoop):
 
     capabilities = CAPABILITIES
     native_actions = (frames.Frame,)
-    repairs_requests = True
+    uses_model_client = True
 
     def __init__(self, plan: Plan, service: ModelService) -> None:
         super().__init__(plan, service.toolspan_settings)

@@ -1,7 +1,6 @@
 """toolspan's tools as Pydantic AI's, for `Agent(tools=...)` or a `FunctionToolset`."""
 
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,7 +22,6 @@ from toolspan.adapter import (
     call_exported,
 )
 from toolspan.adapter.helpers import (
-    call_before_storing,
     digest,
     new_id,
     offers_exported,
@@ -31,8 +29,6 @@ from toolspan.adapter.helpers import (
 )
 from toolspan_pydantic_ai import CAPABILITIES
 from toolspan_pydantic_ai.messages import as_history, attached, to_content
-
-log = logging.getLogger("toolspan")
 
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
 
@@ -96,7 +92,7 @@ async def _call(tool: Tool, run: pai.RunContext[Any], /, **arguments: Any) -> An
 
     session = _session(run)
     call = FunctionCall(run.tool_call_id or "", tool.name, arguments)
-    outcome = await (call_exported if run.deps is None else call_before_storing)(
+    outcome = await call_exported(
         tool,
         call,
         session,
@@ -105,14 +101,10 @@ async def _call(tool: Tool, run: pai.RunContext[Any], /, **arguments: Any) -> An
         media=attached(run.prompt),
         idempotency_key=_key(call, run),
         resolver=resolve,
+        is_userdata_fixed=True,
     )
     if is_waiting:
         raise pai.CallDeferred if tool.external_execution else pai.ApprovalRequired
-    if session.userdata is not run.deps:
-        log.error(
-            "Tool %s replaced ctx.userdata, but a run keeps its deps. Change it in place.",
-            tool.name,
-        )
     if outcome.is_error:  # Not ModelRetry, which aborts the run after max_retries.
         raise pai.ToolFailed(outcome.text)
     if outcome.media:

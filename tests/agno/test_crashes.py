@@ -415,6 +415,26 @@ async def test_a_background_call_that_timed_out_keeps_its_key(replica, shop):
     assert shop.keys[0] == shop.keys[1] != shop.keys[2]
 
 
+async def test_of_two_equal_background_calls_the_unknown_one_keeps_its_key(replica, shop):
+    @function_tool(background=True)
+    async def charge(ctx: RunContext) -> str:
+        shop.keys.append(ctx.idempotency_key)
+        if len(shop.keys) == 1:
+            await shop.go.wait()
+            asyncio.current_task().cancel()
+            await asyncio.sleep(1)
+        return "Charged."
+
+    agent = replica([charge])
+    for _ in range(3):  # The third run reads the second one's result, while the first goes on.
+        await agent.arun("charge")
+    shop.go.set()
+    await agent.runtime.drain()
+    await agent.arun("charge")
+    await agent.runtime.drain()
+    assert shop.keys[3] == shop.keys[0] and len(set(shop.keys)) == 3
+
+
 @pytest.mark.parametrize("replica", ["postgresql", "redis"], indirect=True)
 async def test_one_slow_call_to_a_database_server_holds_up_no_other(replica):
     db, together = replica([]).db, threading.Barrier(2, timeout=5)

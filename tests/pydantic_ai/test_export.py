@@ -23,6 +23,7 @@ from toolspan import (
 )
 from toolspan.backends.discovery import installed_plugins
 from toolspan.testing import call
+from toolspan.testing.conformance.rig import eventually
 
 
 def add(ctx: RunContext, item: str) -> str:
@@ -139,13 +140,16 @@ def test_tools_go_there_and_back_unchanged():
     assert export_tools([own], "pydantic-ai") == [own]
 
 
-async def test_a_write_after_the_timeout_is_made_within_the_run(agent_with, scripted_model):
+async def test_a_write_after_the_timeout_reaches_deps(agent_with, scripted_model):
+    go = asyncio.Event()
+
     @function_tool(timeout=0.01)
-    async def slow(ctx: RunContext) -> str:
-        await asyncio.sleep(0.2)
+    async def slow(ctx: RunContext) -> None:
+        await go.wait()
         ctx.userdata["paid"] = True
-        return "Paid."
 
     scripted_model.add(call("slow"))
     await agent_with(slow).run("Go.", deps=(deps := {}))
-    assert (deps, scripted_model.last.results) == ({"paid": True}, ["Paid."])
+    go.set()
+    await eventually(lambda: deps)
+    assert "outcome is unknown" in scripted_model.last.results[0]

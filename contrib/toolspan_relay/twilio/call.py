@@ -132,7 +132,7 @@ class TwilioCall(RelayCall):
         if self.barge_in():
             self._last_prompt = ""
             self.after_turns(cut)
-            for batch in self._batches:
+            for batch in self.batches:
                 batch.add_done_callback(self._report_if_unasked)
 
     def _report_if_unasked(self, batch: asyncio.Future[Any]) -> None:

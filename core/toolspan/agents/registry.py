@@ -8,10 +8,10 @@ from typing import Any
 from toolspan.agents.agent import Agent
 from toolspan.agents.continuation import all_targets, targets_of
 from toolspan.agents.probe import named_in_constructor, required_parameters, sample_of
-from toolspan.agents.tables import Fixed, ToolTable
+from toolspan.agents.tables import SharedToolList, ToolTable
 from toolspan.agents.task import Task, check_answer_type
 from toolspan.tools.annotations import innermost
-from toolspan.tools.holder import ToolHolder, holder_of, next_birth
+from toolspan.tools.holder import ToolHolder, holder_of, next_serial
 from toolspan.tools.native_methods import refuse_native_methods
 from toolspan.tools.options import check_context_function
 from toolspan.tools.sources import Flattener, by_name
@@ -36,7 +36,9 @@ class AgentSpec:
         _check_attributes(self.sample)
         given = self.sample._given
         self.table = ToolTable(self.name, [*given, *self.sample._methods.values()], flattener)
-        self.fixed = None if any(holder_of(each) is not None for each in given) else Fixed(given)
+        self.fixed = (
+            None if any(holder_of(each) is not None for each in given) else SharedToolList(given)
+        )
         """The given tools, if conversations can share them, and with them `table`."""
         toolsets = [each for each in given if isinstance(each, Toolset)]
         by_name([*self.table.tools, *flattener.offered(toolsets)], f"Agent {self.name!r}")
@@ -160,7 +162,7 @@ class AgentRegistry:
         held = (value for sample in samples for value in sample._held())
         for holder in holders_in([*spare, *held], besides=samples):
             self.templates[unused_name(holder, self.templates)] = holder
-        self.born = next_birth()
+        self.serial = next_serial()
 
     def _add(self, source: AgentSource) -> AgentSpec:
         declared = AgentSpec(source, self.flattener)

@@ -31,7 +31,7 @@ class ToolList(tuple[Tool, ...]):
         return {}
 
 
-class Fixed(list[Any]):
+class SharedToolList(list[Any]):
     """An agent's given tools, when all its conversations can share the one list.
 
     It holds no toolset or bound tool, so nothing in it needs copying. It is compared by identity.

@@ -67,7 +67,7 @@ class Templates:
         """Whether it existed before any conversation."""
         if is_toolkit(holder):
             return id(holder) in self._shared.by_id
-        return not holder._is_local and holder._born < self._shared.registry.born
+        return not holder._is_local and holder._serial < self._shared.registry.serial
 
     def localised(self, holder: T) -> T:
         """Point the holder's tools and attributes away from templates, once."""

@@ -52,8 +52,12 @@ async def call_exported(
     media: Sequence[Media] = (),
     idempotency_key: str | None = None,
     resolver: Resolver | None = None,
+    is_userdata_fixed: bool = False,
 ) -> Outcome:
-    """Run one exported tool. The session holds the host's own state as its userdata."""
+    """Run one exported tool. The session holds the host's own state as its userdata.
+
+    `is_userdata_fixed` says that the host cannot take another object in place of that one.
+    """
     ctx = Context(
         session,
         call,
@@ -65,7 +69,10 @@ async def call_exported(
     )
     if not is_enabled(tool, ctx):
         return unavailable(tool.name)
+    userdata = session.userdata if is_userdata_fixed else None
     outcome = await dispatch(tool, ctx, resolver=resolver)
+    if is_userdata_fixed and session.userdata is not userdata:
+        log.error("Tool %s replaced ctx.userdata, which is lost. Change it in place.", tool.name)
     if outcome.handoff is not None:
         log.error("Tool %s: %s", tool.name, _NO_HANDOFF)
         return Outcome(_NO_HANDOFF, is_error=True)

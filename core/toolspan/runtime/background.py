@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from toolspan.context.context import Context
 from toolspan.context.session import LiveSession
 from toolspan.model.calls import new_call_id
 from toolspan.runtime.history import History
@@ -38,6 +39,7 @@ class _Pending:
     arguments: str
     deadline: float
     """If there is no result by then, the process that ran it has died."""
+    idempotency_key: str | None = None
     text: str | None = None
     is_error: bool = False
     is_unknown: bool = True
@@ -78,13 +80,13 @@ class BackgroundCalls:
             each["text"] is not None and each["reply"] for each in self._pending.values()
         )
 
-    async def run(self, tool: Tool, call: FunctionCall, start: Start) -> Outcome:
+    async def run(self, tool: Tool, ctx: Context, start: Start) -> Outcome:
         """Wait only until the tool begins. A call that is refused has its outcome at once."""
         begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         def begin() -> None:
             if not begun.done():  # Middleware may try again.
-                id = self._record(tool, call)
+                id = self._record(tool, ctx)
                 self._running[id] = self._work.spawn(self._finish(id, tool, running), tool.timeout)
                 self._session.watch(self._running[id], self._session.overrunning)
                 begun.set_result(None)
@@ -94,14 +96,14 @@ class BackgroundCalls:
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         return Outcome(STARTED, in_background=True) if begun.done() else running.result()
 
-    def _record(self, tool: Tool, call: FunctionCall) -> str:
+    def _record(self, tool: Tool, ctx: Context) -> str:
         if sum(each["text"] is None for each in self._pending.values()) >= MAX_BACKGROUND_CALLS:
             raise ToolError(_TOO_MANY)
         seconds = (tool.timeout or MAX_BACKGROUND_SECONDS) + OVERRUN_SECONDS
-        return self._add(call, deadline=time.time() + seconds)
+        return self._add(ctx.function_call, time.time() + seconds, ctx.idempotency_key)
 
-    def _add(self, call: FunctionCall, deadline: float) -> str:
-        id, pending = new_call_id(), _Pending(call.name, call.argument_text(), deadline)
+    def _add(self, call: FunctionCall, deadline: float, key: str | None = None) -> str:
+        id, pending = new_call_id(), _Pending(call.name, call.argument_text(), deadline, key)
         self._session.adapter_data.setdefault(_KEY, {})[id] = asdict(pending)
         return id
 
@@ -158,6 +160,6 @@ class BackgroundCalls:
             outcome.is_unknown, outcome.error_id = pending.is_unknown, pending.error_id
             self._history.set_result(self._history.add_call(call), outcome)
             self._history.close_batch()
-            session.host.perform(AddResult(call, outcome))
+            session.host.perform(AddResult(call, outcome, pending.idempotency_key))
             if session.emit:
                 session.emit(ResultArrived(call, outcome))

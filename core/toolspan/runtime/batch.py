@@ -111,7 +111,7 @@ class Batch:
         try:
             # A tool server has no later moment at which to report, so there the client waits.
             if tool.background and self._session.steers_replies and ctx.session.host.can_add_result:
-                return await self.background.run(tool, ctx.function_call, start)
+                return await self.background.run(tool, ctx, start)
             return await start()
         except asyncio.CancelledError:  # It cancelled its own task, or the process is stopping.
             return Outcome(CUT_SHORT, is_unknown=True)

@@ -62,7 +62,7 @@ class ToolLoop(StepLoop):
         self.conversation = await self.plan.open(caller, self, state)
         # A live line has a pause before its first turn, which is time enough for a handshake.
         is_live_line = self.capabilities.has("live_state") and not self.plan.text_chat
-        if is_live_line and self._uses_model_client and (model := self.conversation.model):
+        if is_live_line and self._asks_model_client and (model := self.conversation.model):
             warming = asyncio.create_task(self.model_client.warm_up(model))
             self.conversation.session.watch(warming, self._warming)
 
@@ -214,8 +214,8 @@ class ToolLoop(StepLoop):
             if self._is_paused:
                 self._ending = None
                 return
-            if self._batches:  # After an interruption, one of these may yet transfer.
-                await asyncio.wait(self._batches, timeout=self.plan.app_spec.end_timeout)
+            if self.batches:  # After an interruption, one of these may yet transfer.
+                await asyncio.wait(self.batches, timeout=self.plan.app_spec.end_timeout)
             try:
                 await self.hang_up(self.conversation.session.ending or Ended())
             finally:

@@ -27,7 +27,7 @@ class StepLoop(Host, ABC):
     conversation: Conversation
     step: ModelStep
     """The latest request to the model."""
-    repairs_requests = False
+    uses_model_client = False
     """Set this if `stream` asks through `model_client`. Otherwise its messages come repaired."""
 
     def __init__(self, plan: Plan, settings: ModelSettings) -> None:
@@ -40,7 +40,8 @@ class StepLoop(Host, ABC):
         self._keys: Mapping[str, str] = {}
         self._resolver: Resolver | None = None
         self._refusals: Mapping[str, Outcome] = {}
-        self._batches: set[asyncio.Future[None]] = set()
+        self.batches: set[asyncio.Future[Any]] = set()
+        """The batches that are running. Each gives its calls' outcomes."""
 
     @property
     def messages(self) -> list[ChatMessage]:
@@ -103,8 +104,8 @@ class StepLoop(Host, ABC):
         return ModelClient(self.settings.model_timeout, self.conversation.session.notes)
 
     @property
-    def _uses_model_client(self) -> bool:
-        return self.repairs_requests or type(self).stream is StepLoop.stream
+    def _asks_model_client(self) -> bool:
+        return self.uses_model_client or type(self).stream is StepLoop.stream
 
     async def _respond(
         self, speech: Speech, media: Sequence[Media], resolver: Resolver | None = None
@@ -153,7 +154,7 @@ class StepLoop(Host, ABC):
         self._keys = await self.before_batch(calls)
         running = [self.execute(call, speech, media) for call in calls]
         # Shielded, since an interruption cancels no tool, even one that has yet to start.
-        await asyncio.shield(session.watch(asyncio.gather(*running), self._batches))
+        await asyncio.shield(session.watch(asyncio.gather(*running), self.batches))
         await session.until_played()
 
     async def _run_or_pause(
@@ -183,7 +184,7 @@ class StepLoop(Host, ABC):
         pieces: list[str] = []
         calls: list[FunctionCall] = []
         messages = [*system, *view.messages]
-        if not self._uses_model_client:
+        if not self._asks_model_client:
             # An adapter's own conversion may take a message with calls to have no words.
             messages = repaired(messages, join=False)
         step = self.step = self.conversation.model_step(

@@ -18,7 +18,7 @@ from toolspan.objects.paths import paths_in
 from toolspan.state.baselines import AGENT_SETTINGS
 from toolspan.state.nodes import MISSING, Node
 from toolspan.state.reader import Reader
-from toolspan.tools.holder import ToolHolder, holder_of, next_birth
+from toolspan.tools.holder import ToolHolder, holder_of, next_serial
 from toolspan.tools.tool import Tool
 
 Address = tuple[Any, ...]
@@ -111,19 +111,19 @@ class Format1Reader(Reader):
             self._construct((kind, key))
             self._at((kind, key))
         elif address not in self._holders:
-            since = next_birth()
+            since = next_serial()
             if kind != "toolset":
                 name = key if kind == "agent" else self._stored[address]["agent"]
                 self._note(address, instances.construct(instances.registry.agents[name]), since)
             elif template := instances.registry.templates.get(key):
                 own = instances.templates.own(template)
-                self._note(address, own, own._born)
+                self._note(address, own, own._serial)
         return self._holders.get(address, MISSING)
 
     def _construct(self, address: Address) -> None:
         if (record := self._unconstructed.pop(address, None)) is None:
             return
-        instances, holder, since = self._instances, self._holders[address], next_birth()
+        instances, holder, since = self._instances, self._holders[address], next_serial()
         args, kwargs = self.read(record["arguments"])
         self.finish()
         holder._call = instances.private_copy(partial(type(holder), *args, **kwargs))  # type: ignore[misc]
@@ -169,7 +169,7 @@ class Format1Reader(Reader):
             tools = (*held, *self._instances.flattener.offered(given))
             self._made_tools[id(holder)] = {tool.name: tool for tool in tools}
             for part in map(holder_of, holder._held()):
-                if part is not None and part._born > since and id(part) not in known:
+                if part is not None and part._serial > since and id(part) not in known:
                     known.add(id(part))
                     waiting.append(parts.setdefault(unused_name(part, parts), part))
         self._holders |= {(*address, name): part for name, part in parts.items()}

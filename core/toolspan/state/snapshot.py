@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from toolspan.agents.agent import Agent
 from toolspan.agents.instances import AgentInstances
 from toolspan.agents.shared import SharedObjects
-from toolspan.agents.tables import Fixed
+from toolspan.agents.tables import SharedToolList
 from toolspan.context.session import LiveSession
 from toolspan.objects.classes import is_holder
 from toolspan.objects.contents import reachable
@@ -193,9 +193,9 @@ class StoredInstances(AgentInstances):
         arguments = set(map(id, reachable(source))) if isinstance(source, partial) else set()
 
         def is_foreign(each: Any) -> bool:
-            if id(each) in arguments or type(each) is Fixed or self.names.name_of(each):
+            if id(each) in arguments or type(each) is SharedToolList or self.names.name_of(each):
                 return True
-            return bool(arguments) and isinstance(each, ToolHolder) and each._born < value._born
+            return bool(arguments) and isinstance(each, ToolHolder) and each._serial < value._serial
 
         recipe = self.recipes.record_live_objects(value, source, is_foreign)
         if arguments and recipe.made:

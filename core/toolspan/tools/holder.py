@@ -20,13 +20,13 @@ from toolspan.types.errors import DefinitionError
 CONTAINERS = (list, tuple, dict)
 SEARCH_DEPTH = 3  # How far into an attribute's containers tools and toolsets are looked for.
 
-next_birth = itertools.count().__next__
+next_serial = itertools.count().__next__
 """Gives each holder a serial number, which shows whether it was made before the app was."""
 
 private_copy: ContextVar[Callable[[Any], Any] | None] = ContextVar("private_copy", default=None)
 """Where state is stored: deep-copies a constructor's arguments, so that it can be run again."""
 
-_BOOKKEEPING = frozenset({"_born", "_call", "_lists_given", "_is_local", "_place"})
+_BOOKKEEPING = frozenset({"_serial", "_call", "_lists_given", "_is_local", "_place"})
 
 
 class ToolHolder(OwnedByApp):
@@ -40,7 +40,7 @@ class ToolHolder(OwnedByApp):
     # These defaults are for one that was opened from stored state, and so never constructed.
     _is_local = True
     """Whether its attributes point at the conversation's own toolsets, and not at templates."""
-    _born = -1
+    _serial = -1
     _given: list[Any]
     _call: partial[Any]
     _lists_given: list[tuple[Any, Any]]
@@ -48,7 +48,7 @@ class ToolHolder(OwnedByApp):
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         holder = super().__new__(cls)
-        holder._born, holder._is_local, holder._given = next_birth(), False, list(cls._listed)
+        holder._serial, holder._is_local, holder._given = next_serial(), False, list(cls._listed)
         holder._call, holder._lists_given = partial(cls, *args, **kwargs), []
         if (args or kwargs) and (copy := private_copy.get()):
             holder._call = copy(holder._call)

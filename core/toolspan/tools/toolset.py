@@ -65,7 +65,9 @@ class Toolset(ToolHolder):
     def _spare_tools(self) -> Iterator[Any]:
         """The tools and the toolsets of its own making that it keeps in attributes."""
         for each in self._held():
-            if isinstance(each, Tool) or (isinstance(each, Toolset) and each._born > self._born):
+            if isinstance(each, Tool) or (
+                isinstance(each, Toolset) and each._serial > self._serial
+            ):
                 yield each
 
     def _admits(self, tool: Tool) -> bool:

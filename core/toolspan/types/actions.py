@@ -58,6 +58,8 @@ class AddResult(NamedTuple):
 
     call: FunctionCall
     outcome: Outcome
+    idempotency_key: str | None = None
+    """That of the call which started the tool. This `call` has a new id."""
 
 
 class SpeakUp(NamedTuple):
