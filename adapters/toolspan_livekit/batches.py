@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from livekit.agents import RunContext, llm
 
@@ -10,9 +10,7 @@ from toolspan import Outcome
 from toolspan.adapter.helpers import unavailable
 from toolspan_livekit.handoffs import hand_off
 from toolspan_livekit.host import NativeSpeech
-
-if TYPE_CHECKING:
-    from toolspan_livekit.runtime import Runtime
+from toolspan_livekit.parts import Parts
 
 
 class Batch(NamedTuple):
@@ -24,23 +22,23 @@ class Batch(NamedTuple):
 class Batches:
     """Runs calls in core, and holds back each result until its whole batch is over."""
 
-    def __init__(self, runtime: "Runtime") -> None:
+    def __init__(self, parts: Parts) -> None:
         self.running: dict[object, Batch] = {}
-        self._runtime = runtime
+        self._parts = parts
 
     async def run_call(self, context: RunContext[Any]) -> llm.ToolResult:
         """Run a call that LiveKit has dispatched."""
-        runtime = self._runtime
-        speech, call = NativeSpeech(context, runtime), runtime.calls.as_sent(context.function_call)
+        parts = self._parts
+        speech, call = NativeSpeech(context, parts), parts.calls.as_sent(context.function_call)
         step = (speech.handle, speech.handle.num_steps)
-        await runtime.takeover.wait_unless_begun(heard := runtime.turns.latest)
+        await parts.takeover.wait_unless_begun(heard := parts.turns.latest)
         # A realtime model does not wait for hooks, such as an `on_start` that checks the caller.
         refusal = None if heard.done() else unavailable(call.name)
-        running = runtime.conversation.call(
-            call, native=context, speech=speech, media=runtime.turns.media, refusal=refusal
+        running = parts.conversation.call(
+            call, native=context, speech=speech, media=parts.turns.media, refusal=refusal
         )
         running.add_done_callback(partial(self._after_call, speech))
-        runtime.watcher.note_tool(running)
+        parts.watcher.note_tool(running)
         if step not in self.running:
             self.running[step] = Batch([], asyncio.create_task(self._finish_batch(step, speech)))
         batch = self.running[step]
@@ -50,35 +48,35 @@ class Batches:
         await speech.handle.wait_if_not_interrupted([batch.finishing])
         # A late result is patched into the history. That would not reach a realtime server, or a
         # call that has used `ctx.update`, so those wait for it.
-        if runtime.is_realtime or runtime.calls.is_recorded(call.id):
-            await runtime.unless_hung_up(batch.finishing)
-        return runtime.calls.answer(call.id, running, reply=not runtime.takeover.task)
+        if parts.is_realtime or parts.calls.is_recorded(call.id):
+            await parts.unless_hung_up(batch.finishing)
+        return parts.calls.answer(call.id, running, reply=not parts.takeover.task)
 
     async def _finish_batch(self, step: object, speech: NativeSpeech) -> None:
-        runtime = self._runtime
+        parts = self._parts
         try:
             await speech.until_played()  # By now even a realtime model has sent every call.
             outcomes = [await asyncio.shield(each) for each in self.running[step].outcomes]
-            await runtime.live.until_played()
+            await parts.live.until_played()
             if speech.interrupted:
-                return await runtime.refresh()
-            await runtime.takeover.wait_unless_begun(runtime.spawn(self.settle()))
+                return await parts.refresh()
+            await parts.takeover.wait_unless_begun(parts.spawn(self.settle()))
             if any(each.handoff is not None for each in outcomes):
-                runtime.takeover.extend_run()
+                parts.takeover.extend_run()
             elif any(each.reply for each in outcomes):
-                runtime.takeover.defer_answer()
+                parts.takeover.defer_answer()
         finally:
             del self.running[step]
 
     async def settle(self) -> None:
         """Tell core that the step is over, unless a takeover will."""
-        runtime = self._runtime
-        if not runtime.takeover.task:
-            settled = await runtime.conversation.settle()
-            if runtime.is_realtime or not settled.reply:
-                await runtime.refresh()
+        parts = self._parts
+        if not parts.takeover.task:
+            settled = await parts.conversation.settle()
+            if parts.is_realtime or not settled.reply:
+                await parts.refresh()
 
     def _after_call(self, speech: NativeSpeech, running: asyncio.Future[Outcome]) -> None:
         # LiveKit drops an agent that a tool returns if the turn is interrupted, so core hands off.
         if not running.cancelled() and running.result().handoff is not None:
-            self._runtime.takeover.begin(hand_off(self._runtime, speech))
+            self._parts.takeover.begin(hand_off(self._parts, speech))

@@ -9,7 +9,7 @@ from livekit.agents import llm
 from livekit.agents.voice import SpeechHandle
 
 from toolspan import ToolCall
-from toolspan.adapter import Caller, Conversation, Plan, Settled, View, model_error
+from toolspan.adapter import Caller, Plan, Settled, model_error
 from toolspan.adapter.actions import Action, AddResult, GenerateReply, HandOff, Say, SpeakUp
 from toolspan_livekit import private
 from toolspan_livekit.agent import NativeAgent
@@ -18,8 +18,8 @@ from toolspan_livekit.calls import ToolCalls
 from toolspan_livekit.early import Piece
 from toolspan_livekit.handoffs import replace_agent
 from toolspan_livekit.history import Histories
-from toolspan_livekit.host import SessionHost
 from toolspan_livekit.models import Models
+from toolspan_livekit.parts import Parts
 from toolspan_livekit.phone import Phone
 from toolspan_livekit.prompts import Prompts
 from toolspan_livekit.replies import Replies
@@ -36,11 +36,10 @@ async def _allow_agent_tasks(ctx: Any, call: ToolCall, next: Callable[..., Await
     return await next(ctx, call)
 
 
-class Runtime(SessionHost):
-    """Joins core's conversation to an `AgentSession`, and holds the parts that serve it."""
+class Runtime(Parts):
+    """Joins core's conversation to an `AgentSession`."""
 
     middleware = (_allow_agent_tasks,)
-    conversation: Conversation
 
     def __init__(self, plan: Plan, settings: LiveKitSettings, phone: Phone) -> None:
         self._plan = plan
@@ -49,7 +48,8 @@ class Runtime(SessionHost):
         self.pronounce = plan.app_spec.pronounce
         self.prompts = Prompts(plan, settings, self._models)
         self.takeover = Takeover(self, self._after_takeover)
-        self.batches, self._replies = Batches(self), Replies(self)
+        self.batches = Batches(self)
+        self._replies = Replies(self, self.batches)
         self._closing: asyncio.Task[None] | None = None
 
     async def start(self, caller: Caller, **options: Any) -> None:
@@ -148,25 +148,6 @@ class Runtime(SessionHost):
         if self.is_realtime:
             await self.refresh()
 
-    # What the model is given
-
-    async def show(self) -> View:
-        """Bring the native agent up to date with core's view."""
-        view = self.conversation.view()
-        await self.agent.show(self.prompts.of(view))
-        if results := self.histories.take_results():
-            await self.agent.add_to_history(results)
-        return view
-
-    async def refresh(self) -> None:
-        """Show the view between replies. A realtime model and a draft reply do not ask for it."""
-        try:
-            if not (self.takeover.task or self.hung_up.done()):
-                await self.show()
-        except Exception as error:
-            if self.is_realtime:  # Otherwise the next reply meets the error, and apologises.
-                self.conversation.report(error)
-
     async def _after_takeover(self, speaks: bool) -> None:
         await self.refresh()
         if speaks:
@@ -181,7 +162,7 @@ class Runtime(SessionHost):
     def perform(self, action: Action) -> Awaitable[object] | None:
         match action:
             case HandOff():
-                return replace_agent(self)
+                return replace_agent(self, listener=self)
             case AddResult(call, outcome):
                 self.histories.add_result(call, outcome)
             case SpeakUp(instructions):
