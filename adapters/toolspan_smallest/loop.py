@@ -1,14 +1,11 @@
 """Core's loop for one call, with Smallest's registry and model clients."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Awaitable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from smallestai.atoms.crew.events import (
-    ConversationType,
-)
+from smallestai.atoms.crew import CrewSession
+from smallestai.atoms.crew.events import ConversationType
 
 from toolspan import Media, Outcome
 from toolspan.adapter import Ended, FunctionCall, Plan, Speech, ToolLoop, View
@@ -20,9 +17,7 @@ from toolspan_smallest.actions import NATIVE_ACTIONS, ending_event
 from toolspan_smallest.model import ask_native
 from toolspan_smallest.registry import Registry
 from toolspan_smallest.settings import SmallestSettings
-
-if TYPE_CHECKING:
-    from toolspan_smallest.node import AgentNode
+from toolspan_smallest.voice import Voice
 
 _PHONE_CALLS = (ConversationType.TELEPHONY_INBOUND, ConversationType.TELEPHONY_OUTBOUND)
 
@@ -38,6 +33,15 @@ async def _buffered(reply: _Reply) -> _Reply:
         yield piece
 
 
+class Node(Protocol):
+    """What the loop needs of the node that takes the platform's events."""
+
+    session: CrewSession
+    voice: Voice
+
+    def send_speech(self, text: str, final: bool) -> None: ...
+
+
 class CrewLoop(ToolLoop):
     """One call. A handoff changes its prompt and registry, since two nodes would both answer."""
 
@@ -46,14 +50,14 @@ class CrewLoop(ToolLoop):
     uses_model_client = True
     settings: SmallestSettings
 
-    def __init__(self, plan: Plan, settings: SmallestSettings, node: AgentNode) -> None:
+    def __init__(self, plan: Plan, settings: SmallestSettings, node: Node) -> None:
         super().__init__(plan, settings)
         self._node = node
         self._registered = ToolList()
         self.registry = Registry(self._registered, settings.tool_schema)
 
     @property
-    def native_context(self) -> AgentNode:
+    def native_context(self) -> Node:
         return self._node
 
     def can(self, feature: str) -> bool:
