@@ -66,9 +66,11 @@ async def test_turns_during_a_slow_handoff_are_hidden(
 
 @pytest.mark.toolspan_needs("interruption")
 @pytest.mark.parametrize("ends", ["during the handoff", "after it"])
+@pytest.mark.parametrize("limit", [0, 20])
 async def test_a_late_result_reaches_the_next_agent(
-    scripted_model, toolspan_backend, monkeypatch, ends
+    scripted_model, toolspan_backend, monkeypatch, ends, limit
 ):
+    monkeypatch.setattr(Private, "history_limit", limit)
     monkeypatch.setattr(interruptions, "CATCH_UP_SECONDS", 0.01)
     began, may_end, ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
@@ -99,4 +101,9 @@ async def test_a_late_result_reaches_the_next_agent(
         await chat.send("Get me help.")
         await finish_payment()
         await chat.send("Did it work?")
-    assert ["Receipt 7." in each for each in scripted_model.last.results] == [True]
+    first, *again = (each for each in scripted_model.last.results if "Receipt 7." in each)
+    assert ("it ran once" in first) == (limit == 0)
+    # LiveKit keeps the history, so core cannot see that the first is still in view.
+    assert ["it ran once" in each for each in again] == [True] * (
+        limit and toolspan_backend == "livekit"
+    )

@@ -309,17 +309,23 @@ async def test_a_private_method_can_be_then():
     assert await host.call("submit_get_code", '{"answer": 7}') == "Got 7."
 
 
-async def test_a_tool_whose_task_has_ended_is_known_to_have_run(scripted_model):
+def echo(answer):
+    return answer
+
+
+@pytest.mark.parametrize("then", [None, echo])
+async def test_a_tool_whose_task_has_ended_is_known_to_have_run(scripted_model, then):
     class Pay(Task[str]):
         @function_tool
         async def pay(self, amount: int) -> ToolResult:
             return self.complete(f"Receipt {amount}")
 
     def begin() -> Pay:
-        return Pay()
+        return Pay(then=then)
 
     scripted_model.add(call("begin"), [call("pay", amount=1), call("pay", amount=2)], "Done.")
     async with App(Agent(tools=[begin])).chat("local", model=scripted_model.model) as chat:
         _, first, second = (await chat.send("Go.")).calls
     assert (first.text, second.is_error) == ("Receipt 1", False)
-    assert second.text.startswith("The tool ran, so do not repeat it. Its answer was: Receipt 2")
+    assert second.text.startswith("The tool ran, so do not repeat it.")
+    assert ("Receipt 2" in second.text) == (then is None)

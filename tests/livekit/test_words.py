@@ -73,5 +73,6 @@ async def test_speech_that_cannot_be_cut_off(
         line.speaker.flowing.set()
         await eventually(lambda: line.speaker.endings)
         line.speak("Hello?")
-        await eventually(lambda: "Hello?" in scripted_model.last.texts("user"))
+        # The request that this line cancels may still reach the model after its own.
+        await eventually(lambda: any("Hello?" in e.texts("user") for e in scripted_model.requests))
     assert line.speaker.endings[0] == ending

@@ -8,7 +8,7 @@ import pytest
 from toolspan import Agent, App, Model, ModelError, RunContext, ToolError, function_tool
 from toolspan.adapter import Caller, Spoke
 from toolspan.adapter.model import ModelClient, user_message
-from toolspan.model import client, hedging
+from toolspan.model import client, connections, hedging
 from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import eventually
 
@@ -87,6 +87,17 @@ async def test_two_keys_share_no_client_and_so_no_cookies(endpoint):
     for key in ("one", "two", "one"):
         await ask(Model("a", endpoint.url, key))
     assert endpoint.connections == 2
+
+
+async def test_the_connections_of_keys_that_are_no_longer_used_are_closed(endpoint, monkeypatch):
+    endpoint.replies += [says("Hello.")] * 4
+    for key in ("one", "two", "three"):
+        await ask(Model("a", endpoint.url, key))
+    pool = await connections.shared_connections()
+    clients = [http for idle in pool._idle.values() for http, _ in idle]
+    monkeypatch.setattr(connections, "_KEEP_ALIVE_SECONDS", -1)
+    await ask(Model("a", endpoint.url, "four"))
+    assert ([each.is_closed for each in clients], pool._idle) == ([True] * 3, {})
 
 
 async def test_an_interruption_drops_both_requests(endpoint, impatient):
@@ -261,6 +272,22 @@ async def test_the_model_learns_that_an_announced_call_was_not_made(endpoint, to
         await chat.send("Thanks.")
         await chat.send("Bye.")
     assert ["did not run" in str(each) for each in endpoint.bodies] == [False, True, False]
+
+
+async def test_it_learns_that_too_if_a_retry_makes_no_call(endpoint):
+    heard = []
+
+    async def broken(reader):
+        yield piece(0, "cancel")
+        await eventually(lambda: heard)
+        raise ConnectionResetError
+
+    endpoint.replies += [broken, says("Which order?"), says("Yes.")]
+    app = App(Agent(tools=[cancel]), model=Model("a", endpoint.url))
+    async with app.chat("local", on_event=heard.append) as chat:
+        await chat.send("Cancel it.")
+        await chat.send("The first.")
+    assert "did not run" in str(endpoint.bodies[-1])
 
 
 async def test_no_filler_announces_what_middleware_refuses(endpoint):

@@ -1,26 +1,21 @@
 """Approval by voice: the agent asks, the caller answers, and the model calls again."""
 
-from itertools import pairwise
+from itertools import chain
 from typing import Any, NamedTuple
 
 from toolspan.calls.approval import Resolver
 from toolspan.calls.digests import digest, leaves
 from toolspan.context.session import LiveSession
-from toolspan.tools.results import FINISHED
 from toolspan.types.calls import ToolCall
+from toolspan.types.context import Message
 from toolspan.types.errors import ToolError
 
 CONSENT_TURNS = 3  # The caller may ask a question or two before saying yes.
 
-_ASK = (
-    "The tool has not run yet. Tell the caller exactly what it will do, and ask them to "
-    "confirm. If they then agree, call it again with the same arguments."
-)
+_CALL_AGAIN = "ask them to confirm. If they then agree, call it again with the same arguments."
+_ASK = f"The tool has not run yet. Tell the caller exactly what it will do, and {_CALL_AGAIN}"
 _REPEATED = "This very call was already confirmed and started, so it was not run a second time."
-_ASK_AGAIN = (
-    f"{_REPEATED} Only if the caller wants it twice, tell them that and ask them to confirm. If "
-    "they then agree, call it again with the same arguments."
-)
+_ASK_AGAIN = f"{_REPEATED} Only if the caller wants it twice, tell them that and {_CALL_AGAIN}"
 
 
 class _Question(NamedTuple):
@@ -67,11 +62,24 @@ def _was_answered(question: _Question, session: LiveSession) -> bool:
     turns = session.turn - question.turn
     if not (turns and session.can("interruption")):
         return bool(turns)
-    # Words that came with the call, such as "One moment", stand before its refusal. A question
-    # stands after that, and so straight before one of the caller's lines.
-    said = [each for each in session.history if not each.content.startswith(FINISHED)]
-    before_caller = [one.role for one, following in pairwise(said) if following.role == "user"]
-    return "assistant" in before_caller[-turns:]
+    by_turn: list[list[Message]] = [[]]
+    for message in session.history:
+        if message.role == "user":
+            by_turn.append([])
+        else:
+            by_turn[-1].append(message)
+    first, *later = by_turn[-turns - 1 : -1] or [[]]
+    said = (e.content.strip() for e in chain(_after_refusal(first), *later) if e.role != "tool")
+    # A filler or an apology asks nothing, whether it was heard whole or cut short.
+    return any(not any(line.startswith(each) for line in session.stock_lines) for each in said)
+
+
+def _after_refusal(turn: list[Message]) -> list[Message]:
+    """Words that came with the call, such as "One moment", stand before its refusal."""
+    results = [index for index, each in enumerate(turn) if each.role == "tool"]
+    refusals = [index for index in results if _CALL_AGAIN in turn[index].content]
+    found = refusals[-1:] or results[:1]  # Middleware may have reworded the refusal.
+    return turn[found[0] :] if found else []
 
 
 def spoken_confirmation() -> Resolver:

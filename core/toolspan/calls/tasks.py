@@ -54,8 +54,12 @@ def _not_taken(why: str, completion: Completion, ctx: Context) -> Outcome:
     """A tool of the app's may have done more than answer, so the model must know that it ran."""
     if any(each.name == ctx.function_call.name for each in completion.task._permanent_tools()):
         return Outcome(why, is_error=True)
-    answer = outcome_of("task", completion.answer).text or "none"
-    return Outcome(f"The tool ran, so do not repeat it. Its answer was: {answer}\n{why}")
+    text = f"The tool ran, so do not repeat it. {why}"
+    if (
+        completion.task.then is None and completion.answer is not None
+    ):  # Else it is for `then` only.
+        text += f" It was: {outcome_of('task', completion.answer).text}"
+    return Outcome(text)
 
 
 async def result_of(then: Callable[..., Any] | None, answer: Any, ctx: Context) -> Outcome:

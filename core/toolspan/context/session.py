@@ -52,6 +52,8 @@ class LiveSession:
         """What `generate_reply` has asked of the model's next answer."""
         self.overrunning: set[asyncio.Future[Any]] = set()
         """Late work: tools in the background or past their timeout, and `on_message` hooks."""
+        self.stock_lines: set[str] = set()
+        """The fillers and apologies that have been said in this process."""
         self._playing: set[asyncio.Future[Any]] = set()
         self.call_end = CallEnd(self, self._playing)
 
@@ -90,6 +92,7 @@ class LiveSession:
             if len(lines) > 1:
                 self.notes["fillers"] = count + 1
             line = encodable(lines[count % len(lines)])
+            self.stock_lines.add(line.strip())
             if say is None:
                 self._say(Say(line, is_filler=True), True)
                 return
@@ -101,7 +104,9 @@ class LiveSession:
 
     def _say(self, action: Say, is_dictated: bool) -> Awaitable[None]:
         self._require("filler" if action.is_filler else "say")
-        if self.emit and is_dictated:
+        if not is_dictated:
+            self.stock_lines.add(action.text.strip())
+        elif self.emit:
             self.emit(Dictated(action.text))
         if self.on_say:
             self.on_say(action.text)

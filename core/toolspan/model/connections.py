@@ -1,6 +1,7 @@
 """Connections to models, which all the conversations of one event loop share."""
 
 import asyncio
+import math
 import ssl
 import time
 from collections import deque
@@ -41,18 +42,32 @@ class Connections:
         """The `httpx.AsyncClient` that was last used for this endpoint, or a new one."""
         import httpx
 
-        idle = self._idle.setdefault((model.chat_url, model.key), deque())
+        idle = self._idle.get(place := (model.chat_url, model.key))
         limits = httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS)
         http = idle.pop()[0] if idle else httpx.AsyncClient(verify=tls_context(), limits=limits)
         try:
             yield http
         except BaseException:
             # Its connection is gone, so the next request should try the others first.
-            idle.appendleft((http, 0.0))
+            self._idle.setdefault(place, deque()).appendleft((http, -math.inf))
             raise
-        idle.append((http, now := time.monotonic()))
-        while idle and (self._is_closed or now - idle[0][1] > _KEEP_ALIVE_SECONDS):
-            await idle.popleft()[0].aclose()
+        self._idle[place] = idle = self._idle.pop(place, deque())  # The latest place goes last.
+        idle.append((http, time.monotonic()))
+        await self._close_expired(place)
+        while self._idle and await self._close_expired(next(iter(self._idle))):
+            pass
+
+    async def _close_expired(self, place: tuple[str, str]) -> bool:
+        """Says whether that left the place with no client."""
+        idle, oldest = self._idle.get(place), time.monotonic() - _KEEP_ALIVE_SECONDS
+        expired = []
+        while idle and (self._is_closed or idle[0][1] < oldest):
+            expired.append(idle.popleft()[0])
+        if is_empty := not idle:
+            self._idle.pop(place, None)
+        for http in expired:
+            await http.aclose()
+        return is_empty
 
     async def hold(self) -> AsyncGenerator[None, None]:
         """A loop closes its async generators when it shuts down, and so these connections."""
@@ -60,9 +75,8 @@ class Connections:
             yield
         finally:
             self._is_closed = True
-            for idle in list(self._idle.values()):
-                while idle:
-                    await idle.pop()[0].aclose()
+            for place in list(self._idle):
+                await self._close_expired(place)
 
 
 _by_loop: dict[asyncio.AbstractEventLoop, tuple[Connections, AsyncGenerator[None, None]]] = {}

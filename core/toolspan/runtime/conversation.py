@@ -272,15 +272,15 @@ class Conversation:
         """
         handoff, pauses, tasks = self._handoff, self._batch.pauses, self._batch.tasks
         finished = [task.result() for task in tasks if task.done() and not task.cancelled()]
+        if not (pauses.is_waiting or self._offer.is_loop_remote):
+            # Those that this step's tools have added are for the next reply.
+            del self.session.reply_instructions[: self._batch.instructions_read if tasks else None]
+            self._progress.steps += bool(finished) and not handoff.in_farewell
         self._batch.close(keep_running=True)
         if pauses.is_waiting:
             pauses.is_waiting = False
             self.timings.finish_turn()
             return Settled.PAUSED
-        if not self._offer.is_loop_remote:
-            # Those that this step's tools have added are for the next reply.
-            del self.session.reply_instructions[: self._batch.instructions_read if tasks else None]
-            self._progress.steps += bool(finished) and not handoff.in_farewell
         if handoff.target is None:
             if finished and self._offer.is_over_limit() and self.session.host.apology:
                 self.session.say(self.session.host.apology, is_dictated=False)

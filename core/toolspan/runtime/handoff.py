@@ -164,6 +164,13 @@ class Handoff:
             if end is not None:
                 self._keep(limit._replace(items_after=len(items) - end))
 
+    def may_hide(self, call_id: str) -> bool:
+        """Whether the limit hides a result. If the platform keeps the history, assume so."""
+        if (limit := self.history_limit()) is None:
+            return False
+        shown = limit.apply(self.messages, describe_message)
+        return ("tool", call_id) not in map(describe_message, shown)
+
     def _keep(self, limit: HistoryLimit) -> None:
         depth = str(len(self._agents.stack))
         self._session.notes.setdefault(_TOOK_OVER, {})[depth] = list(limit[1:])

@@ -52,11 +52,11 @@ class Interruptions:
 
     def repeat_hidden_results(self) -> None:
         """A late result stands beside its call, where a new agent's `history_limit` may hide it."""
-        if self._unread and self._handoff.history_limit():
-            for agent, call, outcome in self._unread:
-                if agent is not self._agents.active:
-                    self._batch.background.add_result(call, outcome)
-            self._unread = [each for each in self._unread if each[0] is self._agents.active]
+        for result in list(self._unread):
+            agent, call, outcome = result
+            if agent is not self._agents.active and self._handoff.may_hide(call.id):
+                self._unread.remove(result)
+                self._batch.background.add_result(call, outcome)
 
     def finish_turn(self) -> Coroutine[Any, Any, None]:
         """Wait for the interrupted turn's tools, and then make any handoff, with no farewell."""
