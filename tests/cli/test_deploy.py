@@ -11,7 +11,7 @@ import pytest
 
 from toolspan import ConfigError
 from toolspan.cli.deploy.command import write_deploy
-from toolspan.cli.deploy.private_files import packed_files
+from toolspan.cli.deploy.docker_ignore import packed_files
 from toolspan.cli.deploy.requirements import with_wheel
 from toolspan.cli.deploy.wheel import build_wheel
 
@@ -70,7 +70,7 @@ def test_smallests_own_packer_gets_the_wheel_and_nothing_private(shop):
 def test_a_file_that_git_ignores_stays_out_even_if_it_is_made_later(shop):
     write(shop, {".gitignore": "secrets.yaml\n/recordings/\n"})
     write_deploy(shop, "mcp")
-    write(shop, {".gitignore": "!.keys.yaml\n", ".keys.yaml": "text"})
+    write(shop, {".gitignore": "secrets.yaml\n/recordings/\n!.keys.yaml\n", ".keys.yaml": "text"})
     write_deploy(shop, "mcp")
     write(shop, dict.fromkeys(["a/secrets.yaml", "recordings/1.wav", "menu.yaml"], "text"))
     packed = packed_files(shop, (shop / ".dockerignore").read_text().splitlines())
@@ -90,6 +90,86 @@ def test_what_is_packed_is_what_git_keeps(shop):
     patterns = (shop / ".dockerignore").read_text().splitlines()
     packed = {each.as_posix() for each in packed_files(shop, patterns)}
     assert packed & {*ignored, *kept, "uploads/later.wav"} == set(kept)
+
+
+def packed(project):
+    patterns = (project / ".dockerignore").read_text().splitlines()
+    return {each.as_posix() for each in packed_files(project, patterns)}
+
+
+def git(folder, *arguments):
+    return subprocess.check_output(["git", *arguments], cwd=folder, text=True).splitlines()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "data/** !data/a.json",
+        "* !*/ !*.py !*.json",
+        "*.csv !data/",
+        "data/** !data/**/ *.csv",
+        "data/* !data/raw/ *.csv vendor/",
+        "data/ !*.json !*.env *.csv",
+        "config/ *.csv",
+    ],
+)
+def test_a_changed_gitignore_packs_what_git_keeps_and_no_secret(shop, lines):
+    names = {
+        "data/a.json",
+        "data/b.csv",
+        "data/raw/c.py",
+        "data/raw/d.csv",
+        "pkg/config",
+        "menu.py",
+    }
+    secrets = {".env", "data/prod.env", "data/raw/tls.key"}
+    write(shop, dict.fromkeys(names | secrets, "text") | {".gitignore": "menu.py\n"})
+    write_deploy(shop, "mcp")
+    write(shop, {".gitignore": lines.replace(" ", "\n")})
+    write_deploy(shop, "mcp")
+    later = {"data/later.csv", "data/raw/later.csv"}
+    write(shop, dict.fromkeys(later, "text"))
+    git(shop, "init", "-q")
+    kept = set(git(shop, "ls-files", "--others", "--exclude-standard"))
+    assert packed(shop) & (names | later | secrets | {".git/config"}) == kept & (names | later)
+    assert f"vendor/{build_wheel()[0]}" in packed(shop)
+
+
+def test_a_repository_above_the_project_has_its_say(tmp_path):
+    project = tmp_path / "agent"
+    write_deploy(project, "mcp")
+    write(project, {".gitignore": "*.json\n", "menu.json": "", "a.json": "", "calls.csv": ""})
+    write(tmp_path, {".gitignore": "*.csv\n"})
+    git(tmp_path, "init", "-q")
+    git(project, "add", "--force", "menu.json")
+    write_deploy(project, "mcp")
+    assert packed(project) & {"menu.json", "a.json", "calls.csv"} == {"menu.json"}
+
+
+def test_a_file_that_git_keeps_is_named_if_it_is_left_out(shop, capsys):
+    write(shop, {"ca.pem": "", "menu.db": "", "a.py": "", ".gitignore": "*.py\n!a.py\n"})
+    write(shop, {".dockerignore": "a.py\n"})
+    write_deploy(shop, "mcp")
+    assert "left out ca.pem" in capsys.readouterr().out
+    with (shop / ".dockerignore").open("a") as file:
+        file.write("!ca.pem\n")
+    write_deploy(shop, "mcp")
+    assert "ca.pem" not in capsys.readouterr().out
+    assert packed(shop) & {"ca.pem", "menu.db", "a.py"} == {"ca.pem"}
+
+
+def test_an_entry_file_that_git_keeps_by_exception_is_packed(shop):
+    pytest.importorskip("livekit.agents")
+    write(shop, {".gitignore": "*\n!*.py\n"})
+    write_deploy(shop, "livekit")
+    assert {"agent.py", "shop.py", "toolspan.toml"} <= packed(shop)
+
+
+@pytest.mark.parametrize("line", ["[z-a].txt", "[[:digit:]]*.csv", "a["])
+def test_a_line_that_docker_cannot_read_is_named(shop, line):
+    write(shop, {"data/.gitignore": line})
+    with pytest.raises(ConfigError, match=r"data.\.gitignore cannot be written for Docker"):
+        write_deploy(shop, "mcp")
 
 
 def test_a_users_files_stay_and_a_second_run_changes_nothing(shop, capsys):

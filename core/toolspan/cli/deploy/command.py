@@ -11,8 +11,9 @@ from toolspan.backends.deployment import Deployment
 from toolspan.backends.discovery import installed_plugins
 from toolspan.cli import files
 from toolspan.cli.deploy.config_secrets import refuse_secrets
+from toolspan.cli.deploy.docker_ignore import packed_files
 from toolspan.cli.deploy.dockerfile import dockerfile
-from toolspan.cli.deploy.private_files import DATABASES, docker_patterns, packed_files
+from toolspan.cli.deploy.private_files import DATABASES, write_dockerignore
 from toolspan.cli.deploy.requirements import declared_requirements, with_wheel
 from toolspan.cli.deploy.wheel import build_wheel
 from toolspan.cli.scaffold import write_project
@@ -63,11 +64,10 @@ def _write_files(
     """Write them all, and give the names that the next steps use."""
     _write_requirements(project, backend, deployment)
     files.add_lines(project / ".gitignore", [".env", *DATABASES])
-    patterns = docker_patterns(project)
-    files.add_lines(project / ".dockerignore", patterns)
     heading = f"# From `toolspan init --deploy {backend.name}`, which keeps a file with this line."
     folder, names = project, {}
     if not deployment.command:
+        write_dockerignore(project)
         folder = project / "dist" / backend.name
         packed = packed_files(project, files.read_lines(project / ".dockerignore"))
         files.copy_project(project, [each for each in packed if each.parts[0] != "dist"], folder)
@@ -83,6 +83,7 @@ def _write_files(
         text = dockerfile(command, environment, deployment.build_commands)
         other_name = f"Dockerfile.{backend.name}"
         names["dockerfile"] = files.write_once(project / "Dockerfile", other_name, heading, text)
+        write_dockerignore(project)  # Last, because it may have to name the files above.
     return names
 
 

@@ -1,107 +1,88 @@
-"""What must stay out of a deploy, and which files a `.dockerignore` lets in."""
+"""What must stay out of a deploy, and the part of `.dockerignore` that keeps it out."""
 
-import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from pathspec import GitIgnoreSpec, PathSpec
-
-from toolspan.cli.files import read_lines
+from toolspan.cli import files
+from toolspan.cli.deploy.docker_ignore import docker_spec, literal, packed_files, walk
+from toolspan.cli.deploy.git_ignore import GitIgnore
+from toolspan.types.errors import ConfigError
 
 SECRETS = [".env", ".env.*", "*.env", "*.pem", "*.key", "*.p12", "*credentials*.json"]
 DATABASES = ["*.db", "*.db-*", "*.sqlite*", "*.rdb", "*.aof"]
 _LOCAL = [".*", "*.log", "__pycache__", "node_modules"]
-_NEEDED = ["toolspan.toml", "requirements.txt", "vendor/*.whl"]
+_NEEDED = ["!toolspan.toml", "!requirements.txt", "!vendor/*.whl"]
+_NEVER_MISSED = {".git", ".gitignore", ".dockerignore", "__pycache__"}
 _SQLITE_HEADER = b"SQLite format 3\0"
+_BEGIN = "# `toolspan init --deploy` rewrites the lines from here."
+_END = "# The end of toolspan's lines. Add your own below."
 
 
-def docker_patterns(project: Path) -> list[str]:
-    """The lines for `.dockerignore`. Databases and environments are also found by content."""
+def write_dockerignore(project: Path) -> None:
+    """Rewrite toolspan's lines whole, because the last line that matches a file decides."""
+    file = project / ".dockerignore"
+    above, below = _users_lines(file)
+    private = _private_patterns(project)
+    folders = dict(walk(project, private))
+    git = GitIgnore(project, folders)
+    present = [each for inside in folders.values() for each in inside]
+    users = docker_spec(above)
+    ignored, let_in = _corrections(git, [each for each in present if not users.match_file(each)])
+    ours = [*git.patterns, *ignored, *let_in, *private, *_NEEDED]
+    lines = [*above, _BEGIN, *ours, _END, *below]
+    files.write_lines(file, lines)
+    if let_in:
+        files.report(
+            "listed", "each file that git keeps by exception. Run this again for new ones."
+        )
+    dropped = docker_spec([*private, *_NEEDED, *below])
+    for folder in folders:
+        for path in sorted(folder / each.name for each in (project / folder).iterdir()):
+            if (
+                path.name not in _NEVER_MISSED
+                and dropped.match_file(path)
+                and not git.ignores(path)
+            ):
+                files.report("left out", path)
+
+
+def _users_lines(file: Path) -> tuple[list[str], list[str]]:
+    """Those above toolspan's, and those below."""
+    lines = files.read_lines(file)
+    if _BEGIN not in lines:
+        return lines, []
+    begin = lines.index(_BEGIN)
+    if _END not in lines[begin:]:
+        raise ConfigError(f"{file} has lost this line, which ends toolspan's part: {_END}")
+    return lines[:begin], lines[lines.index(_END, begin) + 1 :]
+
+
+def _private_patterns(project: Path) -> list[str]:
+    """Databases and environments are also found by content."""
     anywhere = [f"**/{each}" for each in (*SECRETS, *DATABASES, *_LOCAL)]
     patterns = [*anywhere, "dist", "venv", "conversations/**/*.yaml"]
     for file in list(packed_files(project, patterns)):
         if file.name == "pyvenv.cfg" and file.parent != Path():
-            patterns.append(_literal(file.parent))
+            patterns.append(literal(file.parent))
         elif _is_sqlite(project / file):
-            patterns += [_literal(file), f"{_literal(file)}-*"]
-    from_git = [each for each in _from_git(project, patterns) if each not in patterns]
-    return [*from_git, *patterns, *(f"!{each}" for each in _NEEDED)]
+            patterns += [literal(file), f"{literal(file)}-*"]
+    return patterns
 
 
-def packed_files(project: Path, patterns: Sequence[str]) -> Iterator[Path]:
-    """The files that these `.dockerignore` lines let in, relative to the project."""
-    return (file for _, files in _walk(project, patterns) for file in files)
+def _corrections(git: GitIgnore, present: Iterable[Path]) -> tuple[list[str], list[str]]:
+    """A line for each file that `git.patterns` wrongly let in, and for each that they keep out.
 
-
-def _walk(project: Path, patterns: Sequence[str]) -> Iterator[tuple[Path, list[Path]]]:
-    """Each folder in which these `.dockerignore` lines may let a file in, with those files."""
-    lines = _without_comments(patterns)
-    ignored = _docker_spec(lines)
-    exceptions = [_anchored(each[1:]) for each in lines if each.startswith("!")]
-
-    def is_worth_entering(folder: Path) -> bool:
-        inside = f"/{folder.as_posix()}/"
-        has_exception = any(each.startswith((inside, "/*")) for each in exceptions)
-        return has_exception or not ignored.match_file(folder)
-
-    for parent, folders, files in os.walk(project, followlinks=True):
-        here = Path(parent).relative_to(project)
-        folders[:] = sorted(each for each in folders if is_worth_entering(here / each))
-        paths = [here / each for each in sorted(files) if Path(parent, each).is_file()]
-        yield here, [each for each in paths if not ignored.match_file(each)]
-
-
-def _from_git(project: Path, private: Sequence[str]) -> list[str]:
-    """Every `.gitignore` of the project, as lines for Docker, which also cover later files."""
-    folders = dict(_walk(project, private))
-    files = [file for each in folders.values() for file in each]
-    git_lines = [
-        _from_top(line, folder)
-        for folder in folders
-        for line in _without_comments(read_lines(project / folder / ".gitignore"))
-    ]
-    # An exception could let a private file in, so it counts only if another file needs it now.
-    lines = [
-        line
-        for line in (each.rstrip("/").replace("[!", "[^") for each in git_lines)
-        if line[0] != "!" or any(_docker_spec([line[1:]]).match_files(files))
-    ]
-    # In Docker an exception reaches into an ignored folder, and in git it does not.
-    git, docker = GitIgnoreSpec.from_lines(map(_anchored, git_lines)), _docker_spec(lines)
-    for file in docker.match_files(files, negate=True):
-        path = Path(file)
-        if git.match_file(path) or any(git.match_file(f"{e}/") for e in path.parents[:-1]):
-            lines.append(_literal(path))
-    return lines
-
-
-def _without_comments(lines: Iterable[str]) -> list[str]:
-    """Nor lines that git skips: those with no name, or with a backslash at the end."""
-    named = (each.strip() for each in lines if each.strip(" \t!/") and not each.startswith("#"))
-    return [each for each in named if not each.endswith("\\")]
-
-
-def _from_top(line: str, folder: Path) -> str:
-    """A line of that folder's `.gitignore`, as a path from the top. A bare name is at any depth."""
-    sign, pattern = ("!", line[1:]) if line.startswith("!") else ("", line)
-    pattern = pattern.lstrip("/") if "/" in pattern.rstrip("/") else f"**/{pattern}"
-    return sign + (pattern if folder == Path() else f"{_literal(folder)}/{pattern}")
-
-
-def _docker_spec(lines: Iterable[str]) -> PathSpec[Any]:
-    """Docker's patterns are git's, but each starts at the top, and a final slash means nothing."""
-    return PathSpec.from_lines("gitignore", (_anchored(each.rstrip("/")) for each in lines))
-
-
-def _anchored(line: str) -> str:
-    return re.sub(r"^(!?)(\.?/)?", r"\1/", line)
-
-
-def _literal(path: Path) -> str:
-    """The pattern that matches only this path."""
-    return re.sub(r"[][*?\\!#]", r"\\\g<0>", path.as_posix())
+    Git's exceptions are never passed on, since Docker would let far more in for them.
+    """
+    docker = docker_spec(git.patterns)
+    ignored, let_in = [], []
+    for file in present:
+        is_ignored, is_matched = git.ignores(file), docker.match_file(file)
+        if is_ignored and not is_matched:
+            ignored.append(literal(file))
+        elif is_matched and not is_ignored:
+            let_in.append(f"!{literal(file)}")
+    return ignored, let_in
 
 
 def _is_sqlite(file: Path) -> bool:
