@@ -20,7 +20,12 @@ _callers: WeakKeyDictionary[AgentSession[Any], Caller] = WeakKeyDictionary()
 
 class _ExportHost(SessionHost):
     capabilities = CAPABILITIES._replace(
-        handoff="absent", media="absent", speak_up="absent", idle="absent", history_limit="absent"
+        handoff="absent",
+        media="absent",
+        speak_up="absent",
+        idle="absent",
+        history_limit="absent",
+        live_state="absent",  # Each call has a new session, which is never told of the end.
     )
 
 

@@ -12,9 +12,6 @@ from toolspan.adapter import LiveSession
 from toolspan_mcp.remote import Remote, Target
 
 CHECK_SECONDS = 5.0
-# These two apply where a conversation may end without this process learning of it.
-IDLE_SECONDS = 1800.0
-MAX_IDLE = 200
 
 
 @dataclass
@@ -22,47 +19,44 @@ class _Lease:
     """One conversation's connection."""
 
     remote: Remote
-    session: LiveSession
     last_used: float = 0.0
     running: int = 0
 
     @property
-    def may_expire(self) -> bool:
-        return not (self.running or self.session.host.capabilities.has("live_state"))
-
-    @property
-    def is_over(self) -> bool:
-        idle = time.monotonic() - self.last_used
-        if self.session.end_reason:  # Its last tools and `on_end` may still make calls.
-            return not self.running and idle >= CHECK_SECONDS
-        return self.may_expire and idle >= IDLE_SECONDS
+    def is_idle(self) -> bool:
+        return not self.running and time.monotonic() - self.last_used >= CHECK_SECONDS
 
 
 class Connections:
-    """One for each conversation if the server can tell clients apart, and otherwise one for all.
+    """One shared connection, and one for each conversation that can have its own.
 
-    A server that can may keep a user's data for each client. Use this through `submit`.
+    That takes a URL whose server has sessions, and a backend with `live_state`, where this process
+    sees the whole conversation and its end. Use this through `submit`.
     """
 
     def __init__(self, target: Target, headers: Mapping[str, str]) -> None:
         self._target, self._headers = target, headers
+        self._shared = Remote(target, headers)
         self._next = Remote(target, headers)  # Opened ahead, so that no caller waits for that.
-        self._is_shared = True
-        self._leases: dict[object, _Lease] = {}
+        self._has_sessions = False
+        self._leases: dict[LiveSession, _Lease] = {}
 
     async def list_tools(self) -> list[types.Tool]:
-        tools = await self._next.list_tools()
-        self._is_shared = not self._next.has_sessions
+        tools = await self._shared.list_tools()
+        self._has_sessions = self._shared.has_sessions
+        if self._has_sessions:
+            self._next.open()
         return tools
 
     async def call_tool(
         self, session: LiveSession, name: str, arguments: dict[str, Any]
     ) -> types.CallToolResult | None:
         """As `Remote.call_tool`."""
-        if self._is_shared:
-            return await self._next.call_tool(name, arguments)
+        # A context that a test makes up only emulates it, and never ends.
+        will_see_end = session.host.capabilities.live_state == "native"
+        if not (self._has_sessions and will_see_end):
+            return await self._shared.call_tool(name, arguments)
         lease = self._lease_for(session)
-        lease.session = session  # A backend that stores its state makes one for each request.
         lease.running += 1
         try:
             return await lease.remote.call_tool(name, arguments)
@@ -81,31 +75,24 @@ class Connections:
             remote.abandon()
 
     def _remotes(self) -> list[Remote]:
-        return [self._next, *(lease.remote for lease in self._leases.copy().values())]
+        return [self._shared, self._next, *(each.remote for each in self._leases.copy().values())]
 
     def _lease_for(self, session: LiveSession) -> _Lease:
-        # `Tool.invoke` has no backend and no conversation, so its calls share one connection.
-        key = (session.backend, session.user_id, session.id) if session.backend else None
-        if key not in self._leases:
-            self._make_room()
-            self._leases[key] = _Lease(self._next, session)
+        if session not in self._leases:
+            self._leases[session] = _Lease(self._next)
             self._next = Remote(self._target, self._headers)
             self._next.open()
-            self._check_later(key, self._leases[key])
-        return self._leases[key]
+            self._release_when_over(session)
+        return self._leases[session]
 
-    def _make_room(self) -> None:
-        idle = {key: lease.last_used for key, lease in self._leases.items() if lease.may_expire}
-        if len(idle) >= MAX_IDLE:
-            self._leases.pop(min(idle, key=idle.__getitem__)).remote.abandon()
-
-    def _check_later(self, key: object, lease: _Lease) -> None:
+    def _release_when_over(self, session: LiveSession) -> None:
         def check() -> None:
-            if self._leases.get(key) is not lease:
+            if session not in self._leases:
                 return
-            if lease.is_over:
-                self._leases.pop(key).remote.abandon()
+            # After the end, its last tools and `on_end` may still make calls.
+            if session.end_reason and self._leases[session].is_idle:
+                self._leases.pop(session).remote.abandon()
             else:
-                self._check_later(key, lease)
+                self._release_when_over(session)
 
         asyncio.get_running_loop().call_later(CHECK_SECONDS, check)

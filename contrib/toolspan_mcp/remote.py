@@ -53,10 +53,8 @@ class Remote:
 
     @property
     def has_sessions(self) -> bool:
-        """Whether the server can tell its clients apart. A command is one server for one client."""
-        if isinstance(self._target, str):
-            return bool(self._link and self._link.has_session_id)
-        return not isinstance(self._target, StdioServerParameters)
+        """Whether the server, at a URL, gave this connection a session."""
+        return bool(self._link and self._link.has_session_id)
 
     def open(self) -> Link:
         """Begin to connect, unless there is a connection."""

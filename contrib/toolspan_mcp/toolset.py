@@ -41,8 +41,9 @@ _NO_ANSWER = (
 class MCPToolset(Toolset):
     """An MCP server's tools. The constructor connects, and lists them once.
 
-    Each conversation gets its own MCP session, if the server has sessions. A tool that
-    cannot work is logged and left out, unless `include` asks for it, which is an error.
+    On a backend with `live_state`, each conversation gets its own MCP session from a URL whose
+    server has sessions. In every other case, all conversations share one. A tool that cannot work
+    is logged and left out, unless `include` asks for it, which is an error.
 
     Args:
         server: A streamable HTTP URL, a command as a list of words, the SDK's

@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -18,7 +19,7 @@ import uvicorn
 from mcp import MCPError, types
 from mcp.server import MCPServer, Server
 
-from toolspan import Agent, App, ConfigError, DefinitionError, Media, RunContext
+from toolspan import Agent, App, ConfigError, DefinitionError, Media, RunContext, export_tools
 from toolspan.backends.discovery import installed_plugins
 from toolspan.testing import call
 from toolspan.testing.conformance.rig import eventually
@@ -412,59 +413,92 @@ async def order(chat, model, item):
     return (await chat.send("Add it.")).calls[0].text
 
 
-@pytest.mark.parametrize("backend", ["local", "signalwire"])
-async def test_each_conversation_has_its_own_session(connect, orders, scripted_model, backend):
-    if not installed_plugins().backend(backend).installed:
-        pytest.skip(f"{backend} is not installed")
-    app = App(Agent(tools=[connect(orders)]), model=scripted_model.model)
-    async with app.chat(backend) as ada, app.chat(backend) as ben:
-        assert await order(ada, scripted_model, "tea") == "tea"
-        assert await order(ben, scripted_model, "jam") == "jam"
-        assert await order(ada, scripted_model, "milk") == "tea milk"
-
-
-async def test_a_session_over_http_ends_with_its_conversation(
-    connect, orders, scripted_model, monkeypatch, free_port
-):
-    monkeypatch.setattr("toolspan_mcp.connections.CHECK_SECONDS", 0.01)
+@pytest.fixture
+async def orders_url(orders, free_port):
     port = free_port()
-    server = uvicorn.Server(
-        uvicorn.Config(orders.streamable_http_app(), port=port, log_config=None)
+    config = uvicorn.Config(
+        orders.streamable_http_app(), port=port, log_config=None, timeout_graceful_shutdown=1
     )
+    server = uvicorn.Server(config)
     serving = asyncio.create_task(asyncio.to_thread(server.run))
-    try:
-        await eventually(lambda: server.started)
-        toolset = connect(f"http://127.0.0.1:{port}/mcp")
-        app = App(Agent(tools=[toolset]), model=scripted_model.model)
-        async with app.chat("local") as ada:
-            assert await order(ada, scripted_model, "tea") == "tea"
-            async with app.chat("local") as ben:
-                assert await order(ben, scripted_model, "jam") == "jam"
-            await eventually(lambda: open_orders(orders) == [[], ["tea"]])
-            assert await order(ada, scripted_model, "milk") == "tea milk"
-        await toolset.aclose()
-        await eventually(lambda: not orders.conversations)
-    finally:
-        server.should_exit = True
-        await serving
+    await eventually(lambda: server.started)
+    yield f"http://127.0.0.1:{port}/mcp"
+    server.should_exit = True
+    await serving
 
 
 def open_orders(server):
-    """The empty one is the session that waits for the next conversation."""
+    """Two are always open: the shared session, and one that waits for the next conversation."""
     return sorted(each.session.userdata for each in list(server.conversations.values()))
 
 
-async def test_sessions_whose_end_may_go_unseen_are_limited(
-    connect, orders, scripted_model, monkeypatch
+async def test_a_session_over_http_ends_with_its_conversation(
+    orders, orders_url, connect, scripted_model, monkeypatch
+):
+    monkeypatch.setattr("toolspan_mcp.connections.CHECK_SECONDS", 0.01)
+    toolset = connect(orders_url)
+    app = App(Agent(tools=[toolset]), model=scripted_model.model)
+    async with app.chat("local") as ada:
+        assert await order(ada, scripted_model, "tea") == "tea"
+        async with app.chat("local") as ben:
+            assert await order(ben, scripted_model, "jam") == "jam"
+        await eventually(lambda: open_orders(orders) == [[], [], ["tea"]])
+        assert await order(ada, scripted_model, "milk") == "tea milk"
+    await toolset.aclose()
+    await eventually(lambda: not orders.conversations)
+
+
+async def test_conversations_whose_end_may_go_unseen_share_a_session(
+    orders_url, connect, scripted_model
 ):
     if not installed_plugins().backend("signalwire").installed:
         pytest.skip("signalwire is not installed")
-    monkeypatch.setattr("toolspan_mcp.connections.CHECK_SECONDS", 0.01)
-    monkeypatch.setattr("toolspan_mcp.connections.MAX_IDLE", 1)
-    app = App(Agent(tools=[connect(orders)]), model=scripted_model.model)
+    app = App(Agent(tools=[connect(orders_url)]), model=scripted_model.model)
     async with app.chat("signalwire") as ada, app.chat("signalwire") as ben:
         await order(ada, scripted_model, "tea")
-        await order(ben, scripted_model, "jam")
-        await eventually(lambda: open_orders(orders) == [[], ["jam"]])
-        monkeypatch.setattr("toolspan_mcp.connections.IDLE_SECONDS", 0)
-        await eventually(lambda: open_orders(orders) == [[]])
+        assert await order(ben, scripted_model, "jam") == "tea jam"
+
+
+async def test_tools_exported_to_openai_agents_keep_one_session(
+    orders, orders_url, connect, scripted_model
+):
+    agents, openai = pytest.importorskip("agents"), pytest.importorskip("openai")
+    scripted_model.add(call("add", item="soup"), call("add", item="naan"), "Added.")
+    tools = export_tools(connect(orders_url).tools, "openai-agents")
+    async with openai.AsyncOpenAI(base_url=scripted_model.url, api_key="x") as client:
+        agent = agents.Agent("a", model=agents.OpenAIChatCompletionsModel("x", client), tools=tools)
+        await agents.Runner.run(agent, "Add.", run_config=agents.RunConfig(tracing_disabled=True))
+    await eventually(lambda: open_orders(orders) == [[], ["soup", "naan"]])
+
+
+async def test_tools_exported_to_livekit_leave_no_session_behind(
+    orders, orders_url, connect, scripted_model
+):
+    livekit = pytest.importorskip("livekit.agents")
+    openai = pytest.importorskip("livekit.plugins.openai")
+    tools = export_tools(connect(orders_url).tools, "livekit")
+    async with openai.LLM(model="x", base_url=scripted_model.url, api_key="x") as model:
+        for item in ("soup", "naan"):
+            scripted_model.add(call("add", item=item), "Added.")
+            async with livekit.AgentSession(llm=model) as session:
+                await session.start(livekit.Agent(instructions="", tools=tools))
+                await session.run(user_input="Add.")
+    await eventually(lambda: open_orders(orders) == [[], ["soup", "naan"]])
+
+
+async def test_a_server_objects_lifespan_runs_once_for_all_conversations(connect, scripted_model):
+    events = []
+
+    @asynccontextmanager
+    async def lifespan(server):
+        events.append("opened")
+        yield
+        events.append("closed")
+
+    server = MCPServer("shop", lifespan=lifespan)
+    server.add_tool(lambda item: item, name="add")
+    toolset = connect(server)
+    for item in ("tea", "jam"):
+        async with App(Agent(tools=[toolset]), model=scripted_model.model).chat("local") as chat:
+            assert await order(chat, scripted_model, item) == item
+    assert events == ["opened"]
