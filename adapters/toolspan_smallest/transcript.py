@@ -4,6 +4,7 @@ That transcript has no tool calls, and a request may replace all of it. So the m
 kept apart, and takes from the transcript only the lines that it lacks.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from toolspan.adapter import Message
 from toolspan.adapter.helpers import Pronouncer, as_correction, letters
 from toolspan.adapter.model import ChatMessage, as_history
 
-_RECENT_CHARACTERS = 10_000
+_RECENT_UTTERANCES = 100
 
 
 class News(NamedTuple):
@@ -24,7 +25,7 @@ class News(NamedTuple):
     """
 
     lines: list[Message]
-    played: str
+    played: list[str]
 
 
 class Transcript:
@@ -33,28 +34,39 @@ class Transcript:
     def __init__(self, pronouncer: Pronouncer) -> None:
         self._pronouncer = pronouncer
         self._lines: list[Message] = []
-        self._said = ""
+        self._utterances = deque([""], _RECENT_UTTERANCES)
 
     def add_speech(self, text: str, final: bool) -> None:
         """Note a piece of the agent's speech, to know it when a request has it."""
-        self._said += text
+        self._utterances[-1] += text
         if final:
-            self._said = self._said[-_RECENT_CHARACTERS:] + " "
+            self._utterances.append("")
 
     def news(self, sent: Sequence[ChatMessage]) -> News:
         lines = [line for line in as_history(sent) if line.role != "tool"]
         fresh, self._lines = _added(self._lines, lines), lines
         if all(role == "user" for role, _ in fresh):
-            return News(fresh, "")
-        # The platform joins our utterances, and may cut them short at an interruption.
-        said = letters(self._pronouncer.rewrite(self._said))
-        new = [line for line in fresh if line.role == "user" or letters(line.content) not in said]
+            return News(fresh, [])
+        said = [letters(self._pronouncer.rewrite(each)) for each in self._utterances]
+        new = [line for line in fresh if line.role == "user" or not _is_among(line.content, said)]
         reply = takewhile(lambda line: line.role != "user", fresh)
-        played = " ".join(line.content for line in reply if line not in new)
+        played = [line.content for line in reply if line.content and line not in new]
         for role, text in new:
             if role != "user":
                 self.add_speech(text, True)
         return News(new, played)
+
+
+def _is_among(line: str, utterances: Sequence[str]) -> bool:
+    """The platform joins our utterances, and may leave some out or cut the last one short."""
+    rest = letters(line)
+    if rest in "".join(utterances):
+        return True
+    for utterance in utterances:
+        if utterance.startswith(rest):
+            return True
+        rest = rest.removeprefix(utterance)
+    return False
 
 
 def _added(before: list[Message], lines: list[Message]) -> list[Message]:

@@ -174,3 +174,22 @@ async def test_a_corrected_line_is_no_second_order(host, dial, scripted_model):
         await platform.request(greeting, ("user", "Pay forty."))
         await platform.request(greeting, ("user", "Pay 40."))
     assert scripted_model.last.texts("user")[-2:] == ["Pay forty.", as_correction("Pay 40.")]
+
+
+@pytest.mark.parametrize("shown", [["Sure.", "Shall I pay?"], ["Sure. Shall I pay?"]])
+async def test_a_transcript_that_lacks_a_tools_line_cuts_nothing(
+    host, dial, scripted_model, clock, shown
+):
+    def look(ctx: RunContext) -> str:
+        ctx.session.say("Let me look up your balance.")
+        return "40"
+
+    replies = Step("Sure.", [call("look")]), "Shall I pay?", "Done."
+    async with dial(await host(app_with(look), *replies)) as platform:
+        await platform.request(("user", "Pay."))
+        clock.now += 60
+        await platform.exchange("system.control.interrupt")
+        lines = [("assistant", each) for each in shown]
+        await platform.request(("user", "Pay."), *lines, ("user", "Yes."))
+    said = " ".join(filter(None, scripted_model.last.texts("assistant")))
+    assert said == "Sure. Let me look up your balance. Shall I pay?"
