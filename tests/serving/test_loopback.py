@@ -122,3 +122,9 @@ async def test_a_mounted_app_wants_its_token_except_for_probes():
 def test_an_origin_that_could_never_match_is_an_error(origin):
     with pytest.raises(ValidationError, match="no path or wildcard"):
         ServerSettings(allowed_origins=[origin])
+
+
+async def test_a_public_name_in_place_of_the_address_needs_authentication():
+    url = "https://agent.example/run"  # As a serverless host gives it, from the `Host` header.
+    assert (await ask({}, url)).status_code == 403
+    assert (await ask({}, url, hosting_authenticates=True)).status_code == 200

@@ -56,8 +56,10 @@ class LoopbackGuard:
         if not is_loopback(address):
             if _is_ip_address(address):
                 return None if self._any_host else _PUBLIC
-            if address and address == name:  # A test client. A Unix socket counts as loopback.
+            # A test client, such as `testserver`. A serverless host puts its public name here.
+            if address and address == name and "." not in name:
                 return None
+        # A Unix socket counts as loopback.
         if not (self._any_host or is_loopback(name) or name in self._hosts):
             return (
                 f"The host {host!r} is not this machine. Behind a tunnel or a proxy, set the "
