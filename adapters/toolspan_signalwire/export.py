@@ -25,11 +25,14 @@ from toolspan_signalwire.functions import Function, aliases
 from toolspan_signalwire.host import CallHost
 from toolspan_signalwire.protocol import ANSWER_KEY
 from toolspan_signalwire.restarts import RenderTime, latest_stamp, may_have_run_before, stamped
+from toolspan_signalwire.revisions import UNSENT
 from toolspan_signalwire.sdk import as_handler, is_serverless
 from toolspan_signalwire.templates import literal
 from toolspan_signalwire.userdata import SharedUserdata, carried_userdata
 
 log = logging.getLogger("toolspan")
+
+_REVISION_LENGTH = 8  # Of a request's key. `global_data` should stay small.
 
 
 class DefineToolArguments(dict[str, Any]):
@@ -123,7 +126,7 @@ class _Handler:
             shared = self._userdata[place] = SharedUserdata(self._answers, place[1])
         shared.users += 1
         try:
-            joined = await shared.join(body)
+            await shared.join(delivery)
             session = _SharingSession(delivery, host, shared)
             outcome = await _call(tool, call, session, body, key)
             # With a shared store, a hung tool would keep the lock from every other process.
@@ -131,7 +134,7 @@ class _Handler:
                 shared.users += 1
                 saving = self._save_after(set(session.overrunning), place)
                 LiveSession.watch(asyncio.create_task(saving), self._late)
-            return _reply(session, host, outcome, key, *await shared.save(*joined))
+            return _reply(session, host, outcome, key, *await shared.save(key[:_REVISION_LENGTH]))
         except StoreError as error:  # Only `join` raises it, so the tool has not run.
             log.error("Tool %s of conversation %r failed. %s", tool.name, delivery.call_id, error)
             return with_new_marker(STORE_DOWN, stamped(key))
@@ -142,7 +145,8 @@ class _Handler:
         """Store what a tool changes after its timeout, for the next reply to carry."""
         try:
             await asyncio.wait(work)
-            await self._userdata[place].save(set(), 0)
+            if self._userdata[place].users == 1:  # Otherwise a running tool's reply carries it.
+                await self._userdata[place].save(UNSENT)
         finally:
             await self._leave(place)
 

@@ -1,14 +1,17 @@
 """The userdata of exported tools, which is the `global_data` of the user's own agent.
 
-Requests that are sent together all carry the same copy of it. So each change is also stored under
-the revision that it was made to, and a request that carries that revision is given the change.
+Requests that are sent together all carry the same copy of it. So each key's last change is stored,
+and shown to a request that has missed it. A change goes out in one reply only, since a second reply
+could undo what one of the agent's own functions has set in between.
 """
 
 import asyncio
+import hashlib
 import json
 import logging
 import pickle
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -17,20 +20,21 @@ from pydantic_core import from_json, to_json
 from toolspan.adapter import StoreError
 from toolspan_signalwire.actions import SwaigAction
 from toolspan_signalwire.answers import ANSWER_SECONDS, LOCK_SHARE, Answers
+from toolspan_signalwire.delivery import Delivery
 from toolspan_signalwire.protocol import ANSWER_KEY, table
+from toolspan_signalwire.restarts import latest_stamp
+from toolspan_signalwire.revisions import REVISION_PREFIX, UNSENT, Change, Slot
 
 log = logging.getLogger("toolspan")
-
-REVISION_KEY = "toolspan_revision"
-_ABSENT = object()
 
 
 def carried_userdata(body: Mapping[str, Any]) -> dict[str, Any]:
     """A request's `global_data`, without toolspan's own keys."""
-    data = dict(table(body, "global_data"))
-    data.pop(ANSWER_KEY, None)
-    data.pop(REVISION_KEY, None)
-    return data
+    return {
+        key: value
+        for key, value in table(body, "global_data").items()
+        if key != ANSWER_KEY and not key.startswith(REVISION_PREFIX)
+    }
 
 
 class SharedUserdata:
@@ -47,83 +51,98 @@ class SharedUserdata:
         self.values: dict[str, Any] = {}
         self.users = 0
         self._answers, self._name = answers, f"{answers.prefix}userdata:{name}"
-        self._saved: dict[str, Any] = {}  # The values as of `_revision`. No tool can reach them.
-        self._revision: int | None = None
-        self._changed: list[Collection[str]] = []  # The keys of each revision that was made here.
+        self._saved: dict[str, Any] = {}  # What `values` is compared with. No tool can reach it.
+        self._carried: dict[str, str | None] = {}  # The revisions of those that a request carried.
+        self._changes: dict[str, Change] = {}
+        self._start: tuple[str, float] | None = None  # The first batch's digest, and its time.
+        self._is_start_stored = True
+        self._is_loaded = False
         self._mutex = asyncio.Lock()
         self._lock: AsyncExitStack | None = None
 
-    async def join(self, body: Mapping[str, Any]) -> tuple[set[str], int]:
-        """Take in what a request carries, and return what `save` needs. Raises `StoreError`."""
-        store, carried = self._answers.store, carried_userdata(body)
+    async def join(self, delivery: Delivery) -> None:
+        """Take in what a request carries. Raises `StoreError`."""
+        arrived_at, data = time.time(), table(delivery.body, "global_data")
         async with self._mutex:
-            if store.shared and not self._lock:
-                stack, wait = AsyncExitStack(), self._answers.settings.deadline * LOCK_SHARE
-                await stack.enter_async_context(store.lock(self._name, wait))
-                self._lock = stack
-            revision, missed = await self._catch_up(carried, body)
-            if self._revision is None:
-                self.values, self._saved = _copy(carried), carried
-                self._revision = revision
-            elif revision >= self._revision:
-                self._take_outside_changes(carried)
-                self._revision = revision
-            return missed, len(self._changed)
+            if not self._is_loaded:
+                await self._load()
+            if ANSWER_KEY not in data:
+                self._start_over_if_cleared(delivery, arrived_at)
+            elif self._start:
+                self._start, self._is_start_stored = None, False
+            keys = (key.removeprefix(REVISION_PREFIX) for key in data if key != ANSWER_KEY)
+            for key in dict.fromkeys([*keys, *self._saved, *self._changes]):
+                if _slot(self.values, key) == _slot(self._saved, key):  # No tool is changing it.
+                    self._take(key, data.get(REVISION_PREFIX + key), _slot(data, key), arrived_at)
 
-    async def _catch_up(
-        self, data: dict[str, Any], body: Mapping[str, Any]
-    ) -> tuple[int, set[str]]:
-        """Apply the changes that the request has missed. Returns the revision and their keys."""
-        carried, missed = table(body, "global_data"), set[str]()
-        revision = found if isinstance(found := carried.get(REVISION_KEY), int) else 0
-        if ANSWER_KEY not in carried and ANSWER_KEY in table(body, "meta_data"):
-            return revision, missed  # The agent has turned `swaig_set_global_data` off.
-        while change := await self._answers.store.get(f"{self._name}:{revision}"):
-            before, after = json.loads(change)
-            for key in before | after:
-                # Any other value is newer: one of the agent's own functions has set it since.
-                if data.get(key, _ABSENT) == before.get(key, _ABSENT):
-                    _copy_key(key, after, data)
-                    missed.add(key)
-            revision += 1
-            missed.add(REVISION_KEY)
-        return revision, missed
+    async def _load(self) -> None:
+        store = self._answers.store
+        if store.shared and not self._lock:
+            stack, wait = AsyncExitStack(), self._answers.settings.deadline * LOCK_SHARE
+            await stack.enter_async_context(store.lock(self._name, wait))
+            self._lock = stack
+        if stored := await store.get(self._name):
+            self._start, changes = json.loads(stored)
+            self._changes = {key: Change(*each) for key, each in changes.items()}
+        self._is_loaded = True
 
-    def _take_outside_changes(self, carried: dict[str, Any]) -> None:
-        """Take what the agent's own functions have set, unless a running tool has changed it."""
-        for key in carried | self._saved:
-            saved = self._saved.get(key, _ABSENT)
-            if carried.get(key, _ABSENT) != saved and self.values.get(key, _ABSENT) == saved:
-                _copy_key(key, carried, self._saved)
-                _copy_key(key, carried, self.values)
+    def _start_over_if_cleared(self, delivery: Delivery, arrived_at: float) -> None:
+        """Forget the changes, unless a request that has no marker is one of the first batch.
 
-    async def save(self, missed: set[str], joined_at: int) -> tuple[SwaigAction, list[str]]:
+        Any other comes after the agent has cleared `global_data`, or does not let replies set it.
+        """
+        seen = [table(delivery.body, "global_data"), delivery.log.turns]
+        digest = hashlib.sha256(json.dumps(seen, sort_keys=True).encode()).hexdigest()
+        first_digest, began_at = self._start or ("", 0.0)
+        if digest != first_digest or (latest_stamp(delivery.body) or 0.0) > began_at:
+            self._start, self._is_start_stored = (digest, arrived_at), False
+            self._changes = {key: each._replace(replaces=[]) for key, each in self._changes.items()}
+
+    def _take(self, key: str, revision: str | None, carried: Slot, arrived_at: float) -> None:
+        shown = saved = carried
+        self._carried[key] = revision
+        if (change := self._changes.get(key)) and change.is_missed_by(
+            revision, carried, arrived_at
+        ):
+            shown = change.slot
+            if change.revision != UNSENT:  # Otherwise `save` must find it, and send it.
+                saved = shown
+                del self._carried[key]
+        _fill(self._saved, key, saved)
+        if shown != _slot(self.values, key):
+            _fill(self.values, key, _copy(shown))
+
+    async def save(self, revision: str) -> tuple[SwaigAction, list[str]]:
         """Store what has changed. Returns what the request's reply must set, and must unset."""
+        written: SwaigAction = {}
         async with self._mutex:
-            await self._store_changes()
-        if not (keys := missed.union(*self._changed[joined_at:])):
-            return {}, []
-        written = {key: value for key, value in self._saved.items() if key in keys}
-        written[REVISION_KEY] = self._revision
-        return written, sorted(keys - written.keys())
+            if not (changed := self._changed()) and (self._is_start_stored or not self._changes):
+                return {}, []
+            for key, slot in changed.items():
+                self._changes[key] = self._change(key, revision, slot)
+                _fill(self._saved, key, slot)
+                _fill(written, key, slot)
+                written[REVISION_PREFIX + key] = revision
+            stored, self._is_start_stored = json.dumps([self._start, self._changes]), True
+            try:
+                await self._answers.store.set(self._name, stored, ANSWER_SECONDS)
+            except StoreError as error:  # The reply still carries the change.
+                log.error("A change to userdata was not stored. %s", error)
+        return written, sorted(changed.keys() - written.keys())
 
-    async def _store_changes(self) -> None:
+    def _changed(self) -> dict[str, Slot]:
         saved, values = self._saved, dict(self.values)  # A sync tool may be changing it.
-        after: dict[str, Any] = {}
+        changed: dict[str, Slot] = {key: [] for key in saved if key not in values}
         for key, value in values.items():
-            if key not in saved or repr(saved[key]) != repr(value):  # As 1 == True.
-                after |= _as_json(key, value)
-        before = {key: saved[key] for key in saved if key in after or key not in values}
-        if not (before or after):
-            return
-        name, change = f"{self._name}:{self._revision}", json.dumps([before, after])
-        self._saved = {key: saved[key] for key in saved if key in values} | after
-        self._revision = (self._revision or 0) + 1
-        self._changed.append(before | after)
-        try:
-            await self._answers.store.set(name, change, ANSWER_SECONDS)
-        except StoreError as error:  # The reply still carries the change.
-            log.error("A change to userdata was not stored. %s", error)
+            is_same = key in saved and repr(saved[key]) == repr(value)  # As 1 == True.
+            if not is_same and (slot := _as_json(key, value)):
+                changed[key] = slot
+        return changed
+
+    def _change(self, key: str, revision: str, slot: Slot) -> Change:
+        if key in self._changes and key not in self._carried:
+            return self._changes[key].then(revision, slot)
+        return Change.first(revision, slot, (self._carried.pop(key, None), _slot(self._saved, key)))
 
     async def close(self) -> None:
         """Let other processes have their turn. A lock that cannot be released expires."""
@@ -136,17 +155,21 @@ def _copy(value: Any) -> Any:
     return pickle.loads(pickle.dumps(value))  # For plain data, this is much faster than deepcopy.
 
 
-def _copy_key(key: str, source: Mapping[str, Any], target: dict[str, Any]) -> None:
-    if key in source:
-        target[key] = _copy(source[key])
+def _slot(data: Mapping[str, Any], key: str) -> Slot:
+    return [data[key]] if key in data else []
+
+
+def _fill(data: dict[str, Any], key: str, slot: Slot) -> None:
+    if slot:
+        data[key] = slot[0]
     else:
-        target.pop(key, None)
+        data.pop(key, None)
 
 
-def _as_json(key: str, value: Any) -> dict[str, Any]:
-    """A copy of the item, or nothing if JSON would not give it back as it is."""
+def _as_json(key: str, value: Any) -> Slot:
+    """A copy of the value, or nothing if JSON would not give the item back as it is."""
     with suppress(ValueError):
         if (item := from_json(to_json({key: value}, inf_nan_mode="null"))) == {key: value}:
-            return dict(item)
+            return _slot(item, key)
     log.error("userdata[%r] was not stored: global_data holds only plain JSON", key)
-    return {}
+    return []

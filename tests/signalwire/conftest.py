@@ -68,7 +68,7 @@ class Call:
         for action in reply.get("action", ()):
             self.data |= action.get("set_global_data", {})
             for key in action.get("unset_global_data", ()):
-                del self.data[key]
+                self.data.pop(key, None)
         return reply["response"]
 
     async def use(self, function, log=None, /, **arguments):

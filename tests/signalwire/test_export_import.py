@@ -10,7 +10,9 @@ import pytest
 from toolspan import Agent, App, DefinitionError, RunContext, export_tools, function_tool
 from toolspan.testing import call as model_call
 
-OURS = {"toolspan_answer": ANY, "toolspan_revision": 1}
+OURS = {
+    f"toolspan_{name}": ANY for name in ("answer", "revision_cart", "revision_flag", "revision_old")
+}
 
 
 @pytest.fixture

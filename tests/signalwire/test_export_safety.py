@@ -58,13 +58,13 @@ async def test_requests_that_are_sent_together_keep_every_write(
     assert call.data["items"] == ["tea"]
 
 
-async def test_the_next_reply_mends_what_an_overtaken_reply_undid(mine, dial, till):
-    call = await dial(mine(add, till.total))
+async def test_the_next_tool_sees_what_an_overtaken_reply_undid(mine, dial):
+    call = await dial(mine(add))
     replies = [await call.deliver(call.request("add", item=item)) for item in ("soup", "pie")]
     for reply in reversed(replies):
         call.apply(reply)
-    await call.use("total")
-    assert call.data["items"] == ["soup", "pie"]
+    await call.use("add", item="tea")
+    assert call.data["items"] == ["soup", "pie", "tea"]
 
 
 async def test_what_the_agents_own_functions_set_is_kept(mine, dial):
