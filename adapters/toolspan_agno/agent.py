@@ -20,7 +20,6 @@ from toolspan_agno.private import NoticesAgentOS
 from toolspan_agno.record import Record
 from toolspan_agno.request import RunRequest
 from toolspan_agno.runtime import SharedRuns
-from toolspan_agno.security import check_server_key
 
 
 class AppAgent(NoticesAgentOS):
@@ -40,7 +39,7 @@ class AppAgent(NoticesAgentOS):
         return twin  # type: ignore[no-any-return]
 
     def on_joining_agent_os(self) -> None:
-        check_server_key(self.runtime.settings.security_key.get_secret_value())
+        self.runtime.check_server()
 
     def arun(self, input: Any, **options: Any) -> Any:
         # Agno would put every run that names no session into one.
@@ -95,6 +94,9 @@ class AppAgent(NoticesAgentOS):
         return loop
 
     def _start(self, options: dict[str, Any], pause_answers: list[RunRequirement] | None) -> Any:
+        # AgentOS passes these, even to a workflow's agent that it did not see when it was made.
+        if options.get("background_tasks") is not None:
+            self.runtime.check_server()
         check_options(options)
         check_attributes(self, [self.runtime.toolkit])
         stream = options.get("stream")

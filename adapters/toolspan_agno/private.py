@@ -41,7 +41,7 @@ def bind(function: Function, agent: Any, context: Any) -> None:
 
 
 class NoticesAgentOS(Agent):
-    """An AgentOS sets one private attribute on each agent, team member and step that it serves."""
+    """An AgentOS sets one private attribute on its agents, team members and most of its steps."""
 
     @property
     def is_in_agent_os(self) -> bool:
@@ -49,7 +49,7 @@ class NoticesAgentOS(Agent):
         return self._run_hooks_in_background is not None
 
     def on_joining_agent_os(self) -> None:
-        """Called while that AgentOS is being made, so an error here stops it."""
+        """Called while each such AgentOS is being made, so an error here stops it."""
 
     @property
     def _run_hooks_in_background(self) -> bool | None:
@@ -57,7 +57,7 @@ class NoticesAgentOS(Agent):
 
     @_run_hooks_in_background.setter
     def _run_hooks_in_background(self, value: bool | None) -> None:
-        if value is not None and not self.is_in_agent_os:
+        if value is not None:
             self.on_joining_agent_os()
         vars(self)["_run_hooks_in_background"] = value
 

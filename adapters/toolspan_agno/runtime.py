@@ -16,6 +16,7 @@ from toolspan_agno.late import LiveCopy, OpenRecord
 from toolspan_agno.locks import Lock
 from toolspan_agno.loop import SESSION_STATE, AgnoLoop
 from toolspan_agno.record import Record
+from toolspan_agno.security import ServerCheck
 from toolspan_agno.session_state import start_session_state
 from toolspan_agno.settings import AgnoSettings
 from toolspan_agno.storage.change import OvertakenError
@@ -27,6 +28,7 @@ class SharedRuns:
         self.plan = plan
         self.toolkit = toolkit
         self.settings = settings
+        self.check_server = ServerCheck(settings.security_key.get_secret_value())
         self._late: dict[str, dict[asyncio.Task[None], LiveCopy]] = {}
         """By session, the tasks that wait for work which has outlived its run."""
         self.pending_writes: dict[str, Callable[[], Awaitable[None]]] = {}

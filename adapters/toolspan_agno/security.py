@@ -23,8 +23,8 @@ _UNGUARDED = (
 
 
 @contextmanager
-def making_our_server(key: str) -> Iterator[None]:
-    """Marks the AgentOS that is made inside as toolspan's own, which demands this key."""
+def in_our_server(key: str) -> Iterator[None]:
+    """Marks the AgentOS that is made or run inside as toolspan's own, which demands this key."""
     token = _our_servers_key.set(key)
     try:
         yield
@@ -32,10 +32,19 @@ def making_our_server(key: str) -> Iterator[None]:
         _our_servers_key.reset(token)
 
 
-def check_server_key(key: str) -> None:
-    """Raises `ConfigError` if there is a key, and the AgentOS being made does not demand it."""
-    if (demanded := _our_servers_key.get()) is None:
-        log.warning(_UNGUARDED)
-        demanded = key_from_environment().get_secret_value()
-    if key and key != demanded:
-        raise ConfigError(_KEY_IGNORED)
+class ServerCheck:
+    """Checks each AgentOS that serves one built agent."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._has_warned = False
+
+    def __call__(self) -> None:
+        """Raises `ConfigError` if there is a key, and the current AgentOS does not demand it."""
+        if (demanded := _our_servers_key.get()) is None:
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning(_UNGUARDED)
+            demanded = key_from_environment().get_secret_value()
+        if self._key and self._key != demanded:
+            raise ConfigError(_KEY_IGNORED)

@@ -29,7 +29,7 @@ from toolspan_agno.agent import AppAgent
 from toolspan_agno.models import open_connection
 from toolspan_agno.off_loop import OffLoopDb
 from toolspan_agno.record import Record
-from toolspan_agno.security import making_our_server
+from toolspan_agno.security import in_our_server
 
 _SESSION = re.compile(r"/sessions/([^/]+)(/rename)?/?")
 _READY_SECONDS = 3.0
@@ -62,13 +62,24 @@ def agent_os(agent: AppAgent, **options: Any) -> FastAPI:
     settings = AgnoAPISettings(os_security_key=key, authorization_enabled=False)
     settings.cors_origin_list = [*(settings.cors_origin_list or ()), *ours.allowed_origins]
     options = {"telemetry": False, **options, "agents": [agent, *options.get("agents", ())]}
-    with making_our_server(key or ""):
+    with in_our_server(key or ""):
         app = AgentOS(settings=settings, lifespan=lifespan, **options).get_app()
+    app.add_middleware(_marked_as_ours, key=key or "")
     app.add_middleware(_guarded, agent=agent)
     # Outside AgentOS's CORS, which by itself lets Agno's sites in.
     app.add_middleware(LoopbackGuard, ours, authenticated=bool(key or options.get("authorization")))
     app.add_middleware(GracefulShutdown, ours.drain_timeout)
     return app
+
+
+def _marked_as_ours(app: AsgiApp, /, key: str) -> AsgiApp:
+    """Lets each agent that a request runs see which key the server demands."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        with in_our_server(key):
+            await app(scope, receive, send)
+
+    return serve
 
 
 def _guarded(app: AsgiApp, /, agent: AppAgent) -> AsgiApp:

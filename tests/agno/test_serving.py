@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 import types
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -17,6 +18,7 @@ import psycopg
 from agno.db.in_memory import InMemoryDb
 from agno.os import AgentOS
 from agno.team import Team
+from agno.workflow import Condition, Step, Workflow
 from sqlalchemy.event import listen
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
@@ -420,3 +422,30 @@ async def test_no_agent_os_serves_an_agent_without_its_key(build, monkeypatch):
     monkeypatch.setenv("OS_SECURITY_KEY", "key")
     async with client_of(AgentOS(agents=[agent], telemetry=False).get_app()) as client:
         assert (await client.get("/agents")).status_code == 401
+
+
+def test_a_second_agent_os_is_checked_too(build):
+    agent = build([], security_key="key")
+    workflow = Workflow(id="w", steps=[Step("s", agent=agent)], telemetry=False)
+    agent_os(agent, workflows=[workflow])
+    with pytest.raises(ConfigError, match="would not apply the agent's security_key"):
+        AgentOS(workflows=[workflow], telemetry=False)
+
+
+@pytest.mark.parametrize("stream", ["false", "true"])
+@pytest.mark.parametrize("place", ["bare", "else_steps"])
+async def test_a_workflows_agent_runs_only_behind_its_key(build, scripted_model, place, stream):
+    agent = step = build([], security_key="key")
+    if place == "else_steps":
+        step = Condition(evaluator=False, steps=[], else_steps=[Step("s", agent=agent)])
+    served = {"workflows": [Workflow(id="w", steps=[step], telemetry=False)], "telemetry": False}
+    path, data = "/workflows/w/runs", {"message": "Hi.", "stream": stream}
+    scripted_model.add("Hello.")
+    async with client_of(AgentOS(**served).get_app()) as client:
+        with suppress(ConfigError):
+            await client.post(path, data=data)
+    assert scripted_model.requests == []
+    async with client_of(agent_os(agent, **served)) as client:
+        assert (await client.post(path, data=data)).status_code == 401
+        await client.post(path, data=data, headers={"Authorization": "Bearer key"})
+    assert len(scripted_model.requests) == 1
