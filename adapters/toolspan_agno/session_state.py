@@ -4,6 +4,9 @@ import logging
 from copy import deepcopy
 from typing import Any
 
+from agno.agent import Agent
+from agno.utils.string import generate_id_from_name
+
 from toolspan_agno.importing import takes_context
 from toolspan_agno.loop import SESSION_STATE, AgnoLoop
 from toolspan_agno.record import Record
@@ -26,13 +29,13 @@ def start_session_state(loop: AgnoLoop, record: Record) -> None:
         if any(map(takes_context, loop.plan.tools)):
             # Version 0.1.0 left it where Agno keeps it, which is where clients can read it.
             private |= data.pop(SESSION_STATE, {})
-    elif carried := _from_plain_agent(record, data.get(SESSION_STATE) or {}, loop.agent.id):
+    elif carried := _from_plain_agent(record, data.get(SESSION_STATE) or {}, loop.agent):
         private |= deepcopy(carried)
         if isinstance(session.userdata, dict):
             session.userdata.update(deepcopy(carried))
 
 
-def _from_plain_agent(record: Record, stored: dict[str, Any], id: str | None) -> dict[str, Any]:
+def _from_plain_agent(record: Record, stored: dict[str, Any], agent: Agent) -> dict[str, Any]:
     """The `session_state` of a session in which the agent ran before its move to toolspan.
 
     No other session counts. A client can create one with any state, or through another agent.
@@ -41,7 +44,9 @@ def _from_plain_agent(record: Record, stored: dict[str, Any], id: str | None) ->
     if not (state and record.session and record.runs):
         return {}
     ids = [getattr(run, "agent_id", None) for run in record.runs]  # A team's run has none.
-    if id in ids:
+    names = [getattr(run, "agent_name", None) for run in record.runs]
+    # Agno gives an agent that has no id one that it makes from the name, and not as toolspan does.
+    if agent.id in ids or generate_id_from_name(agent.name) in ids or agent.name in names:
         return state
     log.warning(_OTHER_AGENT, record.session.session_id, ids[0])
     return {}

@@ -181,3 +181,18 @@ async def test_only_the_agents_own_old_session_brings_its_state(
     await build([spend, add], id="shop").arun("More.", session_id="s")
     assert scripted_model.last.results == expected
     assert ("not carried over" in caplog.text) == (old_id == "other")
+
+
+@pytest.mark.parametrize(
+    "old", [{"name": "front_desk"}, {"name": "Front Desk"}, {"name": "front_desk", "id": "a1"}]
+)
+async def test_an_agent_that_keeps_its_name_keeps_its_state(
+    build, native_model, scripted_model, old
+):
+    scripted_model.add("Hello.", call("add", item="jam"), "Done.")
+    plain = AgnoAgent(
+        **old, model=native_model, db=SqliteDb(db_file="toolspan.db"), telemetry=False
+    )
+    await plain.arun("Hi.", session_id="s", session_state={"items": ["tea"]})
+    await build(App(Agent(name="front_desk", tools=[add]))).arun("More.", session_id="s")
+    assert scripted_model.last.results == ['["tea","jam"]']
