@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from toolspan import Outcome
@@ -34,6 +34,11 @@ class Keys:
         self._in_background = [_Key(*each) for each in stored.get("in_background", ())]
         self._running: dict[str, _Key] = {}
         self._used: list[_Key] = []
+
+    def peek(self, calls: Sequence[FunctionCall]) -> dict[str, str]:
+        """By id, the earlier keys that `take` would give these calls."""
+        left = list(self._reusable)
+        return {call.id: key.value for call in calls if left and (key := _pop_for(call, left))}
 
     def take(self, call: FunctionCall, paused_key: str | None) -> str:
         """The key for a call that is about to start."""

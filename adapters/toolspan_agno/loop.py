@@ -211,6 +211,9 @@ class AgnoLoop(ToolLoop):
         self._call_count += len(calls)
         return {call.id: Outcome(_OVER_LIMIT.format(call.name), is_error=True) for call in over}
 
+    def reused_keys(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
+        return self.journal.keys.peek(calls)
+
     async def before_batch(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
         return await self.journal.begin(calls) if calls else {}
 

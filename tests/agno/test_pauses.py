@@ -11,7 +11,7 @@ pytest.importorskip("agno")
 
 from agno.run.base import RunStatus
 
-from toolspan import Agent, App, Media, RunContext, ToolResult, function_tool
+from toolspan import Agent, App, Media, RunContext, ToolCall, ToolResult, function_tool
 from toolspan.testing import Step, call
 
 
@@ -270,3 +270,28 @@ async def test_a_pause_masks_the_secrets_that_middleware_set(build, scripted_mod
     run.requirements[0].confirm()
     await build(app).acontinue_run(run)
     assert got == [[4, "visa_4242", "tok_live_123", extra]]
+
+
+async def test_a_pause_shows_the_key_that_a_repeat_runs_with(build, scripted_model):
+    used, shown, go = [], [], asyncio.Event()
+
+    @function_tool(timeout=0.05, requires_confirmation=True)
+    async def charge(ctx: RunContext, ref: str = "") -> None:
+        used.append((ctx.idempotency_key, ref))
+        if len(used) == 1:
+            await go.wait()
+
+    async def add_key(ctx, call, next):
+        return await next(ctx, ToolCall(call.id, call.name, {"ref": ctx.idempotency_key}))
+
+    app = App(Agent(tools=[charge]), middleware=[add_key])
+    for count in (1, 2):
+        scripted_model.add([call("charge") for _ in range(count)], "Done.")
+        run = await build(app).arun("Pay.", session_id="s")
+        for each in run.requirements:
+            shown.append(each.tool_execution.tool_args["ref"])
+            each.confirm()
+        await build(app).acontinue_run(run)
+        go.set()
+    assert used == [(key, key) for key in shown]
+    assert shown[0] == shown[1] != shown[2]

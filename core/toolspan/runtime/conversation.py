@@ -220,13 +220,20 @@ class Conversation:
         return list(map(self.history.with_own_id, calls))
 
     async def question(
-        self, call: FunctionCall, *, native: Any = None, media: Sequence[Media] = ()
+        self,
+        call: FunctionCall,
+        *,
+        native: Any = None,
+        media: Sequence[Media] = (),
+        idempotency_key: str | None = None,
     ) -> ToolCall | None:
         """For a platform that pauses: what a resolver would be asked. The tool does not run.
 
-        With None there is nothing to ask, so go on to `call`.
+        With None there is nothing to ask, so go on to `call`. If `call` will be given an
+        `idempotency_key`, give the same one here, since middleware may put it in the arguments.
         """
-        return await self._batch.question(self._context(call, native=native, media=media))
+        ctx = self._context(call, native=native, media=media, idempotency_key=idempotency_key)
+        return await self._batch.question(ctx)
 
     def is_decided(self, call: FunctionCall) -> bool:
         """Whether `question` found its outcome, which `call` must still report."""

@@ -76,6 +76,10 @@ class StepLoop(Host, ABC):
         """See a reply's calls before any runs. Gives, by id, those that the platform refuses."""
         return {}
 
+    def reused_keys(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
+        """By id, the earlier calls' keys that `before_batch` will choose, for a pause to show."""
+        return {}
+
     async def before_batch(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
         """Record calls that are about to start. Gives, by id, the idempotency keys it chose."""
         return {}
@@ -164,8 +168,11 @@ class StepLoop(Host, ABC):
         allowed = [call for call in calls if call.id not in self._refusals]
         questions: dict[str, ToolCall] = {}
         if self.capabilities.has("pause") and not self.plan.app_spec.resolver:
+            keys = self.reused_keys(allowed)
             for call in allowed:
-                asked = await conversation.question(call, native=self.native_context, media=media)
+                asked = await conversation.question(
+                    call, native=self.native_context, media=media, idempotency_key=keys.get(call.id)
+                )
                 questions |= {call.id: asked} if asked else {}
         waiting = [call for call in allowed if call.id in questions]
         if waiting and len(self.plan.agents) > 1:  # A handoff would take the paused tool away.
