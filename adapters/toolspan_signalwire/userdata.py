@@ -108,7 +108,8 @@ class SharedUserdata:
             if change.revision != UNSENT:  # Otherwise `save` must find it, and send it.
                 saved = shown
                 del self._carried[key]
-        _fill(self._saved, key, saved)
+        if saved != _slot(self._saved, key):
+            _fill(self._saved, key, saved)
         if shown != _slot(self.values, key):
             _fill(self.values, key, _copy(shown))
 
@@ -151,8 +152,10 @@ class SharedUserdata:
                 await self._lock.aclose()
 
 
-def _copy(value: Any) -> Any:
-    return pickle.loads(pickle.dumps(value))  # For plain data, this is much faster than deepcopy.
+def _copy(slot: Slot) -> Any:
+    if slot and isinstance(slot[0], list | dict):
+        return pickle.loads(pickle.dumps(slot))  # For plain data, much faster than deepcopy.
+    return slot
 
 
 def _slot(data: Mapping[str, Any], key: str) -> Slot:
