@@ -106,6 +106,24 @@ def test_a_timeout_fails_the_run(failures, toolspan_backend):
     assert "slow gave an error" in failure
 
 
+def test_an_expected_timeout_covers_what_the_tool_raises_later(failures, caplog):
+    @function_tool(timeout=0.01)
+    async def late():
+        await asyncio.sleep(0.1)
+        crash()
+
+    async def hide():
+        await late.invoke({})
+        await asyncio.sleep(0.3)
+        return "All is well."
+
+    app = App(Agent(tools=[late, hide]))
+    assert failures(app, model=calling("late"), expect={"errors": "late"}) == []
+    assert "late raised after its timeout" in caplog.text
+    (failure,) = failures(app, model=calling("hide"))
+    assert "It is down." in failure
+
+
 def test_a_background_error_after_the_last_turn_fails_the_run(failures, toolspan_backend):
     app = App(Agent(tools=[crash_later]))
     (failure,) = failures(app, backend=toolspan_backend, model=calling("crash_later"))

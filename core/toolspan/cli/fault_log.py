@@ -23,6 +23,8 @@ class FaultLog:
         self.model_error: ModelError | None = None
         self._tool_exceptions: dict[str, str] = {}
         self._shown_ids: set[str | None] = set()
+        self._late_exceptions: dict[str, str] = {}
+        self._timed_out: set[str] = set()
 
     def __enter__(self) -> Self:
         # The app's own set-up may have turned the logger off, as `dictConfig` does by default.
@@ -49,13 +51,18 @@ class FaultLog:
             text = f"{record.getMessage()}: {error!r}" if error else record.getMessage()
             if error_id := getattr(record, "error_id", None):
                 self._tool_exceptions[error_id] = text.replace(f" {error_id}", "")
+            elif tool := getattr(record, "late_tool", None):
+                self._late_exceptions[tool] = text
             else:
                 self._on_fault(text, error)
         return True
 
     def note_checked(self, calls: Iterable[Call]) -> None:
         """A tool's exception that shows in one of these is left to the file's `errors`."""
-        self._shown_ids.update(each.error_id for each in calls)
+        for call in calls:
+            self._shown_ids.add(call.error_id)
+            if call.is_unknown:
+                self._timed_out.add(call.name)
 
     def unchecked(self, closing_calls: list[Call]) -> Iterator[str]:
         """Once the chat is closed: what went wrong where no turn could see it."""
@@ -67,6 +74,9 @@ class FaultLog:
             )
         for error_id, text in self._tool_exceptions.items():
             if error_id not in self._shown_ids:
+                yield f"no result shows this exception: {text}"
+        for tool, text in self._late_exceptions.items():
+            if tool not in self._timed_out:
                 yield f"no result shows this exception: {text}"
         if not log.isEnabledFor(logging.ERROR):
             yield (
