@@ -24,11 +24,7 @@ LEFTOVERS = Leftovers(
         "run_id": "Use ctx.idempotency_key, or on Agno ctx.native.run_id.",
     },
     parameters={
-        **{
-            f"{module}.{kind}": _MEDIA
-            for module in ("agno.media", "agno.media.media")  # Releases differ.
-            for kind in ("Image", "Video", "Audio", "File")
-        },
+        **{f"agno.media.media.{kind}": _MEDIA for kind in ("Image", "Video", "Audio", "File")},
         "agno.agent.agent.Agent": _AGENT,
         "agno.team.team.Team": _AGENT,
         "agno.tools.function.FunctionCall": f"Read ctx.function_call. {_OR_KEEP}",

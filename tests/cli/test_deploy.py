@@ -68,6 +68,7 @@ def test_smallests_own_packer_gets_the_wheel_and_nothing_private(shop):
 
 
 def test_a_file_that_git_ignores_stays_out_even_if_it_is_made_later(shop):
+    pytest.importorskip("mcp")
     write(shop, {".gitignore": "secrets.yaml\n/recordings/\n"})
     write_deploy(shop, "mcp")
     write(shop, {".gitignore": "secrets.yaml\n/recordings/\n!.keys.yaml\n", ".keys.yaml": "text"})
@@ -78,6 +79,7 @@ def test_a_file_that_git_ignores_stays_out_even_if_it_is_made_later(shop):
 
 
 def test_what_is_packed_is_what_git_keeps(shop):
+    pytest.importorskip("mcp")
     ignored = ["list-1.csv", "b.tmp", "data/a.csv", "data/x/b.csv", "data/top.txt", "out/menu.json"]
     ignored += ["[old]/a.txt", "#notes", "logs/a/b.txt"]
     kept = ["list-a.csv", "a.tmp", "data/menu.csv", "data/x/top.txt", "menu.json", "top.txt"]
@@ -114,6 +116,7 @@ def git(folder, *arguments):
     ],
 )
 def test_a_changed_gitignore_packs_what_git_keeps_and_no_secret(shop, lines):
+    pytest.importorskip("mcp")
     names = {
         "data/a.json",
         "data/b.csv",
@@ -136,6 +139,7 @@ def test_a_changed_gitignore_packs_what_git_keeps_and_no_secret(shop, lines):
 
 
 def test_a_repository_above_the_project_has_its_say(tmp_path):
+    pytest.importorskip("mcp")
     project = tmp_path / "agent"
     write_deploy(project, "mcp")
     write(project, {".gitignore": "*.json\n", "menu.json": "", "a.json": "", "calls.csv": ""})
@@ -147,6 +151,7 @@ def test_a_repository_above_the_project_has_its_say(tmp_path):
 
 
 def test_a_file_that_git_keeps_is_named_if_it_is_left_out(shop, capsys):
+    pytest.importorskip("mcp")
     write(shop, {"ca.pem": "", "menu.db": "", "a.py": "", ".gitignore": "*.py\n!a.py\n"})
     write(shop, {".dockerignore": "a.py\n"})
     write_deploy(shop, "mcp")
@@ -167,6 +172,7 @@ def test_an_entry_file_that_git_keeps_by_exception_is_packed(shop):
 
 @pytest.mark.parametrize("line", ["[z-a].txt", "[[:digit:]]*.csv", "a["])
 def test_a_line_that_docker_cannot_read_is_named(shop, line):
+    pytest.importorskip("mcp")
     write(shop, {"data/.gitignore": line})
     with pytest.raises(ConfigError, match=r"data.\.gitignore cannot be written for Docker"):
         write_deploy(shop, "mcp")
