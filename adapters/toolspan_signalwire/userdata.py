@@ -70,7 +70,9 @@ class SharedUserdata:
                 self._start_over_if_cleared(delivery, arrived_at)
             elif self._start:
                 self._start, self._is_start_stored = None, False
-            keys = (key.removeprefix(REVISION_PREFIX) for key in data if key != ANSWER_KEY)
+            # A deleted key leaves its revision behind, which must not decide the keys' order.
+            names = sorted(data, key=lambda name: name.startswith(REVISION_PREFIX))
+            keys = (name.removeprefix(REVISION_PREFIX) for name in names if name != ANSWER_KEY)
             for key in dict.fromkeys([*keys, *self._saved, *self._changes]):
                 if _slot(self.values, key) == _slot(self._saved, key):  # No tool is changing it.
                     self._take(key, data.get(REVISION_PREFIX + key), _slot(data, key), arrived_at)

@@ -1,5 +1,6 @@
 """What `init --deploy` writes. `clean_deploys.py` installs and starts it."""
 
+import re
 import sqlite3
 import subprocess
 import sys
@@ -163,6 +164,20 @@ def test_a_file_that_git_keeps_is_named_if_it_is_left_out(shop, capsys):
     assert packed(shop) & {"ca.pem", "menu.db", "a.py"} == {"ca.pem"}
 
 
+def test_a_line_with_an_unclosed_bracket_matches_nothing(shop):
+    pytest.importorskip("mcp")
+    write(shop, {".gitignore": "Icon[\r]\nIcon[]\na[\n", "a": "", "Icon": ""})
+    write_deploy(shop, "mcp")
+    assert {"a", "Icon"} <= packed(shop)
+
+
+def test_an_earlier_exception_that_is_overruled_is_named(shop, capsys):
+    pytest.importorskip("mcp")
+    write(shop, {".dockerignore": "!menu.db\n", "menu.db": ""})
+    write_deploy(shop, "mcp")
+    assert re.search(r"left out +menu.db", capsys.readouterr().out)
+
+
 def test_an_entry_file_that_git_keeps_by_exception_is_packed(shop):
     pytest.importorskip("livekit.agents")
     write(shop, {".gitignore": "*\n!*.py\n"})
@@ -170,7 +185,7 @@ def test_an_entry_file_that_git_keeps_by_exception_is_packed(shop):
     assert {"agent.py", "shop.py", "toolspan.toml"} <= packed(shop)
 
 
-@pytest.mark.parametrize("line", ["[z-a].txt", "[[:digit:]]*.csv", "a["])
+@pytest.mark.parametrize("line", ["[z-a].txt", "[[:digit:]]*.csv"])
 def test_a_line_that_docker_cannot_read_is_named(shop, line):
     pytest.importorskip("mcp")
     write(shop, {"data/.gitignore": line})

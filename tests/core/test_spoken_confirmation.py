@@ -1,5 +1,7 @@
 """What counts as the question, between a call's refusal and the caller's yes."""
 
+import asyncio
+
 import pytest
 
 from toolspan import (
@@ -12,6 +14,7 @@ from toolspan import (
     spoken_confirmation,
 )
 from toolspan.testing import Step, call
+from toolspan.testing.conformance.rig import eventually
 
 pytestmark = pytest.mark.toolspan_needs("interruption")
 
@@ -69,3 +72,45 @@ async def test_an_apology_is_no_question(scripted_model, toolspan_backend):
         with pytest.raises(ModelError):
             await chat.send("Pay.")
         assert (await chat.send("Hello?")).calls[0].text != "Paid."
+
+
+@pytest.mark.parametrize("cut", ["the tool", "the reply"])
+async def test_words_that_lead_up_to_a_call_are_no_question(scripted_model, toolspan_backend, cut):
+    began = asyncio.Event()
+
+    async def check() -> str:
+        began.set()
+        await asyncio.sleep(0.2 if cut == "the tool" else 0)
+        return "Checked."
+
+    app = App(Agent(tools=[pay, check]), resolver=spoken_confirmation())
+    scripted_model.add(PAY, Step("Let me see.", [call("check")]))
+    scripted_model.otherwise = Step("Shall I?", delay=30)
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        turn = asyncio.create_task(chat.send("Pay."))
+        await began.wait()
+        await eventually(lambda: cut == "the tool" or len(scripted_model.requests) == 3)
+        await chat.interrupt()
+        await turn
+        scripted_model.add(PAY, "Shall I?")
+        assert "Paid." not in [each.text for each in (await chat.send("Hello?")).calls]
+
+
+async def test_a_background_result_after_the_question_does_not_hide_it(
+    scripted_model, toolspan_backend
+):
+    go, done = asyncio.Event(), asyncio.Event()
+
+    @function_tool(background=True)
+    async def mail() -> None:
+        await go.wait()
+        done.set()
+
+    app = App(Agent(tools=[pay, mail]), resolver=spoken_confirmation())
+    scripted_model.add([call("mail"), PAY], "Shall I?", PAY, "Done.")
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        await chat.send("Pay.")
+        go.set()
+        await done.wait()
+        await asyncio.sleep(0.01)
+        assert (await chat.send("Yes.")).calls[-1].text == "Paid."

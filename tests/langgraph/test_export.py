@@ -246,8 +246,8 @@ def test_tools_go_there_and_back_unchanged():
 
     exported, same = export_tools([pay, own], "langchain")
     assert same is own
-    (back,) = App(Agent(tools=[exported])).prepare("local").plan.tools
-    assert back.needs == "confirmation"
+    with pytest.raises(DefinitionError, match="needs confirmation"):
+        App(Agent(tools=[exported])).build("local")
 
 
 @pytest.mark.parametrize("need", [{"external_execution": True}, {"requires_user_input": ["item"]}])

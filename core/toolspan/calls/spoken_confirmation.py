@@ -1,11 +1,12 @@
 """Approval by voice: the agent asks, the caller answers, and the model calls again."""
 
-from itertools import chain
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from toolspan.calls.approval import Resolver
 from toolspan.calls.digests import digest, leaves
 from toolspan.context.session import LiveSession
+from toolspan.tools.results import FINISHED
 from toolspan.types.calls import ToolCall
 from toolspan.types.context import Message
 from toolspan.types.errors import ToolError
@@ -69,9 +70,21 @@ def _was_answered(question: _Question, session: LiveSession) -> bool:
         else:
             by_turn[-1].append(message)
     first, *later = by_turn[-turns - 1 : -1] or [[]]
-    said = (e.content.strip() for e in chain(_after_refusal(first), *later) if e.role != "tool")
-    # A filler or an apology asks nothing, whether it was heard whole or cut short.
-    return any(not any(line.startswith(each) for line in session.stock_lines) for each in said)
+    for turn, messages in enumerate([_after_refusal(first), *later], question.turn):
+        for line in _possible_questions(messages, turn in session.finished_turns):
+            # A filler or an apology asks nothing, whether it was heard whole or cut short.
+            if not any(stock.startswith(line.strip()) for stock in session.stock_lines):
+                return True
+    return False
+
+
+def _possible_questions(turn: list[Message], has_finished: bool) -> Iterator[str]:
+    """The agent's lines. In a turn that was cut short, those before a call only led up to it."""
+    for message in reversed(turn):
+        if message.role == "assistant":
+            yield message.content
+        elif not (has_finished or message.content.startswith(FINISHED)):
+            return
 
 
 def _after_refusal(turn: list[Message]) -> list[Message]:

@@ -11,7 +11,7 @@ from toolspan.context.session import LiveSession
 from toolspan.model.calls import new_call_id
 from toolspan.runtime.history import History
 from toolspan.runtime.work import Work
-from toolspan.tools.results import CUT_SHORT, unknown_outcome
+from toolspan.tools.results import CUT_SHORT, FINISHED, unknown_outcome
 from toolspan.tools.timeouts import OVERRUN_SECONDS
 from toolspan.tools.tool import Tool
 from toolspan.types.actions import AddResult
@@ -24,7 +24,6 @@ STARTED = (
     "The tool has started, and runs in the background. Its result will follow, so do not call it "
     "again. Go on with the conversation."
 )
-FINISHED = "This is the result of the earlier call that ran in the background. "
 _ONLY_ONCE = "That call is listed again only to show its result, and it ran once. "
 _TOO_MANY = f"The tool did not run: {MAX_BACKGROUND_CALLS} calls are running in the background."
 _NO_HANDOFF = "The tool ran, but a tool in the background can neither hand off nor finish a task."

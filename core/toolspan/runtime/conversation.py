@@ -296,6 +296,7 @@ class Conversation:
         return Settled.FAREWELL if await handoff.advance() else Settled.HANDED_OFF
 
     def _turn_over(self) -> Settled:
+        self.session.finished_turns.add(self.session.turn)
         self.timings.finish_turn()
         return Settled.HANG_UP if self.session.ending else Settled.DONE
 

@@ -22,6 +22,7 @@ log = logging.getLogger("toolspan")
 UNAPPROVED = "The tool did not run: it was not approved."
 _UNKNOWN = "so its outcome is unknown: it may have taken effect. Do not repeat it without checking."
 CUT_SHORT = f"The tool was cut short, {_UNKNOWN}"
+FINISHED = "This is the result of the earlier call that ran in the background. "
 
 _MAY_HOLD_HANDOFF = (tuple, HandoffTarget, type)
 

@@ -12,6 +12,7 @@ from toolspan.cli.files import read_lines
 from toolspan.types.errors import ConfigError
 
 _PLAIN_BRACKETS = re.compile(r"(\\.|[^\\[]|\[[^][]+\])*")
+_UNCLOSED_BRACKET = re.compile(r"(\\.|[^\\[])*\[\]?[^]]*")  # To git, such a line matches nothing.
 _END = "/\0"  # No path has this, so a pattern that ends with it cannot match a path's parent.
 
 
@@ -28,6 +29,7 @@ class GitIgnore:
             _Rule(line, folder)
             for folder in folders
             for line in without_comments(read_lines(project / folder / ".gitignore"))
+            if not _UNCLOSED_BRACKET.fullmatch(line)
         ]
         self.patterns = [each.pattern for each in self._rules if not each.is_exception]
         # Only a repository knows of the rules outside the project, and of `git add --force`.

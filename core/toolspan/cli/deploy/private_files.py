@@ -36,13 +36,11 @@ def write_dockerignore(project: Path) -> None:
             "listed", "each file that git keeps by exception. Run this again for new ones."
         )
     dropped = docker_spec([*private, *_NEEDED, *below])
+    wanted = docker_spec([line[1:] for line in above if line.startswith("!")])
     for folder in folders:
         for path in sorted(folder / each.name for each in (project / folder).iterdir()):
-            if (
-                path.name not in _NEVER_MISSED
-                and dropped.match_file(path)
-                and not git.ignores(path)
-            ):
+            is_dropped = path.name not in _NEVER_MISSED and dropped.match_file(path)
+            if is_dropped and (wanted.match_file(path) or not git.ignores(path)):
                 files.report("left out", path)
 
 
