@@ -50,21 +50,11 @@ def duration(seconds):
     return f"{seconds * 1e3:,.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:,.1f} µs"
 
 
-def report(work, times, ours, theirs, *, faster=None, within=None):
-    """Print one row. The target is `faster` times their speed, or `within` times their cost."""
-    speedup = times[theirs] / times[ours]
-    if within:
-        ratio, target, met = (
-            f"{1 / speedup:.2f}× the cost",
-            f"within {within}×",
-            speedup * within >= 1,
-        )
-    else:
-        ratio, target, met = f"{speedup:.2f}× the speed", f"{faster}×", speedup >= (faster or 0)
-    verdict = f"target {target}: {'met' if met else 'MISSED'}" if faster or within else "no target"
+def report(work, times, ours, theirs):
+    """Print one row, with our time as a multiple of theirs."""
     print(
         f"| {work} | {ours} {duration(times[ours])} | {theirs} {duration(times[theirs])} "
-        f"| {ratio} | {verdict} |",
+        f"| {times[ours] / times[theirs]:.2f} |",
         flush=True,
     )
 

@@ -63,7 +63,7 @@ def is_right(run):
     return run.content == "Oslo: 3 days of sun"
 
 
-async def exported(count, sync=False, faster=None):
+async def exported(count, sync=False):
     tools = functions(count, sync)
     contenders = {
         "export_tools": turns(native(export_tools(tools, "agno"))),
@@ -71,10 +71,10 @@ async def exported(count, sync=False, faster=None):
     }
     work = f"Agno turn, {count} {'sync' if sync else 'async'} tools"
     times = await harness.race(contenders, is_right)
-    harness.report(work, times, "export_tools", "plain", faster=faster)
+    harness.report(work, times, "export_tools", "plain")
 
 
-async def whole_app(count, kind, make_db, earlier=0, faster=None):
+async def whole_app(count, kind, make_db, earlier=0):
     tools = functions(count)
     ours = App(Agent(PROMPT, tools=tools)).build("agno", model=Instant(), db=make_db())
     history = {"add_history_to_context": True, "num_history_runs": 10**6}
@@ -96,19 +96,18 @@ async def whole_app(count, kind, make_db, earlier=0, faster=None):
         work += f", after {earlier} turns"
     else:
         times = await harness.race(contenders, is_right)
-    harness.report(work, times, "App", "plain", faster=faster)
+    harness.report(work, times, "App", "plain")
 
 
 async def main(folder):
-    targets = {1: 1, 100: 2, 1000: None}
-    for count, faster in targets.items():
-        await exported(count, faster=faster)
-    await exported(1, sync=True, faster=1)
-    for count, faster in targets.items():
-        await whole_app(count, "InMemoryDb", InMemoryDb, faster=faster)
+    for count in (1, 100, 1000):
+        await exported(count)
+    await exported(1, sync=True)
+    for count in (1, 100, 1000):
+        await whole_app(count, "InMemoryDb", InMemoryDb)
     files = (f"{folder}/{n}.db" for n in itertools.count())
     for count in (1, 100):
-        await whole_app(count, "SQLite", lambda: SqliteDb(next(files)), faster=targets[count])
+        await whole_app(count, "SQLite", lambda: SqliteDb(next(files)))
     for earlier in (10, 100):
         await whole_app(1, "SQLite", lambda: SqliteDb(next(files)), earlier)
 

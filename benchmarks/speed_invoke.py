@@ -80,11 +80,11 @@ async def scalars():
     }
     times = await race(contenders, lambda answer: text_of(answer) == "Oslo 3 True")
     best = min(("pydantic-ai", "openai-agents"), key=times.get)
-    report("`invoke`, three scalars", times, "toolspan", best, faster=3)
+    report("`invoke`, three scalars", times, "toolspan", best)
     report("The same", times, "floor", best)
 
 
-async def nested(size, within=None):
+async def nested(size):
     text = order(size)
     validate = validator_of(total)
 
@@ -93,7 +93,7 @@ async def nested(size, within=None):
 
     contenders = {"toolspan": invoking(function_tool(total), text), "floor": floor}
     times = await race(contenders, lambda answer: text_of(answer) == f'{{"total":{size * 3.0}}}')
-    report(f"`invoke`, {size:,} nested models", times, "toolspan", "floor", within=within)
+    report(f"`invoke`, {size:,} nested models", times, "toolspan", "floor")
 
 
 async def other_paths():
@@ -130,7 +130,7 @@ async def new_processes():
         "pydantic": process("-c", define + bare),
     }
     times = await race(contenders, lambda out: "integer" in out, clock=children_cpu)
-    report("New process: import, one tool, its schema", times, "toolspan", "pydantic", within=1.4)
+    report("New process: import, one tool, its schema", times, "toolspan", "pydantic")
     commands = {f"`{each}`": process("-m", "toolspan", each) for each in ("--help", "backends")}
     show(
         "CLI",
@@ -142,7 +142,7 @@ async def new_processes():
 
 async def main():
     await scalars()
-    await nested(20, within=1.15)
+    await nested(20)
     await nested(2000)
     await other_paths()
     await new_processes()

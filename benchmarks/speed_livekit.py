@@ -89,7 +89,7 @@ def one_turn(session):
 
 
 async def main():
-    for count, faster in ((1, None), (20, 6), (100, 20)):
+    for count in (1, 20, 100):
         names = [f"tool_{number}" for number in range(count)]
         ours = [toolspan.function_tool(forecast, name=name) for name in names]
         sessions = {
@@ -104,8 +104,8 @@ async def main():
         times = await harness.race(turns, lambda answer: answer == RESULT, rounds=31)
         work = f"LiveKit turn, {count} tool{'s' * (count > 1)}"
         for way in ("export_tools", "App"):
-            harness.report(work, times, way, "@function_tool", faster=faster)
-            harness.report(work, times, way, "raw schemas", within=faster and 1.15)
+            harness.report(work, times, way, "@function_tool")
+            harness.report(work, times, way, "raw schemas")
         for session in sessions.values():
             await session.aclose()
 

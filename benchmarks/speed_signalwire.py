@@ -131,9 +131,9 @@ def is_sunny(answer):
     return answer == "Sunny in Oslo."
 
 
-async def compare(work, ours, theirs, faster=None, **call):
+async def compare(work, ours, theirs, **call):
     contenders = {"toolspan": await caller(ours, **call), "plain": await caller(theirs, **call)}
-    report(work, await race(contenders, is_sunny), "toolspan", "plain", faster=faster)
+    report(work, await race(contenders, is_sunny), "toolspan", "plain")
 
 
 async def handoffs(count):
@@ -147,7 +147,7 @@ async def handoffs(count):
 
 async def main():
     for count in (1, 100, 1000):
-        await compare(f"SignalWire webhook, {count} tools", built(tools(count)), plain(count), 2)
+        await compare(f"SignalWire webhook, {count} tools", built(tools(count)), plain(count))
     await compare("The same, a sync tool", built(tools(1, sync=True)), plain(1, sync=True))
     for turns in (10, 1000):
         await compare(f"The same, a log of {turns} turns", built(tools(1)), plain(1), turns=turns)

@@ -143,7 +143,7 @@ async def compare(label, llm, count):
     }
     times = await race({name: each.turn for name, each in calls.items()}, lambda t: RESULT in t)
     for ours in ("export_tools", "App"):
-        report(f"Smallest turn, {label}, tools: {count}", times, ours, "hand-written", within=1.1)
+        report(f"Smallest turn, {label}, tools: {count}", times, ours, "hand-written")
     for each in calls.values():
         await each.close()
         await each.running

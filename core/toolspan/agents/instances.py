@@ -75,11 +75,14 @@ class BoundAgent:
 
     def enabled_tools(self, ctx: Context, host_tools: Sequence[Tool] = ()) -> ToolList:
         """The tools to offer now, as the model is to see them."""
-        if not (self.toolsets or self.table.conditional or host_tools or self._has_chooser):
+        tools: Iterable[Tool] = self.table.tools
+        if self.toolsets or host_tools or self._has_chooser:
+            tools = self._named_once(self._current(ctx, host_tools))
+        elif not self.table.conditional:
             return self.table.tools
         enabled = ToolList(
             self._with_choices(tool, ctx) if tool.has_choices else tool
-            for tool in self._named_once(self._current(ctx, host_tools))
+            for tool in tools
             if not tool.enabled or is_enabled(tool, ctx)
         )
         if enabled != self._last:
