@@ -25,14 +25,16 @@ def empty(ctx: RunContext, key: str) -> None:
 
 @pytest.fixture
 def shop(sdk):
+    from toolspan_signalwire.sdk import FunctionResult
+
     def reset(args, body):
-        return sdk.FunctionResult("Reset.").update_global_data({args["key"]: []})
+        return FunctionResult("Reset.").update_global_data({args["key"]: []})
 
     def unset(args, body):
-        return sdk.FunctionResult("Unset.").remove_global_data([args["key"]])
+        return FunctionResult("Unset.").remove_global_data([args["key"]])
 
     def clear(args, body):
-        return sdk.FunctionResult("Cleared.").remove_global_data(list(body["global_data"]))
+        return FunctionResult("Cleared.").remove_global_data(list(body["global_data"]))
 
     def shop(data=None, **settings):
         agent = sdk.AgentBase("mine", basic_auth=("a", "b")).set_prompt_text("Help.")
