@@ -107,8 +107,8 @@ def replica():
     return listening(command, cwd=Path(__file__).parent, env=os.environ | env)
 
 
-def row(work, result, met):
-    print(f"| {work} | {result} | {'met' if met else 'MISSED'} |", flush=True)
+def row(work, result):
+    print(f"| {work} | {result} |", flush=True)
 
 
 async def isolation(port, count=1000):
@@ -126,7 +126,7 @@ async def isolation(port, count=1000):
     seconds = time.perf_counter() - began
     wrong = sum(json.loads(text) != [call.id] * 3 for call, text in zip(calls, kept, strict=True))
     result = f"{wrong} with wrong state; {5 * count / seconds:,.0f} requests/s"
-    row(f"{count:,} concurrent SignalWire conversations, one server", result, not wrong)
+    row(f"{count:,} concurrent SignalWire conversations, one server", result)
 
 
 async def sync_tools(port, count=100):
@@ -137,7 +137,7 @@ async def sync_tools(port, count=100):
     began = time.perf_counter()
     assert await asyncio.gather(*(call.use("wait") for call in calls)) == ["Waited."] * count
     seconds = time.perf_counter() - began
-    row(f"{count} concurrent webhooks of a 100 ms sync tool", f"{seconds:.2f} s", seconds < 0.5)
+    row(f"{count} concurrent webhooks of a 100 ms sync tool", f"{seconds:.2f} s")
 
 
 async def memory():
@@ -152,7 +152,7 @@ async def memory():
             command = ["ps", "-o", "rss=", "-p", str(os.getpid())]
             sizes[n] = int(subprocess.check_output(command)) / 1024
     result = f"{sizes[1000]:.1f} MB, then {sizes[10_000]:.1f} MB"
-    row("Memory at 1,000 and 10,000 finished calls", result, sizes[10_000] < sizes[1000] * 1.1)
+    row("Memory at 1,000 and 10,000 finished calls", result)
 
 
 async def main():

@@ -13,7 +13,7 @@ from toolspan.testing import ScriptedModel, call
 
 LOCAL = "toolspan_local.adapter:LocalAdapter"
 LIVE = Backend("live", LOCAL, Capabilities(handoff="native", live_state="native"))
-TRAVELLING = Backend("travelling", LOCAL, Capabilities(handoff="native"))
+STORED = Backend("stored", LOCAL, Capabilities(handoff="native"))
 
 
 async def count(ctx: RunContext, step: int) -> str:
@@ -77,12 +77,12 @@ async def core_step(backend, options):
 
     async def step():
         nonlocal conversation, state
-        if backend is TRAVELLING:
+        if backend is STORED:
             conversation = await plan.open(Caller("c"), host, state)
         await conversation.begin_turn()
         outcome = await conversation.call(FunctionCall("1", "t0", '{"step": 1}'))
         await conversation.settle()
-        if backend is TRAVELLING:
+        if backend is STORED:
             state = conversation.dump()
         return conversation.view() and outcome
 
@@ -108,7 +108,7 @@ async def chat_turn(backend, options, earlier_turns=1, turns=9):
 
 
 async def main(names):
-    for backend in (LIVE, TRAVELLING) if not names else ():
+    for backend in (LIVE, STORED) if not names else ():
         for work, sizes in SIZES.items():
             steps = {size: await core_step(backend, options) for size, options in sizes.items()}
             times = await race(steps, lambda outcome: not outcome.is_error, rounds=7)

@@ -104,10 +104,11 @@ async def test_a_reset_stands_when_an_overtaken_reply_left_the_same_value(shop, 
     assert await call.use("show", key="cart") == ""
 
 
-async def test_a_slow_reply_does_not_repeat_another_tools_change(shop, dial):
+async def test_a_slow_reply_does_not_repeat_another_tools_change(shop, dial, new_sdk):
+    """The older SDK runs one tool at a time."""
     call = await dial(shop())
     slow, quick = (
-        call.request("show", key="cart", wait=0.02),
+        call.request("show", key="cart", wait=0.5),
         call.request("add", key="cart", item="pie"),
     )
     shown, added = await asyncio.gather(call.deliver(slow), call.deliver(quick))
