@@ -26,7 +26,10 @@ def exported(tool: Tool, dialect: Dialect) -> agents.FunctionTool:
     """One tool for the SDK's `Agent(tools=...)`."""
 
     def session(context: agents.RunContextWrapper[Any]) -> LiveSession:
-        return LiveSession(Caller(new_id()), _RunHost(), context.context)
+        # The SDK shows a tool neither its `session` nor its `conversation_id`.
+        config = context.run_config if isinstance(context, ToolContext) else None
+        group_id = config.group_id if config else None
+        return LiveSession(Caller(group_id or new_id()), _RunHost(), context.context)
 
     async def invoke(context: ToolContext[Any], arguments: str) -> str:
         call = FunctionCall(context.tool_call_id, tool.name, arguments)

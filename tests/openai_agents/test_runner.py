@@ -203,6 +203,18 @@ async def test_exported_tools(scripted_model):
     assert ["clear" in each.tools for each in scripted_model.requests[:2]] == [False, True]
 
 
+async def test_an_exported_tool_knows_its_conversation_by_the_group_id(scripted_model):
+    def who(ctx: RunContext) -> str:
+        return ctx.session.id
+
+    tools = export_tools([who], "openai-agents")
+    agent = agents.Agent("own", tools=tools, model=sdk_model(scripted_model))
+    for thread in ("one", "two", "one"):
+        scripted_model.add(call("who"), "Done.")
+        await agents.Runner.run(agent, "Who?", run_config=agents.RunConfig(group_id=thread))
+        assert scripted_model.last.results == [thread]
+
+
 async def test_an_exported_tool_that_replaces_the_userdata_is_logged(scripted_model, caplog):
     def reset(ctx: RunContext) -> None:
         ctx.userdata = []
