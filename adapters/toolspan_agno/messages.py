@@ -14,6 +14,7 @@ from pydantic_core import from_json, to_jsonable_python
 from toolspan import Media
 from toolspan.adapter import FunctionCall, Message
 from toolspan.adapter.helpers import new_id
+from toolspan.adapter.model import TOOL_MEDIA
 
 MEDIA_KINDS = {"images": "image", "videos": "video", "audios": "audio", "files": "application"}
 """The first half of the MIME type, by the name that Agno's tools use for a list of media."""
@@ -46,6 +47,8 @@ def as_json(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def describe(message: AgnoMessage) -> tuple[str, str | None]:
     """A message in the terms of `HistoryLimit.apply`."""
+    if message.role == "user" and message.content == TOOL_MEDIA:
+        return "media", None
     return "call" if message.tool_calls else message.role, message.tool_call_id
 
 
@@ -68,7 +71,9 @@ def as_history(messages: Iterable[AgnoMessage]) -> list[Message]:
     return [
         Message(message.role, text)
         for message in messages
-        if message.role in ("user", "assistant", "tool") and (text := message.get_content_string())
+        if message.role in ("user", "assistant", "tool")
+        and describe(message)[0] != "media"
+        and (text := message.get_content_string())
     ]
 
 

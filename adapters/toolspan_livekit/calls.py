@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from toolspan import Outcome, Tool
 from toolspan.adapter import Conversation, FunctionCall
-from toolspan.adapter.model import STILL_RUNNING
+from toolspan.adapter.model import STILL_RUNNING, TOOL_MEDIA
 from toolspan.adapter.schema import Dialect
 from toolspan_livekit.media import user_message
 
@@ -101,7 +101,7 @@ class ToolCalls:
         # Raising LiveKit's ToolError would set the flag too, but would log the text.
         output.output, output.is_error = outcome.text, outcome.is_error
         if outcome.media:
-            self._media[output.id] = user_message("The tool returned this.", outcome.media)
+            self._media[output.id] = user_message(TOOL_MEDIA, outcome.media)
 
     def completed(self, chat: llm.ChatContext, whole: llm.ChatContext) -> llm.ChatContext:
         """A request's history, with tools' media and with the calls that ended since it was copied.

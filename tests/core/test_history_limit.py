@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from toolspan import Agent, App, RunContext, function_tool
+from toolspan import Agent, App, Media, RunContext, ToolResult, function_tool
 from toolspan.runtime import interruptions
 from toolspan.testing import call
 
@@ -33,6 +33,22 @@ async def test_what_on_exit_says_is_hidden(scripted_model, toolspan_backend):
         await chat.send("Are you there?")
     seen = " ".join(scripted_model.last.texts("user", "assistant", "tool")).split()
     assert seen == ["Welcome.", "Hello.", "Are", "you", "there?"]
+
+
+@pytest.mark.toolspan_needs("media")
+async def test_media_from_the_batch_that_hands_off_is_hidden(scripted_model, toolspan_backend):
+    passport = Media("image/png", b"passport")
+    scan = function_tool(lambda: ToolResult("Scanned.", media=[passport]), name="scan")
+
+    def onward() -> Private:
+        return Private()
+
+    scripted_model.add([call("scan"), call("onward")], "Hello.", "Yes.")
+    app = App(Agent(tools=[scan, onward]), model=scripted_model.model)
+    async with app.chat(toolspan_backend) as chat:
+        await chat.send("Next.")
+        await chat.send("Are you there?")
+    assert not any(passport.as_url() in str(each.body) for each in scripted_model.requests)
 
 
 @pytest.mark.toolspan_needs("interruption")

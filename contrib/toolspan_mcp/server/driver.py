@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from toolspan import Media, Outcome, UnsupportedError
 from toolspan.adapter import Caller, CallFinished, Conversation, Emit, FunctionCall, Spoke
 from toolspan.adapter.model import (
+    TOOL_MEDIA,
     ChatMessage,
     ModelClient,
     assistant_message,
@@ -107,7 +108,7 @@ class MCPDriver:
         for call, (text, _) in zip(calls, results, strict=True):
             self._messages.append(tool_message(call.id, text))
         if shown := [each for _, media in results for each in media]:
-            self._messages.append(user_message("The tools returned this.", shown))
+            self._messages.append(user_message(TOOL_MEDIA, shown))
 
     async def _call(self, call: FunctionCall) -> tuple[str, list[Media]]:
         if (arguments := _as_object(str(call.arguments))) is None:  # MCP cannot carry it.

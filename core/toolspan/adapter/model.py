@@ -3,6 +3,7 @@
 from toolspan.model.client import ModelClient
 from toolspan.model.connections import tls_context
 from toolspan.model.messages import (
+    TOOL_MEDIA,
     ChatMessage,
     as_history,
     assistant_message,
@@ -23,6 +24,7 @@ __all__ = [
     "OVERRUN_WAIT_SECONDS",
     "STARTED",
     "STILL_RUNNING",
+    "TOOL_MEDIA",
     "WAITING",
     "ChatMessage",
     "History",

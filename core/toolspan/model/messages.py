@@ -9,6 +9,9 @@ from toolspan.types.text import encodable
 
 ChatMessage = dict[str, Any]
 
+TOOL_MEDIA = "The tools returned this."
+"""A result cannot hold media, so that follows it in a user's message with this text."""
+
 
 def user_message(text: str, media: Sequence[Media] = ()) -> ChatMessage:
     """What the caller said and attached."""
@@ -39,12 +42,19 @@ def text_of(message: Mapping[str, Any]) -> str:
     return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
 
 
+def is_tool_media(message: Mapping[str, Any]) -> bool:
+    """Whether it has the user's role only in order to show what tools returned."""
+    return isinstance(message.get("content"), list) and text_of(message) == TOOL_MEDIA
+
+
 def as_history(messages: Iterable[Mapping[str, Any]]) -> list[Message]:
     """Chat messages as `session.history`."""
     return [
         Message(message["role"], text)
         for message in messages
-        if message.get("role") in ("user", "assistant", "tool") and (text := text_of(message))
+        if message.get("role") in ("user", "assistant", "tool")
+        and not is_tool_media(message)
+        and (text := text_of(message))
     ]
 
 

@@ -4,7 +4,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from toolspan.model.calls import new_call_id
-from toolspan.model.messages import ChatMessage, assistant_message, tool_message, user_message
+from toolspan.model.messages import (
+    TOOL_MEDIA,
+    ChatMessage,
+    assistant_message,
+    tool_message,
+    user_message,
+)
 from toolspan.runtime.words import words_of
 from toolspan.types.calls import FunctionCall, Media, Outcome
 
@@ -76,7 +82,7 @@ class History:
             self.messages += [assistant_message("", self._calls), *self._results]
             self._calls, self._results = [], []
         if self._media:
-            self.messages.append(user_message("The tools returned this.", self._media))
+            self.messages.append(user_message(TOOL_MEDIA, self._media))
             self._media = []
 
     def reopen_batch(self, waiting: Collection[str]) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from toolspan.model.messages import ChatMessage
+from toolspan.model.messages import ChatMessage, is_tool_media
 
 T = TypeVar("T")
 
 Describe = Callable[[T], tuple[str, str | None]]
-"""Gives `user`, `assistant`, `call` or `tool` for an item, and for the last the call's id."""
+"""Gives `user`, `assistant`, `call`, `tool` or `media` for an item, and for `tool` the call's id."""
 
 
 class HistoryLimit(NamedTuple):
@@ -60,4 +60,6 @@ def end_of_batch(call_id: str, items: Sequence[T], describe: Describe[T]) -> int
 
 
 def describe_message(message: ChatMessage) -> tuple[str, str | None]:
+    if is_tool_media(message):
+        return "media", None
     return "call" if message.get("tool_calls") else message["role"], message.get("tool_call_id")
