@@ -7,6 +7,7 @@ import pytest
 from toolspan import (
     Agent,
     App,
+    Media,
     ModelError,
     RunContext,
     ToolResult,
@@ -16,7 +17,7 @@ from toolspan import (
 from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import eventually
 
-pytestmark = pytest.mark.toolspan_needs("interruption")
+pytestmark = pytest.mark.toolspan_needs("step_control")
 
 PAY = call("pay")
 
@@ -33,6 +34,10 @@ async def read_back(ctx: RunContext) -> ToolResult:
 
 def show() -> ToolResult:
     return ToolResult("Shown.", reply=False)
+
+
+def check() -> str:
+    return "Checked."
 
 
 @function_tool(filler="One moment.")
@@ -54,10 +59,16 @@ async def reword(ctx, call, next):
         pytest.param([PAY, Step("Shall I?", [call("show")])], True, id="asked with a call"),
         pytest.param([PAY, call("look")], False, id="a filler"),
         pytest.param([Step("One second.", [PAY]), call("show")], False, id="earlier words"),
+        pytest.param(
+            [PAY, Step("Let me see.", [call("check")]), call("show")], False, id="an earlier step"
+        ),
+        pytest.param(
+            [PAY, Step("Let me see.", [call("check")]), call("look")], False, id="an empty result"
+        ),
     ],
 )
 async def test_the_question(scripted_model, toolspan_backend, steps, is_paid, middleware):
-    agent = Agent(tools=[pay, read_back, show, look])
+    agent = Agent(tools=[pay, read_back, show, look, check])
     app = App(agent, resolver=spoken_confirmation(), middleware=middleware)
     scripted_model.add(*steps, PAY, "Done.")
     async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
@@ -65,15 +76,43 @@ async def test_the_question(scripted_model, toolspan_backend, steps, is_paid, mi
         assert ((await chat.send("Yes.")).calls[0].text == "Paid.") == is_paid
 
 
-async def test_an_apology_is_no_question(scripted_model, toolspan_backend):
-    app = App(Agent(tools=[pay]), resolver=spoken_confirmation())
-    scripted_model.add(PAY, Step(status=401), PAY, "Shall I?")
+@pytest.mark.parametrize("lead_up", [[], [Step("Let me see.", [call("check")])]])
+async def test_a_failed_turn_asks_nothing(scripted_model, toolspan_backend, lead_up):
+    app = App(Agent(tools=[pay, check]), resolver=spoken_confirmation())
+    scripted_model.add(PAY, *lead_up, Step(status=401), PAY, "Shall I?", PAY, "Done.")
     async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
         with pytest.raises(ModelError):
             await chat.send("Pay.")
         assert (await chat.send("Hello?")).calls[0].text != "Paid."
+        assert (await chat.send("Yes.")).calls[0].text == "Paid."
 
 
+@pytest.mark.toolspan_needs("media")
+async def test_a_tools_media_is_no_line_of_the_callers(scripted_model, toolspan_backend):
+    def receipt() -> ToolResult:
+        return ToolResult("Found.", media=[Media(mime_type="image/png", data=b"\x89PNG")])
+
+    def recall(ctx: RunContext) -> list[str]:
+        return [each.content for each in ctx.session.history if each.role == "user"]
+
+    app = App(Agent(tools=[pay, receipt, recall]), resolver=spoken_confirmation())
+    scripted_model.add(PAY, call("receipt"), "Shall I?", [PAY, call("recall")], "Done.")
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        await chat.send("Pay.")
+        await chat.send("Yes.")
+    assert scripted_model.last.results[-2:] == ["Paid.", '["Pay.","Yes."]']
+
+
+async def test_the_question_may_come_a_turn_later(scripted_model, toolspan_backend):
+    app = App(Agent(tools=[pay, look]), resolver=spoken_confirmation())
+    scripted_model.add(PAY, call("look"), "Shall I?", PAY, "Done.")
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        await chat.send("Pay.")
+        await chat.send("Hello?")
+        assert (await chat.send("Yes.")).calls[0].text == "Paid."
+
+
+@pytest.mark.toolspan_needs("interruption")
 @pytest.mark.parametrize("cut", ["the tool", "the reply"])
 async def test_words_that_lead_up_to_a_call_are_no_question(scripted_model, toolspan_backend, cut):
     began = asyncio.Event()
@@ -96,6 +135,7 @@ async def test_words_that_lead_up_to_a_call_are_no_question(scripted_model, tool
         assert "Paid." not in [each.text for each in (await chat.send("Hello?")).calls]
 
 
+@pytest.mark.toolspan_needs("interruption")
 async def test_a_background_result_after_the_question_does_not_hide_it(
     scripted_model, toolspan_backend
 ):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from toolspan import Agent, App, RunContext, function_tool, spoken_confirmation
+from toolspan import Agent, App, RunContext, ToolResult, function_tool, spoken_confirmation
 from toolspan.adapter.helpers import as_correction, count_heard
 from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import app_with, eventually
@@ -70,6 +70,22 @@ async def test_a_question_that_was_not_heard_gives_no_consent(vendor):
     assert "Paid." not in vendor.history()
     await platform.talk("Yes.")
     assert "Paid." in vendor.history()
+
+
+@pytest.mark.parametrize("last", ["Shall I?", Step("Shall I?", [call("show")])])
+async def test_words_heard_before_the_question_give_no_consent(vendor, last):
+    pay = function_tool(lambda: "Paid.", name="pay", requires_confirmation=True)
+    check = function_tool(lambda: "Checked.", name="check")
+    show = function_tool(lambda: ToolResult("Shown.", reply=False), name="show")
+    app = app_with(pay, check, show, resolver=spoken_confirmation())
+    lead_up = Step("Let me see.", [call("check")])
+    platform = await vendor.call(app, call("pay"), lead_up, last, call("pay"), "Shall I?")
+    spoken = await platform.talk("Pay my bill")
+    while "Shall I?" not in spoken:
+        spoken += await platform.reply()
+    await platform.hear_only("Let me")
+    await platform.talk("Hello?")
+    assert "Paid." not in vendor.history()
 
 
 async def test_a_repeat_runs_nothing_and_pings_are_answered_meanwhile(vendor):

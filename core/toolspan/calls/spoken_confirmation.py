@@ -1,6 +1,6 @@
 """Approval by voice: the agent asks, the caller answers, and the model calls again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from toolspan.calls.approval import Resolver
@@ -39,16 +39,16 @@ class SpokenConfirmation:
     async def __call__(self, ctx: Any, call: ToolCall) -> bool:
         session, tool = ctx.session, f"{ctx.agent.name}.{call.name}"
         new = _Question(tool, call.digest, digest(leaves(call.arguments)), session.turn)
-        asked, used = _recent(session, "confirmations"), _recent(session, "confirmed")
-        if any(each.is_about(new) and _was_answered(each, session) for each in asked):
-            session.notes["confirmations"] = [each for each in asked if not each.is_about(new)]
+        pending, used = _recent(session, "confirmations"), _recent(session, "confirmed")
+        if any(each.is_about(new) and _was_answered(each, session) for each in pending):
+            session.notes["confirmations"] = [each for each in pending if not each.is_about(new)]
             session.notes["confirmed"] = [*used, new]
             return True
         ran_in = [each.turn for each in used if each.is_about(new)]
         if new.turn in ran_in:
             raise ToolError(_REPEATED)
         # Other arguments withdraw what was asked in earlier turns: the caller changed their mind.
-        kept = [each for each in asked if each.tool != new.tool or each.turn == new.turn]
+        kept = [each for each in pending if each.tool != new.tool or each.turn == new.turn]
         session.notes["confirmations"] = list(dict.fromkeys([*kept, new]))
         raise ToolError(_ASK_AGAIN if ran_in else _ASK)
 
@@ -58,33 +58,64 @@ def _recent(session: LiveSession, note: str) -> list[_Question]:
     return [each for each in stored if session.turn - each.turn <= CONSENT_TURNS]
 
 
+def note_turn_end(session: LiveSession, closing_results: int) -> None:
+    """A turn has run to its end. `closing_results` counts its last step's, if none wanted a reply."""
+    session.closing_results[session.turn] = closing_results
+    if _is_judged_at_turn_end(session) and (pending := _recent(session, "confirmations")):
+        messages = _by_turn(session.own_history())[-1]
+        asked = [each for each in pending if _asks(each, session.turn, messages, session)]
+        session.notes["asked"] = list(dict.fromkeys([*_recent(session, "asked"), *asked]))
+
+
+def _is_judged_at_turn_end(session: LiveSession) -> bool:
+    """Nobody can cut a finished turn short here, and the next may be in another process."""
+    return session.can("step_control") and not session.can("interruption")
+
+
 def _was_answered(question: _Question, session: LiveSession) -> bool:
-    """The caller has spoken since, and did not cut the agent off before it could ask."""
+    """The caller has spoken since, and the agent did not fail or get cut off before it asked."""
     turns = session.turn - question.turn
-    if not (turns and session.can("interruption")):
-        return bool(turns)
-    by_turn: list[list[Message]] = [[]]
-    for message in session.history:
+    if not turns:
+        return False
+    if _is_judged_at_turn_end(session):
+        return question in _recent(session, "asked")
+    if not session.can("interruption"):
+        return True  # The platform runs the conversation, and its adapter decides what a turn is.
+    since = enumerate(_by_turn(session.history)[-turns - 1 : -1], question.turn)
+    return any(_asks(question, turn, messages, session) for turn, messages in since)
+
+
+def _by_turn(history: Sequence[Message]) -> list[list[Message]]:
+    """What the agent and its tools added after each of the caller's lines."""
+    turns: list[list[Message]] = [[]]
+    for message in history:
         if message.role == "user":
-            by_turn.append([])
+            turns.append([])
         else:
-            by_turn[-1].append(message)
-    first, *later = by_turn[-turns - 1 : -1] or [[]]
-    for turn, messages in enumerate([_after_refusal(first), *later], question.turn):
-        for line in _possible_questions(messages, turn in session.finished_turns):
-            # A filler or an apology asks nothing, whether it was heard whole or cut short.
-            if not any(stock.startswith(line.strip()) for stock in session.stock_lines):
-                return True
-    return False
+            turns[-1].append(message)
+    return turns
 
 
-def _possible_questions(turn: list[Message], has_finished: bool) -> Iterator[str]:
-    """The agent's lines. In a turn that was cut short, those before a call only led up to it."""
+def _asks(question: _Question, turn: int, messages: list[Message], session: LiveSession) -> bool:
+    """Whether a turn has a line that may be the question."""
+    if turn == question.turn:
+        messages = _after_refusal(messages)
+    # A filler or an apology asks nothing, whether it was heard whole or cut short.
+    return any(
+        not any(stock.startswith(line.strip()) for stock in session.stock_lines)
+        for line in _last_lines(messages, session.closing_results.get(turn, 0))
+    )
+
+
+def _last_lines(turn: list[Message], closing_results: int) -> Iterator[str]:
+    """The agent's lines in the turn's last step. Earlier ones only led up to a call."""
     for message in reversed(turn):
         if message.role == "assistant":
             yield message.content
-        elif not (has_finished or message.content.startswith(FINISHED)):
-            return
+        elif not message.content.startswith(FINISHED):
+            if not closing_results:
+                return
+            closing_results -= 1
 
 
 def _after_refusal(turn: list[Message]) -> list[Message]:

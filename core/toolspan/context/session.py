@@ -54,8 +54,8 @@ class LiveSession:
         """Late work: tools in the background or past their timeout, and `on_message` hooks."""
         self.stock_lines: set[str] = set()
         """The fillers and apologies that have been said in this process."""
-        self.finished_turns: set[int] = set()
-        """The turns that this process has settled to their end, with no interruption."""
+        self.closing_results: dict[int, int] = {}
+        """For each turn settled in this process, how many results ended it by wanting no reply."""
         self._playing: set[asyncio.Future[Any]] = set()
         self.call_end = CallEnd(self, self._playing)
 

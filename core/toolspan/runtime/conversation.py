@@ -8,6 +8,7 @@ from typing import Any
 
 from toolspan.agents.instances import AgentInstances
 from toolspan.calls.approval import Resolver
+from toolspan.calls.spoken_confirmation import note_turn_end
 from toolspan.context.context import Context
 from toolspan.context.host import Host, Speech
 from toolspan.context.session import LiveSession
@@ -291,12 +292,15 @@ class Conversation:
         if handoff.target is None:
             if finished and self._offer.is_over_limit() and self.session.host.apology:
                 self.session.say(self.session.host.apology, is_dictated=False)
-            wants_reply = any(each.reply for each in finished) and not self._offer.is_over_limit()
-            return Settled.ASK_AGAIN if wants_reply else self._turn_over()
+            wants_reply = any(each.reply for each in finished)
+            if wants_reply and not self._offer.is_over_limit():
+                return Settled.ASK_AGAIN
+            # The history leaves out a result that has no text.
+            return self._turn_over(0 if wants_reply else sum(bool(each.text) for each in finished))
         return Settled.FAREWELL if await handoff.advance() else Settled.HANDED_OFF
 
-    def _turn_over(self) -> Settled:
-        self.session.finished_turns.add(self.session.turn)
+    def _turn_over(self, closing_results: int = 0) -> Settled:
+        note_turn_end(self.session, closing_results)
         self.timings.finish_turn()
         return Settled.HANG_UP if self.session.ending else Settled.DONE
 
