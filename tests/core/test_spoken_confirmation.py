@@ -103,6 +103,21 @@ async def test_a_tools_media_is_no_line_of_the_callers(scripted_model, toolspan_
     assert scripted_model.last.results[-2:] == ["Paid.", '["Pay.","Yes."]']
 
 
+async def test_middleware_may_ask_in_words_of_its_own(scripted_model, toolspan_backend):
+    async def read_terms(ctx, call, next):
+        outcome = await next(ctx, call)
+        if not outcome.is_error:
+            return outcome
+        await ctx.session.say("Shall I charge you?")
+        return ToolResult("The caller was asked.", reply=False)
+
+    app = App(Agent(tools=[pay]), resolver=spoken_confirmation(), middleware=[read_terms])
+    scripted_model.add(PAY, PAY, "Done.")
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        await chat.send("Pay.")
+        assert (await chat.send("Yes.")).calls[0].text == "Paid."
+
+
 async def test_the_question_may_come_a_turn_later(scripted_model, toolspan_backend):
     app = App(Agent(tools=[pay, look]), resolver=spoken_confirmation())
     scripted_model.add(PAY, call("look"), "Shall I?", PAY, "Done.")

@@ -1,6 +1,6 @@
 """Approval by voice: the agent asks, the caller answers, and the model calls again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from toolspan.calls.approval import Resolver
@@ -59,7 +59,7 @@ def _recent(session: LiveSession, note: str) -> list[_Question]:
 
 
 def note_turn_end(session: LiveSession, closing_results: int) -> None:
-    """A turn has run to its end. `closing_results` counts its last step's, if none wanted a reply."""
+    """A turn has run to its end. Its last step gave this many results, and wanted no reply."""
     session.closing_results[session.turn] = closing_results
     if _is_judged_at_turn_end(session) and (pending := _recent(session, "confirmations")):
         messages = _by_turn(session.own_history())[-1]
@@ -97,14 +97,16 @@ def _by_turn(history: Sequence[Message]) -> list[list[Message]]:
 
 
 def _asks(question: _Question, turn: int, messages: list[Message], session: LiveSession) -> bool:
-    """Whether a turn has a line that may be the question."""
+    """Whether a turn has a line that may be the question. A filler or an apology is none."""
     if turn == question.turn:
-        messages = _after_refusal(messages)
-    # A filler or an apology asks nothing, whether it was heard whole or cut short.
-    return any(
-        not any(stock.startswith(line.strip()) for stock in session.stock_lines)
-        for line in _last_lines(messages, session.closing_results.get(turn, 0))
-    )
+        messages = _since_refusal(messages, session)
+    lines = _last_lines(messages, session.closing_results.get(turn, 0))
+    return any(not _is_among(line, session.stock_lines) for line in lines)
+
+
+def _is_among(heard: str, lines: Iterable[str]) -> bool:
+    """Whether it is one of the lines, whole or cut short."""
+    return any(line.startswith(heard.strip()) for line in lines)
 
 
 def _last_lines(turn: list[Message], closing_results: int) -> Iterator[str]:
@@ -118,12 +120,23 @@ def _last_lines(turn: list[Message], closing_results: int) -> Iterator[str]:
             closing_results -= 1
 
 
-def _after_refusal(turn: list[Message]) -> list[Message]:
-    """Words that came with the call, such as "One moment", stand before its refusal."""
+def _since_refusal(turn: list[Message], session: LiveSession) -> list[Message]:
+    """The turn without the model's words from before the refusal, such as "One moment".
+
+    What middleware said stays. It stands before the refusal even if it was said in answer to that.
+    """
     results = [index for index, each in enumerate(turn) if each.role == "tool"]
     refusals = [index for index in results if _CALL_AGAIN in turn[index].content]
     found = refusals[-1:] or results[:1]  # Middleware may have reworded the refusal.
-    return turn[found[0] :] if found else []
+    if not found:
+        return []
+    return [
+        each
+        for index, each in enumerate(turn)
+        if index > found[0]
+        or each.role == "tool"
+        or _is_among(each.content, session.dictated_lines)
+    ]
 
 
 def spoken_confirmation() -> Resolver:

@@ -54,6 +54,8 @@ class LiveSession:
         """Late work: tools in the background or past their timeout, and `on_message` hooks."""
         self.stock_lines: set[str] = set()
         """The fillers and apologies that have been said in this process."""
+        self.dictated_lines: set[str] = set()
+        """What the app's own code has had the agent say in this process."""
         self.closing_results: dict[int, int] = {}
         """For each turn settled in this process, how many results ended it by wanting no reply."""
         self._playing: set[asyncio.Future[Any]] = set()
@@ -106,9 +108,8 @@ class LiveSession:
 
     def _say(self, action: Say, is_dictated: bool) -> Awaitable[None]:
         self._require("filler" if action.is_filler else "say")
-        if not is_dictated:
-            self.stock_lines.add(action.text.strip())
-        elif self.emit:
+        (self.dictated_lines if is_dictated else self.stock_lines).add(action.text.strip())
+        if is_dictated and self.emit:
             self.emit(Dictated(action.text))
         if self.on_say:
             self.on_say(action.text)

@@ -8,7 +8,7 @@ from toolspan.model.messages import ChatMessage, is_tool_media
 T = TypeVar("T")
 
 Describe = Callable[[T], tuple[str, str | None]]
-"""Gives `user`, `assistant`, `call`, `tool` or `media` for an item, and for `tool` the call's id."""
+"""Gives `user`, `assistant`, `call`, `media` or `tool`, and for the last the call's id."""
 
 
 class HistoryLimit(NamedTuple):
