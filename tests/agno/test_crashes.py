@@ -32,6 +32,7 @@ on_every_database = pytest.mark.parametrize("replica", KINDS, indirect=True)
 
 
 def redis_db(url):
+    pytest.importorskip("redis")
     from agno.db.redis import RedisDb
 
     return RedisDb(db_url=url)
