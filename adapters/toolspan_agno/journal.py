@@ -28,7 +28,7 @@ from toolspan_agno.transcript import Transcript
 
 log = logging.getLogger("toolspan")
 
-_RUN, _KEYS = "run", "keys"
+_RUN, _KEYS, _UNANSWERED = "run", "keys", "unanswered"
 _RUN_FIELDS = (
     "run_id",
     "session_id",
@@ -59,6 +59,8 @@ class Journal:
     def __init__(self, loop: Loop, record: Record) -> None:
         self._loop, self._record = loop, record
         self.keys = Keys(record.notes.get(_KEYS, {}))
+        self.follows_unanswered_run = bool(record.notes.get(_UNANSWERED))
+        """Whether the run before this one failed, was cancelled or lost its client."""
         self._running: dict[str, str] = {}
         """By id, what the model is to read of each running call if the process dies."""
         self._saving: asyncio.Task[None] | None = None
@@ -142,13 +144,13 @@ class Journal:
         text = json.dumps(run, cls=CustomJSONEncoder, ensure_ascii=False)
         # Half of a surrogate pair could not be stored.
         notes = {_RUN: text.encode(errors="replace").decode(), _KEYS: self.keys.to_store()}
-        return partial(self._record.write, state, notes=notes)
+        return partial(self._record.write, state, notes=notes | {_UNANSWERED: True})
 
     async def end(self, state: str, run: RunOutput, *, has_answered: bool) -> None:
         """Store the finished run in place of the one in progress."""
         await self._stop_saving()
         notes = {_RUN: None, _KEYS: self.keys.to_store(has_answered=has_answered)}
-        await self._record.write(state, run, notes)
+        await self._record.write(state, run, notes | {_UNANSWERED: not has_answered})
 
 
 def _is_read_only(call: FunctionCall, conversation: Conversation) -> bool:

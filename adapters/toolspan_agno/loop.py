@@ -125,6 +125,8 @@ class AgnoLoop(ToolLoop):
                 self._call_count = len(self.waiting)
                 await self.resume(self.answers, media)
             else:
+                if self.journal.follows_unanswered_run:
+                    self.conversation.withdraw_reply()
                 self.transcript.input = prompt.own
                 line = (m.get_content_string() for m in prompt.own if m.add_to_agent_memory)
                 await self.send("\n".join(line), media)

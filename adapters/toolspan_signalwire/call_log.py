@@ -37,6 +37,7 @@ class CallLog:
 
     Attributes:
         turns: How many turns have begun. With no log there are none.
+        dictated_turns: The finished turns in which only a `say` was spoken after the last result.
         results: How many results the model has been given.
         turns_by_result: For each of those, how many turns had begun by then.
         recent_results: How many of those came since the caller last spoke.
@@ -46,6 +47,7 @@ class CallLog:
 
     def __init__(self, body: Mapping[str, Any], fillers: Collection[str] = ()) -> None:
         self.turns = self.recent_results = 0
+        self.dictated_turns: list[int] = []
         self.turns_by_result: list[int] = []
         self.unanswered: list[UnansweredCall] = []
         self.batch = ""
@@ -55,19 +57,22 @@ class CallLog:
         self.results = len(self.turns_by_result)
 
     def _count(self, entries: list[dict[str, Any]], fillers: Collection[str]) -> None:
-        is_callers_turn = True
+        is_callers_turn = has_model_spoken = True
         for entry in entries:
             role = entry.get("role")
             if role == "user" and entry.get("content") != HANDOFF_CUE:
+                if is_callers_turn and not has_model_spoken:
+                    self.dictated_turns.append(self.turns)
                 self.turns += is_callers_turn
-                is_callers_turn, self.recent_results = False, 0
-            elif role == "assistant":
-                is_callers_turn |= bool(entry.get("content"))
+                is_callers_turn = has_model_spoken = False
+                self.recent_results = 0
+            elif role == "assistant" and entry.get("content"):
+                is_callers_turn = has_model_spoken = True
             elif role == DICTATED:
                 is_callers_turn |= str(entry.get("content")).strip() not in fillers
             elif role == "tool":
                 self.turns_by_result.append(self.turns)
-                is_callers_turn = False
+                is_callers_turn = has_model_spoken = False
                 self.recent_results += 1
 
     def _find_unanswered(self, entries: list[dict[str, Any]]) -> None:

@@ -72,8 +72,14 @@ class CallRuntime:
             is_current = carried is not None and carried.revision >= replied
             has_replied = is_current and self._is_idle()
             turn, steps = self._count(delivery.log) if delivery.function != STARTUP else (0, 0)
-            owed = bool(self._host.ending)  # A background tool asked for it between requests.
-            await conversation.follow(turn, steps, has_replied=has_replied, is_ending_owed=owed)
+            skipped = delivery.log.turns - turn  # The log may count more turns than core does.
+            await conversation.follow(
+                turn,
+                steps,
+                has_replied=has_replied,
+                is_ending_owed=bool(self._host.ending),  # A background tool may have asked for it.
+                dictated_turns=[each - skipped for each in delivery.log.dictated_turns],
+            )
         if self._plan.app_spec.on_message and not conversation.is_closed:
             self._pass_on_lines(delivery)
 

@@ -17,7 +17,7 @@ from toolspan import (
 from toolspan.testing import Step, call
 from toolspan.testing.conformance.rig import eventually
 
-pytestmark = pytest.mark.toolspan_needs("step_control")
+needs_step_control = pytest.mark.toolspan_needs("step_control")
 
 PAY = call("pay")
 
@@ -51,6 +51,7 @@ async def reword(ctx, call, next):
     return outcome
 
 
+@needs_step_control
 @pytest.mark.parametrize("middleware", [[], [reword]], ids=["plain", "reworded"])
 @pytest.mark.parametrize(
     ("steps", "is_paid"),
@@ -76,6 +77,7 @@ async def test_the_question(scripted_model, toolspan_backend, steps, is_paid, mi
         assert ((await chat.send("Yes.")).calls[0].text == "Paid.") == is_paid
 
 
+@needs_step_control
 @pytest.mark.parametrize("lead_up", [[], [Step("Let me see.", [call("check")])]])
 async def test_a_failed_turn_asks_nothing(scripted_model, toolspan_backend, lead_up):
     app = App(Agent(tools=[pay, check]), resolver=spoken_confirmation())
@@ -87,7 +89,7 @@ async def test_a_failed_turn_asks_nothing(scripted_model, toolspan_backend, lead
         assert (await chat.send("Yes.")).calls[0].text == "Paid."
 
 
-@pytest.mark.toolspan_needs("media")
+@pytest.mark.toolspan_needs("step_control", "media")
 async def test_a_tools_media_is_no_line_of_the_callers(scripted_model, toolspan_backend):
     def receipt() -> ToolResult:
         return ToolResult("Found.", media=[Media(mime_type="image/png", data=b"\x89PNG")])
@@ -103,13 +105,15 @@ async def test_a_tools_media_is_no_line_of_the_callers(scripted_model, toolspan_
     assert scripted_model.last.results[-2:] == ["Paid.", '["Pay.","Yes."]']
 
 
-async def test_middleware_may_ask_in_words_of_its_own(scripted_model, toolspan_backend):
+@pytest.mark.toolspan_needs("turns", "say")
+@pytest.mark.parametrize("text", [["The caller was asked."], []], ids=["text", "no text"])
+async def test_middleware_may_ask_in_words_of_its_own(scripted_model, toolspan_backend, text):
     async def read_terms(ctx, call, next):
         outcome = await next(ctx, call)
         if not outcome.is_error:
             return outcome
         await ctx.session.say("Shall I charge you?")
-        return ToolResult("The caller was asked.", reply=False)
+        return ToolResult(*text, reply=False)
 
     app = App(Agent(tools=[pay]), resolver=spoken_confirmation(), middleware=[read_terms])
     scripted_model.add(PAY, PAY, "Done.")
@@ -118,6 +122,25 @@ async def test_middleware_may_ask_in_words_of_its_own(scripted_model, toolspan_b
         assert (await chat.send("Yes.")).calls[0].text == "Paid."
 
 
+@pytest.mark.toolspan_needs("turns", "say")
+@pytest.mark.parametrize("lead_up", [[], [call("check")]])
+async def test_a_say_that_leaves_the_reply_to_the_model_is_no_question(
+    scripted_model, toolspan_backend, lead_up
+):
+    async def announce(ctx, call, next):
+        await ctx.session.say("Bear with me.")
+        return await next(ctx, call)
+
+    app = App(Agent(tools=[pay, check]), resolver=spoken_confirmation(), middleware=[announce])
+    scripted_model.add(PAY, *lead_up, Step(status=401), PAY, "Shall I?", PAY, "Done.")
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        with pytest.raises(ModelError):
+            await chat.send("Pay.")
+        assert (await chat.send("Hello?")).calls[0].text != "Paid."
+        assert (await chat.send("Yes.")).calls[0].text == "Paid."
+
+
+@needs_step_control
 async def test_the_question_may_come_a_turn_later(scripted_model, toolspan_backend):
     app = App(Agent(tools=[pay, look]), resolver=spoken_confirmation())
     scripted_model.add(PAY, call("look"), "Shall I?", PAY, "Done.")
@@ -127,7 +150,7 @@ async def test_the_question_may_come_a_turn_later(scripted_model, toolspan_backe
         assert (await chat.send("Yes.")).calls[0].text == "Paid."
 
 
-@pytest.mark.toolspan_needs("interruption")
+@pytest.mark.toolspan_needs("step_control", "interruption")
 @pytest.mark.parametrize("cut", ["the tool", "the reply"])
 async def test_words_that_lead_up_to_a_call_are_no_question(scripted_model, toolspan_backend, cut):
     began = asyncio.Event()
@@ -150,7 +173,7 @@ async def test_words_that_lead_up_to_a_call_are_no_question(scripted_model, tool
         assert "Paid." not in [each.text for each in (await chat.send("Hello?")).calls]
 
 
-@pytest.mark.toolspan_needs("interruption")
+@pytest.mark.toolspan_needs("step_control", "interruption")
 async def test_a_background_result_after_the_question_does_not_hide_it(
     scripted_model, toolspan_backend
 ):

@@ -88,6 +88,45 @@ async def test_words_heard_before_the_question_give_no_consent(vendor, last):
     assert "Paid." not in vendor.history()
 
 
+@pytest.mark.parametrize(("heard", "is_paid"), [("Let me", False), ("Let me see. Shall", True)])
+@pytest.mark.parametrize(
+    ("leads_up", "asks", "steps"),
+    [
+        ("model", "middleware", [call("check"), Step("Let me see.", [call("pay")])]),
+        ("middleware", "middleware", [call("pay")]),
+        ("model", "tool", [call("pay"), Step("Let me see.", [call("ask")])]),
+    ],
+)
+async def test_a_question_from_say_counts_once_it_has_begun(
+    vendor, leads_up, asks, steps, heard, is_paid
+):
+    outcomes = []
+    pay = function_tool(lambda: "Paid.", name="pay", requires_confirmation=True)
+    check = function_tool(lambda: "Checked.", name="check")
+
+    async def ask(ctx: RunContext) -> ToolResult:
+        await ctx.session.say("Shall I?")
+        return ToolResult("Asked.", reply=False)
+
+    async def ask_if_refused(ctx, call, next):
+        if leads_up == "middleware":
+            await ctx.session.say("Let me see.")
+        outcome = await next(ctx, call)
+        outcomes.append(outcome)
+        return await ask(ctx) if outcome.is_error and asks == "middleware" else outcome
+
+    app = app_with(pay, check, ask, resolver=spoken_confirmation(), middleware=[ask_if_refused])
+    platform = await vendor.call(app, *steps, call("pay"), "Done.")
+    spoken = await platform.talk("Pay my bill")
+    while "Shall I?" not in spoken:
+        spoken += await platform.reply()
+    await platform.hear_only(heard)
+    outcomes.clear()
+    await platform.say("Hello?")
+    await eventually(lambda: outcomes)
+    assert (outcomes[0].text == "Paid.") == is_paid
+
+
 async def test_a_repeat_runs_nothing_and_pings_are_answered_meanwhile(vendor):
     till = Till()
     platform = await vendor.call(till.app, call("charge"), "Done.")

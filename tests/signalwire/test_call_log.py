@@ -34,7 +34,10 @@ def asking(name, id):
     [
         ([RESULT, AGENT, CALLER], True),
         ([RESULT, CALLER, AGENT, CALLER, CALLER], True),
-        ([RESULT, SAID, CALLER], True),
+        ([RESULT, SAID, AGENT, CALLER], True),
+        ([RESULT, AGENT, SAID, CALLER], True),
+        ([RESULT, SAID, CALLER, AGENT, CALLER], True),
+        ([RESULT, SAID, CALLER], False),
         ([CALLER, RESULT], False),
         ([RESULT, CALLER], False),
         ([RESULT, FILLING, CALLER], False),
@@ -45,7 +48,7 @@ def asking(name, id):
         ([RESULT, entry("assistant", ""), entry("system-log"), CALLER], False),
     ],
 )
-async def test_consent_needs_the_agent_to_speak_between_the_result_and_the_caller(
+async def test_consent_needs_the_model_to_speak_between_the_result_and_the_caller(
     build, dial, since, is_consent
 ):
     pay = function_tool(lambda: "Paid.", name="pay", requires_confirmation=True, filler=FILLER)

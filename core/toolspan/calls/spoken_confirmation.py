@@ -1,15 +1,17 @@
 """Approval by voice: the agent asks, the caller answers, and the model calls again."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from toolspan.calls.approval import Resolver
 from toolspan.calls.digests import digest, leaves
+from toolspan.context.last_step import LastStep
 from toolspan.context.session import LiveSession
 from toolspan.tools.results import FINISHED
-from toolspan.types.calls import ToolCall
+from toolspan.types.calls import Outcome, ToolCall
 from toolspan.types.context import Message
 from toolspan.types.errors import ToolError
+from toolspan.types.words import letters
 
 CONSENT_TURNS = 3  # The caller may ask a question or two before saying yes.
 
@@ -50,6 +52,7 @@ class SpokenConfirmation:
         # Other arguments withdraw what was asked in earlier turns: the caller changed their mind.
         kept = [each for each in pending if each.tool != new.tool or each.turn == new.turn]
         session.notes["confirmations"] = list(dict.fromkeys([*kept, new]))
+        session.last_steps[new.turn] = LastStep(has_refusal=True)
         raise ToolError(_ASK_AGAIN if ran_in else _ASK)
 
 
@@ -58,31 +61,42 @@ def _recent(session: LiveSession, note: str) -> list[_Question]:
     return [each for each in stored if session.turn - each.turn <= CONSENT_TURNS]
 
 
-def note_turn_end(session: LiveSession, closing_results: int) -> None:
-    """A turn has run to its end. Its last step gave this many results, and wanted no reply."""
-    session.closing_results[session.turn] = closing_results
-    if _is_judged_at_turn_end(session) and (pending := _recent(session, "confirmations")):
-        messages = _by_turn(session.own_history())[-1]
-        asked = [each for each in pending if _asks(each, session.turn, messages, session)]
-        session.notes["asked"] = list(dict.fromkeys([*_recent(session, "asked"), *asked]))
+def note_next_step(session: LiveSession) -> None:
+    """The turn goes on, so what has been said in it so far only led up to a call."""
+    session.last_steps.pop(session.turn, None)
 
 
-def _is_judged_at_turn_end(session: LiveSession) -> bool:
-    """Nobody can cut a finished turn short here, and the next may be in another process."""
-    return session.can("step_control") and not session.can("interruption")
+def note_turn_end(session: LiveSession, closing: Sequence[Outcome]) -> None:
+    """A turn has run to its end. `closing` has the results that ended it by wanting no reply."""
+    if not _recent(session, "confirmations"):
+        return
+    step = session.last_steps.setdefault(session.turn, LastStep())
+    if closing:  # The history leaves out a result that has no text.
+        step.closing_results = sum(bool(each.text) for each in closing)
+    # Where nobody can cut a reply short it is judged now, as the next turn may be elsewhere.
+    is_final = not session.can("interruption")
+    if is_final and _asks(session, session.turn, _by_turn(session.own_history())[-1]):
+        earlier = session.notes.get("asked", [])[-CONSENT_TURNS:]
+        session.notes["asked"] = sorted({*earlier, session.turn})
+
+
+def withdraw_question(session: LiveSession) -> None:
+    """Whatever the latest turn asked did not reach the caller."""
+    if session.turn in (asked := session.notes.get("asked", [])):
+        asked.remove(session.turn)
 
 
 def _was_answered(question: _Question, session: LiveSession) -> bool:
     """The caller has spoken since, and the agent did not fail or get cut off before it asked."""
-    turns = session.turn - question.turn
-    if not turns:
-        return False
-    if _is_judged_at_turn_end(session):
-        return question in _recent(session, "asked")
-    if not session.can("interruption"):
-        return True  # The platform runs the conversation, and its adapter decides what a turn is.
-    since = enumerate(_by_turn(session.history)[-turns - 1 : -1], question.turn)
-    return any(_asks(question, turn, messages, session) for turn, messages in since)
+    turns = range(question.turn, session.turn)
+    if session.can("interruption"):
+        heard = zip(reversed(turns), reversed(_by_turn(session.history)[:-1]), strict=False)
+        return any(_asks(session, turn, messages) for turn, messages in heard)
+    if any(turn in session.notes.get("asked", ()) for turn in turns):
+        return True
+    # Without step control the platform runs the conversation, and its adapter says what a turn is.
+    has_reply = any(turn not in session.dictated_turns for turn in turns)
+    return has_reply and not session.can("step_control")
 
 
 def _by_turn(history: Sequence[Message]) -> list[list[Message]]:
@@ -96,17 +110,23 @@ def _by_turn(history: Sequence[Message]) -> list[list[Message]]:
     return turns
 
 
-def _asks(question: _Question, turn: int, messages: list[Message], session: LiveSession) -> bool:
-    """Whether a turn has a line that may be the question. A filler or an apology is none."""
-    if turn == question.turn:
-        messages = _since_refusal(messages, session)
-    lines = _last_lines(messages, session.closing_results.get(turn, 0))
-    return any(not _is_among(line, session.stock_lines) for line in lines)
+def _asks(session: LiveSession, turn: int, heard: list[Message]) -> bool:
+    """Whether the caller heard the turn's last words begin. A filler or an apology is not those."""
+    step = session.last_steps.get(turn, LastStep())
+    lines = [
+        line
+        for line in _last_lines(heard, step.closing_results or 0)
+        if not any(_begins(stock, line) for stock in session.stock_lines)
+    ]
+    if step.dictated and step.closing_results is not None:
+        return any(_begins(step.dictated, line) for line in lines)
+    # The model's words in the step that was refused came before it knew that it had to ask.
+    return bool(lines) and not step.has_refusal
 
 
-def _is_among(heard: str, lines: Iterable[str]) -> bool:
-    """Whether it is one of the lines, whole or cut short."""
-    return any(line.startswith(heard.strip()) for line in lines)
+def _begins(line: str, heard: str) -> bool:
+    """Whether what was heard is this line, whole or cut short."""
+    return letters(line).startswith(letters(heard))
 
 
 def _last_lines(turn: list[Message], closing_results: int) -> Iterator[str]:
@@ -118,25 +138,6 @@ def _last_lines(turn: list[Message], closing_results: int) -> Iterator[str]:
             if not closing_results:
                 return
             closing_results -= 1
-
-
-def _since_refusal(turn: list[Message], session: LiveSession) -> list[Message]:
-    """The turn without the model's words from before the refusal, such as "One moment".
-
-    What middleware said stays. It stands before the refusal even if it was said in answer to that.
-    """
-    results = [index for index, each in enumerate(turn) if each.role == "tool"]
-    refusals = [index for index in results if _CALL_AGAIN in turn[index].content]
-    found = refusals[-1:] or results[:1]  # Middleware may have reworded the refusal.
-    if not found:
-        return []
-    return [
-        each
-        for index, each in enumerate(turn)
-        if index > found[0]
-        or each.role == "tool"
-        or _is_among(each.content, session.dictated_lines)
-    ]
 
 
 def spoken_confirmation() -> Resolver:

@@ -1,7 +1,7 @@
 """`ctx.session`: one conversation's data, and its speech and call control from any thread."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 
 from toolspan.context.ending import CallEnd, destination
 from toolspan.context.host import Host, unsupported
+from toolspan.context.last_step import LastStep
 from toolspan.context.threads import DONE, on_loop, running_loop, wait_on, watch
 from toolspan.types.actions import Action, End, GenerateReply, Say, SendEvent, Transfer
 from toolspan.types.checks import check_type
@@ -32,6 +33,8 @@ class LiveSession:
     """Whether an `on_enter` is running."""
     has_filled: bool | None = None
     """Whether this batch has had its filler. It is None for exported tools, which have no batch."""
+    dictated_turns: Collection[int] = ()
+    """Where the loop is remote, the turns that ended with a `say` and no words of the model's."""
     end_reason: EndReason | None = None
     summarizer: Callable[[Any, str], Coroutine[Any, Any, Any]] | None = None
 
@@ -54,10 +57,8 @@ class LiveSession:
         """Late work: tools in the background or past their timeout, and `on_message` hooks."""
         self.stock_lines: set[str] = set()
         """The fillers and apologies that have been said in this process."""
-        self.dictated_lines: set[str] = set()
-        """What the app's own code has had the agent say in this process."""
-        self.closing_results: dict[int, int] = {}
-        """For each turn settled in this process, how many results ended it by wanting no reply."""
+        self.last_steps: dict[int, LastStep] = {}
+        """By turn, for spoken confirmation. It is not stored."""
         self._playing: set[asyncio.Future[Any]] = set()
         self.call_end = CallEnd(self, self._playing)
 
@@ -108,7 +109,10 @@ class LiveSession:
 
     def _say(self, action: Say, is_dictated: bool) -> Awaitable[None]:
         self._require("filler" if action.is_filler else "say")
-        (self.dictated_lines if is_dictated else self.stock_lines).add(action.text.strip())
+        if action.is_filler or not is_dictated:
+            self.stock_lines.add(action.text.strip())
+        else:
+            self.last_steps.setdefault(self.turn, LastStep()).dictated = action.text
         if is_dictated and self.emit:
             self.emit(Dictated(action.text))
         if self.on_say:

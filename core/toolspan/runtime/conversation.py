@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from toolspan.agents.instances import AgentInstances
 from toolspan.calls.approval import Resolver
-from toolspan.calls.spoken_confirmation import note_turn_end
+from toolspan.calls.spoken_confirmation import note_next_step, note_turn_end, withdraw_question
 from toolspan.context.context import Context
 from toolspan.context.host import Host, Speech
 from toolspan.context.session import LiveSession
@@ -161,6 +161,7 @@ class Conversation:
     async def catch_up(self) -> None:
         """Before asking the model with no new line: finish what is left open, or has come since."""
         await self._close_interrupted_batch()
+        note_next_step(self.session)
         await self.commit_handoff()
 
     async def _close_interrupted_batch(self) -> None:
@@ -176,15 +177,27 @@ class Conversation:
         """The caller has talked over the turn. Its tools go on, and a handoff has no farewell."""
         return self._work.spawn(self._interruptions.finish_turn())
 
+    def withdraw_reply(self) -> None:
+        """The latest turn's reply did not reach the caller, so their next line is no yes to it."""
+        withdraw_question(self.session)
+
     async def follow(
-        self, turn: int, steps: int, *, has_replied: bool, is_ending_owed: bool = False
+        self,
+        turn: int,
+        steps: int,
+        *,
+        has_replied: bool,
+        is_ending_owed: bool = False,
+        dictated_turns: Collection[int] = (),
     ) -> None:
         """For a platform whose loop is remote: take the count of turns and steps from its log.
 
         `has_replied` says that the model has had the latest view since it was sent.
         `is_ending_owed` says that the platform has yet to be told of `session.ending`.
+        `dictated_turns` are those in which only a `say` was spoken after the last result.
         """
         self._offer.is_loop_remote = True
+        self.session.dictated_turns = dictated_turns
         if has_replied:
             self.session.reply_instructions.clear()
         while self.session.turn < turn:
@@ -294,13 +307,14 @@ class Conversation:
                 self.session.say(self.session.host.apology, is_dictated=False)
             wants_reply = any(each.reply for each in finished)
             if wants_reply and not self._offer.is_over_limit():
+                note_next_step(self.session)
                 return Settled.ASK_AGAIN
-            # The history leaves out a result that has no text.
-            return self._turn_over(0 if wants_reply else sum(bool(each.text) for each in finished))
+            return self._turn_over(() if wants_reply else finished)
+        note_next_step(self.session)
         return Settled.FAREWELL if await handoff.advance() else Settled.HANDED_OFF
 
-    def _turn_over(self, closing_results: int = 0) -> Settled:
-        note_turn_end(self.session, closing_results)
+    def _turn_over(self, closing: Sequence[Outcome] = ()) -> Settled:
+        note_turn_end(self.session, closing)
         self.timings.finish_turn()
         return Settled.HANG_UP if self.session.ending else Settled.DONE
 

@@ -1,0 +1,15 @@
+"""What core saw of a turn's latest step, which the history alone does not tell."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class LastStep:
+    """Spoken confirmation reads this to tell its question from the words that led up to it."""
+
+    has_refusal: bool = False
+    """Whether one of its calls was sent back to ask the caller."""
+    dictated: str = ""
+    """The last line that the app's code had the agent say in it, after any such refusal."""
+    closing_results: int | None = None
+    """If its calls ended the turn by wanting no reply, how many results they put in the history."""
