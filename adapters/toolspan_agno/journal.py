@@ -59,8 +59,7 @@ class Journal:
     def __init__(self, loop: Loop, record: Record) -> None:
         self._loop, self._record = loop, record
         self.keys = Keys(record.notes.get(_KEYS, {}))
-        self.follows_unanswered_run = bool(record.notes.get(_UNANSWERED))
-        """Whether the run before this one failed, was cancelled or lost its client."""
+        self._has_turn = False
         self._running: dict[str, str] = {}
         """By id, what the model is to read of each running call if the process dies."""
         self._saving: asyncio.Task[None] | None = None
@@ -69,6 +68,12 @@ class Journal:
         self.has_started_tools = False
         self.failure: StateError | None = None
         """Why a batch could not be recorded, and so did not start."""
+
+    def begin_turn(self) -> None:
+        """The run has passed Agno's own checks, and the conversation is about to hear of it."""
+        if self._record.notes.get(_UNANSWERED):  # The last turn's run failed or lost its client.
+            self._loop.conversation.withdraw_reply()
+        self._has_turn = True
 
     async def begin(self, calls: Sequence[FunctionCall]) -> Mapping[str, str]:
         """Record calls, and give their keys. If this raises `StateError`, none may start.
@@ -149,8 +154,10 @@ class Journal:
     async def end(self, state: str, run: RunOutput, *, has_answered: bool) -> None:
         """Store the finished run in place of the one in progress."""
         await self._stop_saving()
-        notes = {_RUN: None, _KEYS: self.keys.to_store(has_answered=has_answered)}
-        await self._record.write(state, run, notes | {_UNANSWERED: not has_answered})
+        notes: dict[str, Any] = {_RUN: None, _KEYS: self.keys.to_store(has_answered=has_answered)}
+        if self._has_turn:
+            notes[_UNANSWERED] = not has_answered
+        await self._record.write(state, run, notes)
 
 
 def _is_read_only(call: FunctionCall, conversation: Conversation) -> bool:

@@ -118,6 +118,7 @@ class AgnoLoop(ToolLoop):
         self._earlier = self.transcript.earlier() if prompt.has_history else []
         media = attached(prompt.own, self.run.input)
         self._is_playing = True
+        self.journal.begin_turn()
         try:
             self._send_held()
             if self.answers:
@@ -125,8 +126,6 @@ class AgnoLoop(ToolLoop):
                 self._call_count = len(self.waiting)
                 await self.resume(self.answers, media)
             else:
-                if self.journal.follows_unanswered_run:
-                    self.conversation.withdraw_reply()
                 self.transcript.input = prompt.own
                 line = (m.get_content_string() for m in prompt.own if m.add_to_agent_memory)
                 await self.send("\n".join(line), media)

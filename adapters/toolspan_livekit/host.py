@@ -43,6 +43,8 @@ class SessionHost(Host):
         self._speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
         self.own_speeches: set[SpeechHandle] = set()
         """What a tool or a hook has asked to be said, until it is over."""
+        self._as_written: dict[str, str] = {}
+        """By message id, each `say` that played whole. An aligned transcript respells those."""
 
     @property
     def model(self) -> llm.LLM[Any] | llm.RealtimeModel | None:
@@ -78,7 +80,8 @@ class SessionHost(Host):
             if item.type == "function_call_output":
                 lines.append(Message("tool", item.output))
             elif item.type == "message" and item.role in ("user", "assistant"):
-                lines.append(Message(item.role, item.text_content or ""))
+                text = self._as_written.get(item.id) or item.text_content
+                lines.append(Message(item.role, text or ""))
         return [line for line in lines if line.content]
 
     def listen(self, event: EventTypes, handler: Callable[[Any], None]) -> None:
@@ -92,7 +95,9 @@ class SessionHost(Host):
             case Say(text, interruptible=interruptible):
                 is_protected = not interruptible and self.can("uninterruptible")
                 allowed = False if is_protected else NOT_GIVEN
-                return self._play(self.session.say(text, allow_interruptions=allowed))
+                speech = self.session.say(text, allow_interruptions=allowed)
+                speech.add_done_callback(partial(self._keep_as_written, text))
+                return self._play(speech)
             case GenerateReply(instructions):
                 reply = self.session.generate_reply(instructions=instructions, tool_choice="none")
                 return self._play(reply)
@@ -103,6 +108,10 @@ class SessionHost(Host):
             case End():
                 self._end_when_quiet()
         return None
+
+    def _keep_as_written(self, text: str, speech: SpeechHandle) -> None:
+        if not speech.interrupted:
+            self._as_written.update({item.id: text for item in speech.chat_items})
 
     def _play(self, speech: SpeechHandle) -> asyncio.Future[None]:
         self.own_speeches.add(speech)

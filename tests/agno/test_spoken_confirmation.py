@@ -6,7 +6,7 @@ import pytest
 
 pytest.importorskip("agno")
 
-from agno.exceptions import OutputCheckError
+from agno.exceptions import InputCheckError, OutputCheckError
 
 from toolspan import Agent, App, function_tool, spoken_confirmation
 from toolspan.testing import Step, call
@@ -46,6 +46,18 @@ async def test_a_question_in_a_cancelled_run(agent, scripted_model):
     await agent.acancel_run("cancelled")
     await run
     assert not await pays_after(agent, scripted_model, "Hello?")
+    assert await pays_after(agent, scripted_model, "Yes.")
+
+
+async def test_a_line_that_a_guardrail_blocked_leaves_the_question_open(agent, scripted_model):
+    def refuse_cards(run_input):
+        if "4242" in run_input.input_content:
+            raise InputCheckError("Blocked.")
+
+    agent.pre_hooks = [refuse_cards]
+    scripted_model.add(PAY, "Shall I?")
+    for line in ("Pay.", "Yes, with card 4242."):
+        await agent.arun(line, session_id="s")
     assert await pays_after(agent, scripted_model, "Yes.")
 
 

@@ -7,6 +7,7 @@ import pytest
 from toolspan import (
     Agent,
     App,
+    Idle,
     Media,
     ModelError,
     RunContext,
@@ -23,7 +24,7 @@ PAY = call("pay")
 
 
 @function_tool(requires_confirmation=True)
-def pay() -> str:
+def pay(dollars: int = 1) -> str:
     return "Paid."
 
 
@@ -120,6 +121,54 @@ async def test_middleware_may_ask_in_words_of_its_own(scripted_model, toolspan_b
     async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
         await chat.send("Pay.")
         assert (await chat.send("Yes.")).calls[0].text == "Paid."
+
+
+@pytest.mark.toolspan_needs("turns", "say")
+@pytest.mark.parametrize("other", [call("pay", dollars=2), call("log")], ids=["refused", "silent"])
+async def test_one_question_for_a_whole_batch(scripted_model, toolspan_backend, other):
+    asked = []
+
+    async def ask_once(ctx, call, next):
+        outcome = await next(ctx, call)
+        if not outcome.is_error:
+            return outcome
+        if not asked:
+            asked.append(call)
+            await ctx.session.say("Shall I charge you?")
+        return ToolResult("The caller was asked.", reply=False)
+
+    async def log() -> ToolResult:
+        await asyncio.sleep(0.05)
+        return ToolResult("Logged.", reply=False)
+
+    app = App(Agent(tools=[pay, log]), resolver=spoken_confirmation(), middleware=[ask_once])
+    scripted_model.add([PAY, other], PAY, "Done.")
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        await chat.send("Pay.")
+        assert (await chat.send("Yes.")).calls[0].text == "Paid."
+
+
+@pytest.mark.toolspan_needs("step_control", "idle", "interruption")
+@pytest.mark.parametrize("is_asked", [True, False])
+async def test_a_reminder_that_is_cut_off_changes_nothing(
+    scripted_model, toolspan_backend, is_asked
+):
+    async def end_turn(ctx, call, next):
+        outcome = await next(ctx, call)
+        if not outcome.is_error:
+            return outcome
+        return await read_back(ctx) if is_asked else ToolResult(reply=False)
+
+    options = {"idle": Idle(after=5), "middleware": [end_turn]}
+    app = App(Agent(tools=[pay]), resolver=spoken_confirmation(), **options)
+    scripted_model.add(Step("One second.", [PAY]), Step("Still there?", delay=30), PAY, "Done.")
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        await chat.send("Pay.")
+        reminder = asyncio.create_task(chat.wait())
+        await eventually(lambda: len(scripted_model.requests) == 2)
+        await chat.interrupt()
+        await reminder
+        assert ((await chat.send("Yes.")).calls[0].text == "Paid.") == is_asked
 
 
 @pytest.mark.toolspan_needs("turns", "say")

@@ -1,6 +1,6 @@
 """Approval by voice: the agent asks, the caller answers, and the model calls again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from toolspan.calls.approval import Resolver
@@ -11,7 +11,6 @@ from toolspan.tools.results import FINISHED
 from toolspan.types.calls import Outcome, ToolCall
 from toolspan.types.context import Message
 from toolspan.types.errors import ToolError
-from toolspan.types.words import letters
 
 CONSENT_TURNS = 3  # The caller may ask a question or two before saying yes.
 
@@ -52,7 +51,8 @@ class SpokenConfirmation:
         # Other arguments withdraw what was asked in earlier turns: the caller changed their mind.
         kept = [each for each in pending if each.tool != new.tool or each.turn == new.turn]
         session.notes["confirmations"] = list(dict.fromkeys([*kept, new]))
-        session.last_steps[new.turn] = LastStep(has_refusal=True)
+        if not session.last_steps.get(new.turn, LastStep()).has_refusal:
+            session.last_steps[new.turn] = LastStep(has_refusal=True)  # No earlier words ask this.
         raise ToolError(_ASK_AGAIN if ran_in else _ASK)
 
 
@@ -62,8 +62,16 @@ def _recent(session: LiveSession, note: str) -> list[_Question]:
 
 
 def note_next_step(session: LiveSession) -> None:
-    """The turn goes on, so what has been said in it so far only led up to a call."""
-    session.last_steps.pop(session.turn, None)
+    """The turn goes on, so what was said in this step only led up to a call."""
+    if step := session.last_steps.get(session.turn):
+        session.last_steps[session.turn] = LastStep(step.earlier, step.start)
+
+
+def note_new_reply(session: LiveSession) -> None:
+    """The agent speaks up again with no new line, as when it asks if the caller is still there."""
+    if _recent(session, "confirmations"):
+        earlier = session.last_steps.get(session.turn, LastStep())
+        session.last_steps[session.turn] = LastStep(earlier, len(_by_turn(session.history)[-1]))
 
 
 def note_turn_end(session: LiveSession, closing: Sequence[Outcome]) -> None:
@@ -111,22 +119,28 @@ def _by_turn(history: Sequence[Message]) -> list[list[Message]]:
 
 
 def _asks(session: LiveSession, turn: int, heard: list[Message]) -> bool:
-    """Whether the caller heard the turn's last words begin. A filler or an apology is not those."""
-    step = session.last_steps.get(turn, LastStep())
-    lines = [
-        line
-        for line in _last_lines(heard, step.closing_results or 0)
-        if not any(_begins(stock, line) for stock in session.stock_lines)
-    ]
+    """Whether the caller heard the last words begin of any reply in this turn."""
+    step: LastStep | None = session.last_steps.get(turn, LastStep())
+    while step:
+        if _step_asks(session, step, heard[step.start :]):
+            return True
+        step, heard = step.earlier, heard[: step.start]
+    return False
+
+
+def _step_asks(session: LiveSession, step: LastStep, heard: list[Message]) -> bool:
+    last_lines = _last_lines(heard, step.closing_results or 0)
+    lines = [each for each in last_lines if not _is_among(each, session.stock_lines)]
     if step.dictated and step.closing_results is not None:
-        return any(_begins(step.dictated, line) for line in lines)
+        is_heard = any(_is_among(each, [step.dictated]) for each in lines)
+        return is_heard or not session.can("interruption")
     # The model's words in the step that was refused came before it knew that it had to ask.
     return bool(lines) and not step.has_refusal
 
 
-def _begins(line: str, heard: str) -> bool:
-    """Whether what was heard is this line, whole or cut short."""
-    return letters(line).startswith(letters(heard))
+def _is_among(heard: str, lines: Iterable[str]) -> bool:
+    """Whether it is one of the lines, whole or cut short."""
+    return any(line.startswith(heard.strip()) for line in lines)
 
 
 def _last_lines(turn: list[Message], closing_results: int) -> Iterator[str]:

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 class LastStep:
     """Spoken confirmation reads this to tell its question from the words that led up to it."""
 
+    earlier: "LastStep | None" = None
+    """If the agent spoke up again in the same turn, the last step before it did."""
+    start: int = 0
+    """How many messages the turn had when the agent spoke up again."""
     has_refusal: bool = False
     """Whether one of its calls was sent back to ask the caller."""
     dictated: str = ""
-    """The last line that the app's code had the agent say in it, after any such refusal."""
+    """The last line that the app's code had the agent say in it, after the first such refusal."""
     closing_results: int | None = None
     """If its calls ended the turn by wanting no reply, how many results they put in the history."""

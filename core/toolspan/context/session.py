@@ -112,7 +112,7 @@ class LiveSession:
         if action.is_filler or not is_dictated:
             self.stock_lines.add(action.text.strip())
         else:
-            self.last_steps.setdefault(self.turn, LastStep()).dictated = action.text
+            self.last_steps.setdefault(self.turn, LastStep()).dictated = action.text.strip()
         if is_dictated and self.emit:
             self.emit(Dictated(action.text))
         if self.on_say:

@@ -8,7 +8,12 @@ from typing import Any
 
 from toolspan.agents.instances import AgentInstances
 from toolspan.calls.approval import Resolver
-from toolspan.calls.spoken_confirmation import note_next_step, note_turn_end, withdraw_question
+from toolspan.calls.spoken_confirmation import (
+    note_new_reply,
+    note_next_step,
+    note_turn_end,
+    withdraw_question,
+)
 from toolspan.context.context import Context
 from toolspan.context.host import Host, Speech
 from toolspan.context.session import LiveSession
@@ -161,7 +166,7 @@ class Conversation:
     async def catch_up(self) -> None:
         """Before asking the model with no new line: finish what is left open, or has come since."""
         await self._close_interrupted_batch()
-        note_next_step(self.session)
+        note_new_reply(self.session)
         await self.commit_handoff()
 
     async def _close_interrupted_batch(self) -> None:
