@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import getpass
 import glob
+import itertools
 import json
 import os
 import runpy
@@ -41,9 +42,25 @@ def nothing_phones_home():
     assert not reached
 
 
+def own_ports():
+    """A server takes seconds to start, and meanwhile the system could give its port to another.
+
+    So each pytest worker has its own ports, below those that the system hands out.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    first = 12000 + worker % 20 * 1000
+    # Two runs on one machine start at different ports.
+    return (first + count % 1000 for count in itertools.count(os.getpid() * 97))
+
+
+PORTS = own_ports()
+
+
 def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in itertools.islice(PORTS, 1000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("No port is free.")
 
 
 @pytest.fixture
