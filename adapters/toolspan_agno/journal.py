@@ -70,8 +70,9 @@ class Journal:
         """Why a batch could not be recorded, and so did not start."""
 
     def begin_turn(self) -> None:
-        """The run has passed Agno's own checks, and the conversation is about to hear of it."""
-        if self._record.notes.get(_UNANSWERED):  # The last turn's run failed or lost its client.
+        """Call this once the run has passed Agno's own checks, since a blocked line is no turn."""
+        # If the last turn's run failed or lost its client, the caller never got its question.
+        if self._record.notes.get(_UNANSWERED):
             self._loop.conversation.withdraw_reply()
         self._has_turn = True
 

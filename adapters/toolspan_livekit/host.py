@@ -43,8 +43,6 @@ class SessionHost(Host):
         self._speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
         self.own_speeches: set[SpeechHandle] = set()
         """What a tool or a hook has asked to be said, until it is over."""
-        self._as_written: dict[str, str] = {}
-        """By message id, each `say` that played whole. An aligned transcript respells those."""
 
     @property
     def model(self) -> llm.LLM[Any] | llm.RealtimeModel | None:
@@ -80,9 +78,11 @@ class SessionHost(Host):
             if item.type == "function_call_output":
                 lines.append(Message("tool", item.output))
             elif item.type == "message" and item.role in ("user", "assistant"):
-                text = self._as_written.get(item.id) or item.text_content
-                lines.append(Message(item.role, text or ""))
+                lines.append(Message(item.role, item.text_content or ""))
         return [line for line in lines if line.content]
+
+    def as_spoken(self, text: str) -> str:
+        return Pronouncer(self.pronounce).rewrite(text)
 
     def listen(self, event: EventTypes, handler: Callable[[Any], None]) -> None:
         """Like `session.on`. LiveKit would work out the handler's signature for every event."""
@@ -95,9 +95,7 @@ class SessionHost(Host):
             case Say(text, interruptible=interruptible):
                 is_protected = not interruptible and self.can("uninterruptible")
                 allowed = False if is_protected else NOT_GIVEN
-                speech = self.session.say(text, allow_interruptions=allowed)
-                speech.add_done_callback(partial(self._keep_as_written, text))
-                return self._play(speech)
+                return self._play(self.session.say(text, allow_interruptions=allowed))
             case GenerateReply(instructions):
                 reply = self.session.generate_reply(instructions=instructions, tool_choice="none")
                 return self._play(reply)
@@ -108,10 +106,6 @@ class SessionHost(Host):
             case End():
                 self._end_when_quiet()
         return None
-
-    def _keep_as_written(self, text: str, speech: SpeechHandle) -> None:
-        if not speech.interrupted:
-            self._as_written.update({item.id: text for item in speech.chat_items})
 
     def _play(self, speech: SpeechHandle) -> asyncio.Future[None]:
         self.own_speeches.add(speech)
@@ -184,7 +178,7 @@ class SessionHost(Host):
         self._end_when_quiet()
 
     async def _warm_transfer(self, number: str, briefing: str) -> None:
-        spoken = Pronouncer(self.pronounce).rewrite(briefing)
+        spoken = self.as_spoken(briefing)
         dialling = asyncio.create_task(self.phone.warm_transfer(number, spoken, self._voice))
         await self.unless_hung_up(dialling)
         dialling.cancel()  # If it is not over, the caller has gone.

@@ -1,26 +1,91 @@
 """With `use_tts_aligned_transcript`, LiveKit's history has the words that the voice was given."""
 
+import asyncio
+
 import pytest
 
 from toolspan import Agent, App, RunContext, ToolResult, function_tool, spoken_confirmation
-from toolspan.testing import call
+from toolspan.testing import Step, call
 
 pytest.importorskip("livekit.agents")
 
+ALIGNED = {"use_tts_aligned_transcript": True}
+RESPELT = ["Sorry, one *moment* please.", "Sorry, your AMEX card is slow."]
 
-async def test_a_respelt_question_can_be_confirmed(dial, scripted_model, eventually):
+
+@function_tool(requires_confirmation=True)
+def pay() -> str:
+    return "Paid."
+
+
+def app_with(*tools):
+    pronounce = {"AMEX": "American Express"}
+    return App(Agent(tools=[pay, *tools]), resolver=spoken_confirmation(), pronounce=pronounce)
+
+
+@pytest.mark.parametrize("question", ["Shall I charge your AMEX card?", "Shall I *charge* you?"])
+async def test_a_respelt_question_can_be_confirmed(dial, scripted_model, eventually, question):
     async def ask(ctx: RunContext) -> ToolResult:
-        await ctx.session.say("Shall I charge your AMEX card?")
+        await ctx.session.say(question)
         return ToolResult("Asked.", reply=False)
 
-    pay = function_tool(lambda: "Paid.", name="pay", requires_confirmation=True)
-    pronounce = {"AMEX": "American Express"}
-    app = App(Agent(tools=[pay, ask]), resolver=spoken_confirmation(), pronounce=pronounce)
     scripted_model.add(call("pay"), call("ask"), call("pay"), "Done.")
-    async with dial(app, session_options={"use_tts_aligned_transcript": True}) as line:
+    async with dial(app_with(ask), session_options=ALIGNED) as line:
         line.speak("Pay.")
         await eventually(lambda: line.voice.spoken)
         await line.quiet()
         line.speak("Yes.")
         await eventually(lambda: "Done." in line.voice.spoken)
     assert scripted_model.last.results[-1] == "Paid."
+
+
+@pytest.mark.parametrize("filler", RESPELT)
+async def test_a_respelt_filler_is_no_question(dial, scripted_model, eventually, filler):
+    @function_tool(filler=filler)
+    async def look() -> None:
+        await asyncio.sleep(0.05)
+
+    scripted_model.add(call("pay"), call("look"), call("pay"), "Done.")
+    async with dial(app_with(look), session_options=ALIGNED) as line:
+        line.speak("Pay.")
+        await eventually(lambda: line.speaker.endings)
+        await line.quiet()
+        line.speak("Hello?")
+        await eventually(lambda: "Done." in line.voice.spoken)
+    assert "has not run yet" in scripted_model.last.results[-1]
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True])
+@pytest.mark.parametrize("apology", RESPELT)
+async def test_a_respelt_apology_is_no_question(
+    dial, scripted_model, eventually, apology, is_cut_off
+):
+    scripted_model.add(call("pay"), Step(status=401), call("pay"), "Done.")
+    async with dial(app_with(), session_options=ALIGNED, apology=apology) as line:
+        if is_cut_off:
+            line.speaker.flowing.clear()
+        line.speak("Pay.")
+        await eventually(lambda: line.speaker.started)
+        await asyncio.sleep(0.7)  # Enough of it plays for the history to have the respelt word.
+        line.speak("Hello?")
+        await eventually(lambda: line.speaker.endings)
+        line.speaker.flowing.set()
+        await eventually(lambda: "Done." in line.voice.spoken)
+    assert "has not run yet" in scripted_model.last.results[-1]
+
+
+async def test_what_a_handler_masks_stays_masked_for_tools(dial, scripted_model, eventually):
+    async def read_card(ctx: RunContext) -> str:
+        await ctx.session.say("Your card is 4242.")
+        return ctx.session.history[-1].content
+
+    def mask(event):
+        if event.item.type == "message":
+            event.item.content = [event.item.text_content.replace("4242", "XXXX")]
+
+    scripted_model.add(call("read_card"), "Done.")
+    async with dial(app_with(read_card), session_options=ALIGNED) as line:
+        line.session.on("conversation_item_added", mask)
+        line.speak("Which card?")
+        await eventually(lambda: "Done." in line.voice.spoken)
+    assert scripted_model.last.results[-1].strip() == "Your card is XXXX."

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 from toolspan.calls.approval import Resolver
 from toolspan.calls.digests import digest, leaves
+from toolspan.context.host import Host
 from toolspan.context.last_step import LastStep
 from toolspan.context.session import LiveSession
 from toolspan.tools.results import FINISHED
 from toolspan.types.calls import Outcome, ToolCall
 from toolspan.types.context import Message
 from toolspan.types.errors import ToolError
+from toolspan.types.words import letters
 
 CONSENT_TURNS = 3  # The caller may ask a question or two before saying yes.
 
@@ -51,8 +53,9 @@ class SpokenConfirmation:
         # Other arguments withdraw what was asked in earlier turns: the caller changed their mind.
         kept = [each for each in pending if each.tool != new.tool or each.turn == new.turn]
         session.notes["confirmations"] = list(dict.fromkeys([*kept, new]))
+        # Words that were said before this refusal cannot be its question, so the record restarts.
         if not session.last_steps.get(new.turn, LastStep()).has_refusal:
-            session.last_steps[new.turn] = LastStep(has_refusal=True)  # No earlier words ask this.
+            session.last_steps[new.turn] = LastStep(has_refusal=True)
         raise ToolError(_ASK_AGAIN if ran_in else _ASK)
 
 
@@ -119,35 +122,38 @@ def _by_turn(history: Sequence[Message]) -> list[list[Message]]:
 
 
 def _asks(session: LiveSession, turn: int, heard: list[Message]) -> bool:
-    """Whether the caller heard the last words begin of any reply in this turn."""
-    step: LastStep | None = session.last_steps.get(turn, LastStep())
-    while step:
-        if _step_asks(session, step, heard[step.start :]):
-            return True
+    """Whether, for any reply in this turn, the caller heard the start of its last words."""
+    step = session.last_steps.get(turn, LastStep())
+    while not _step_asks(session, step, heard[step.start :]):
+        if step.earlier is None:
+            return False
         step, heard = step.earlier, heard[: step.start]
-    return False
+    return True
 
 
 def _step_asks(session: LiveSession, step: LastStep, heard: list[Message]) -> bool:
     last_lines = _last_lines(heard, step.closing_results or 0)
-    lines = [each for each in last_lines if not _is_among(each, session.stock_lines)]
+    lines = [each for each in last_lines if not _is_among(each, session.stock_lines, session.host)]
     if step.dictated and step.closing_results is not None:
-        is_heard = any(_is_among(each, [step.dictated]) for each in lines)
-        return is_heard or not session.can("interruption")
+        if not session.can("interruption"):
+            return True  # Nothing can cut the line off, so the caller has heard it.
+        return any(_is_among(each, [step.dictated], session.host) for each in lines)
     # The model's words in the step that was refused came before it knew that it had to ask.
     return bool(lines) and not step.has_refusal
 
 
-def _is_among(heard: str, lines: Iterable[str]) -> bool:
-    """Whether it is one of the lines, whole or cut short."""
-    return any(line.startswith(heard.strip()) for line in lines)
+def _is_among(heard: str, lines: Iterable[str], host: Host) -> bool:
+    """Whether it is one of the lines, whole or cut short, as written or as the voice got it."""
+    spellings = (each for line in lines for each in (line, host.as_spoken(line)))
+    return any(letters(each).startswith(letters(heard)) for each in spellings)
 
 
 def _last_lines(turn: list[Message], closing_results: int) -> Iterator[str]:
     """The agent's lines in the turn's last step. Earlier ones only led up to a call."""
     for message in reversed(turn):
         if message.role == "assistant":
-            yield message.content
+            if letters(message.content):
+                yield message.content
         elif not message.content.startswith(FINISHED):
             if not closing_results:
                 return

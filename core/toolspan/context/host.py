@@ -57,6 +57,10 @@ class Host:
         """
         return None
 
+    def as_spoken(self, text: str) -> str:
+        """The text as the voice is given it, if `history` may have that in place of the text."""
+        return text
+
     def perform(self, action: Action) -> Awaitable[object] | None:
         """Start an action at once. An awaitable, if any, ends when it is done or has played."""
         if not isinstance(action, HandOff | AddResult | Save):

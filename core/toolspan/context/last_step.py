@@ -8,7 +8,7 @@ class LastStep:
     """Spoken confirmation reads this to tell its question from the words that led up to it."""
 
     earlier: "LastStep | None" = None
-    """If the agent spoke up again in the same turn, the last step before it did."""
+    """The last step of this turn's previous reply, if the agent has spoken up again since."""
     start: int = 0
     """How many messages the turn had when the agent spoke up again."""
     has_refusal: bool = False
