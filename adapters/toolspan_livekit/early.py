@@ -8,7 +8,14 @@ from livekit.agents.utils.aio import cancel_and_wait
 
 from toolspan.adapter import ModelStep
 
-Piece = llm.ChatChunk | str | FlushSentinel
+Piece = llm.ChatChunk | FlushSentinel
+
+_FILLER = "toolspan_filler"  # LiveKit keeps a chunk's `extra` on the message that it becomes.
+
+
+def filler_of(message: llm.ChatMessage) -> str | None:
+    """The filler, as it was written, if this message is one."""
+    return message.extra.get(_FILLER)
 
 
 async def starting_early(
@@ -21,7 +28,8 @@ async def starting_early(
     pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
 
     def say(line: str) -> None:
-        pieces.put_nowait(line)
+        delta = llm.ChoiceDelta(content=line, extra={_FILLER: line})
+        pieces.put_nowait(llm.ChatChunk(id="filler", delta=delta))
         pieces.put_nowait(FlushSentinel())
 
     async def read() -> None:

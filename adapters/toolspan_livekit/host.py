@@ -16,6 +16,7 @@ from toolspan.adapter import Host, LiveSession, Message, Speech
 from toolspan.adapter.actions import Action, End, GenerateReply, Say, SendEvent, Transfer
 from toolspan.adapter.helpers import Pronouncer
 from toolspan_livekit import CAPABILITIES
+from toolspan_livekit.early import filler_of
 from toolspan_livekit.models import lacking
 from toolspan_livekit.phone import Phone
 from toolspan_livekit.session import takes_hints
@@ -43,6 +44,8 @@ class SessionHost(Host):
         self._speeches: dict[SpeechHandle, asyncio.Future[None]] = {}
         self.own_speeches: set[SpeechHandle] = set()
         """What a tool or a hook has asked to be said, until it is over."""
+        self._as_written: dict[str, str] = {}
+        """By message id, the text of each `say` that has at least begun to play."""
 
     @property
     def model(self) -> llm.LLM[Any] | llm.RealtimeModel | None:
@@ -73,16 +76,24 @@ class SessionHost(Host):
         return super().can(feature) and feature not in lacking(self.model, has_voice)
 
     def history(self) -> Sequence[Message]:
+        return self._history(lambda message: message.text_content)
+
+    def history_as_written(self) -> Sequence[Message]:
+        # An aligned transcript has the words that the voice got, and a handler may mask others.
+        return self._history(
+            lambda message: (
+                self._as_written.get(message.id) or filler_of(message) or message.text_content
+            )
+        )
+
+    def _history(self, text_of: Callable[[llm.ChatMessage], str | None]) -> list[Message]:
         lines = []
         for item in self.session.history.items:
             if item.type == "function_call_output":
                 lines.append(Message("tool", item.output))
             elif item.type == "message" and item.role in ("user", "assistant"):
-                lines.append(Message(item.role, item.text_content or ""))
+                lines.append(Message(item.role, text_of(item) or ""))
         return [line for line in lines if line.content]
-
-    def as_spoken(self, text: str) -> str:
-        return Pronouncer(self.pronounce).rewrite(text)
 
     def listen(self, event: EventTypes, handler: Callable[[Any], None]) -> None:
         """Like `session.on`. LiveKit would work out the handler's signature for every event."""
@@ -95,7 +106,9 @@ class SessionHost(Host):
             case Say(text, interruptible=interruptible):
                 is_protected = not interruptible and self.can("uninterruptible")
                 allowed = False if is_protected else NOT_GIVEN
-                return self._play(self.session.say(text, allow_interruptions=allowed))
+                speech = self.session.say(text, allow_interruptions=allowed)
+                speech.add_done_callback(partial(self._keep_as_written, text))
+                return self._play(speech)
             case GenerateReply(instructions):
                 reply = self.session.generate_reply(instructions=instructions, tool_choice="none")
                 return self._play(reply)
@@ -106,6 +119,9 @@ class SessionHost(Host):
             case End():
                 self._end_when_quiet()
         return None
+
+    def _keep_as_written(self, text: str, speech: SpeechHandle) -> None:
+        self._as_written.update({item.id: text for item in speech.chat_items})
 
     def _play(self, speech: SpeechHandle) -> asyncio.Future[None]:
         self.own_speeches.add(speech)
@@ -178,7 +194,7 @@ class SessionHost(Host):
         self._end_when_quiet()
 
     async def _warm_transfer(self, number: str, briefing: str) -> None:
-        spoken = self.as_spoken(briefing)
+        spoken = Pronouncer(self.pronounce).rewrite(briefing)
         dialling = asyncio.create_task(self.phone.warm_transfer(number, spoken, self._voice))
         await self.unless_hung_up(dialling)
         dialling.cancel()  # If it is not over, the caller has gone.

@@ -190,6 +190,16 @@ async def test_a_say_that_leaves_the_reply_to_the_model_is_no_question(
 
 
 @needs_step_control
+async def test_a_question_may_begin_like_a_filler(scripted_model, toolspan_backend):
+    price = function_tool(lambda: "5", name="price", filler="Confirmo el pago, un momento.")
+    app = App(Agent(tools=[pay, price]), resolver=spoken_confirmation())
+    scripted_model.add(call("price"), PAY, "¿Confirmo el pago?", PAY, "Hecho.")
+    async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
+        await chat.send("Paga.")
+        assert (await chat.send("Sí.")).calls[0].text == "Paid."
+
+
+@needs_step_control
 async def test_the_question_may_come_a_turn_later(scripted_model, toolspan_backend):
     app = App(Agent(tools=[pay, look]), resolver=spoken_confirmation())
     scripted_model.add(PAY, call("look"), "Shall I?", PAY, "Done.")

@@ -15,11 +15,11 @@ from toolspan.objects.secrets import is_secret, may_name_secret
 from toolspan.runtime.heard import as_correction, count_heard, words_said
 from toolspan.runtime.playout import Playout
 from toolspan.runtime.pronunciation import Pronouncer
+from toolspan.runtime.words import letters, words_of
 from toolspan.settings import validated
 from toolspan.state.merging import merge_states
 from toolspan.tools.arguments import invalid_arguments
 from toolspan.tools.leftovers import Leftovers
-from toolspan.types.words import letters, words_of
 
 __all__ = [
     "RESOLVER_SECONDS",

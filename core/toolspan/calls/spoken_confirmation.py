@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 from toolspan.calls.approval import Resolver
 from toolspan.calls.digests import digest, leaves
-from toolspan.context.host import Host
 from toolspan.context.last_step import LastStep
 from toolspan.context.session import LiveSession
 from toolspan.tools.results import FINISHED
 from toolspan.types.calls import Outcome, ToolCall
 from toolspan.types.context import Message
 from toolspan.types.errors import ToolError
-from toolspan.types.words import letters
 
 CONSENT_TURNS = 3  # The caller may ask a question or two before saying yes.
 
@@ -74,7 +72,7 @@ def note_new_reply(session: LiveSession) -> None:
     """The agent speaks up again with no new line, as when it asks if the caller is still there."""
     if _recent(session, "confirmations"):
         earlier = session.last_steps.get(session.turn, LastStep())
-        session.last_steps[session.turn] = LastStep(earlier, len(_by_turn(session.history)[-1]))
+        session.last_steps[session.turn] = LastStep(earlier, len(_heard_by_turn(session)[-1]))
 
 
 def note_turn_end(session: LiveSession, closing: Sequence[Outcome]) -> None:
@@ -101,13 +99,18 @@ def _was_answered(question: _Question, session: LiveSession) -> bool:
     """The caller has spoken since, and the agent did not fail or get cut off before it asked."""
     turns = range(question.turn, session.turn)
     if session.can("interruption"):
-        heard = zip(reversed(turns), reversed(_by_turn(session.history)[:-1]), strict=False)
+        heard = zip(reversed(turns), reversed(_heard_by_turn(session)[:-1]), strict=False)
         return any(_asks(session, turn, messages) for turn, messages in heard)
     if any(turn in session.notes.get("asked", ()) for turn in turns):
         return True
     # Without step control the platform runs the conversation, and its adapter says what a turn is.
     has_reply = any(turn not in session.dictated_turns for turn in turns)
     return has_reply and not session.can("step_control")
+
+
+def _heard_by_turn(session: LiveSession) -> list[list[Message]]:
+    kept = session.host.history_as_written()
+    return _by_turn(session.own_history() if kept is None else kept)
 
 
 def _by_turn(history: Sequence[Message]) -> list[list[Message]]:
@@ -133,27 +136,25 @@ def _asks(session: LiveSession, turn: int, heard: list[Message]) -> bool:
 
 def _step_asks(session: LiveSession, step: LastStep, heard: list[Message]) -> bool:
     last_lines = _last_lines(heard, step.closing_results or 0)
-    lines = [each for each in last_lines if not _is_among(each, session.stock_lines, session.host)]
+    lines = [each for each in last_lines if not _is_among(each, session.stock_lines)]
     if step.dictated and step.closing_results is not None:
         if not session.can("interruption"):
             return True  # Nothing can cut the line off, so the caller has heard it.
-        return any(_is_among(each, [step.dictated], session.host) for each in lines)
+        return any(_is_among(each, [step.dictated]) for each in lines)
     # The model's words in the step that was refused came before it knew that it had to ask.
     return bool(lines) and not step.has_refusal
 
 
-def _is_among(heard: str, lines: Iterable[str], host: Host) -> bool:
-    """Whether it is one of the lines, whole or cut short, as written or as the voice got it."""
-    spellings = (each for line in lines for each in (line, host.as_spoken(line)))
-    return any(letters(each).startswith(letters(heard)) for each in spellings)
+def _is_among(heard: str, lines: Iterable[str]) -> bool:
+    """Whether it is one of the lines, whole or cut short."""
+    return any(line.startswith(heard.strip()) for line in lines)
 
 
 def _last_lines(turn: list[Message], closing_results: int) -> Iterator[str]:
     """The agent's lines in the turn's last step. Earlier ones only led up to a call."""
     for message in reversed(turn):
         if message.role == "assistant":
-            if letters(message.content):
-                yield message.content
+            yield message.content
         elif not message.content.startswith(FINISHED):
             if not closing_results:
                 return

@@ -57,9 +57,12 @@ class Host:
         """
         return None
 
-    def as_spoken(self, text: str) -> str:
-        """The text as the voice is given it, if `history` may have that in place of the text."""
-        return text
+    def history_as_written(self) -> Sequence[Message] | None:
+        """The same messages, with each `Say` and filler in the words that core gave for it.
+
+        Override this if the platform may reword those, since spoken confirmation looks for them.
+        """
+        return self.history()
 
     def perform(self, action: Action) -> Awaitable[object] | None:
         """Start an action at once. An awaitable, if any, ends when it is done or has played."""

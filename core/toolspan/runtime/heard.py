@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from toolspan.model.messages import ChatMessage
-from toolspan.types.words import letters, words_of
+from toolspan.runtime.words import letters, words_of
 
 _ENDING_LETTERS = 16
 

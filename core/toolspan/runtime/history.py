@@ -11,8 +11,8 @@ from toolspan.model.messages import (
     tool_message,
     user_message,
 )
+from toolspan.runtime.words import words_of
 from toolspan.types.calls import FunctionCall, Media, Outcome
-from toolspan.types.words import words_of
 
 STILL_RUNNING = "The tool is still running. Its result will follow, so do not call it again."
 WAITING = "The tool has not run: it was waiting for approval."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
-from toolspan.types.words import UNSPACED
+from toolspan.runtime.words import UNSPACED
 
 _LETTER = rf"[^\W{UNSPACED}]"  # In a script with no spaces, a word may end at any letter.
 

@@ -1,4 +1,4 @@
-"""With `use_tts_aligned_transcript`, LiveKit's history has the words that the voice was given."""
+"""LiveKit's history can have the words that the voice was given, or those that a handler left."""
 
 import asyncio
 
@@ -10,7 +10,11 @@ from toolspan.testing import Step, call
 pytest.importorskip("livekit.agents")
 
 ALIGNED = {"use_tts_aligned_transcript": True}
-RESPELT = ["Sorry, one *moment* please.", "Sorry, your AMEX card is slow."]
+RESPELT = [
+    "Sorry, _one_ *moment* please.",
+    "Sorry, [our bank](bank.html) is slow.",
+    "Sorry, AMEX is slow.",
+]
 
 
 @function_tool(requires_confirmation=True)
@@ -18,12 +22,17 @@ def pay() -> str:
     return "Paid."
 
 
+def mask(event):
+    if event.item.type == "message":
+        event.item.content = [event.item.text_content.replace("4242", "XXXX")]
+
+
 def app_with(*tools):
     pronounce = {"AMEX": "American Express"}
     return App(Agent(tools=[pay, *tools]), resolver=spoken_confirmation(), pronounce=pronounce)
 
 
-@pytest.mark.parametrize("question", ["Shall I charge your AMEX card?", "Shall I *charge* you?"])
+@pytest.mark.parametrize("question", ["Shall I charge your AMEX card?", "Is ~~$9~~ _$5_ right?"])
 async def test_a_respelt_question_can_be_confirmed(dial, scripted_model, eventually, question):
     async def ask(ctx: RunContext) -> ToolResult:
         await ctx.session.say(question)
@@ -74,14 +83,26 @@ async def test_a_respelt_apology_is_no_question(
     assert "has not run yet" in scripted_model.last.results[-1]
 
 
+async def test_a_masked_question_can_be_confirmed(dial, scripted_model, eventually):
+    async def ask(ctx: RunContext) -> ToolResult:
+        await ctx.session.say("Shall I charge card 4242?")
+        return ToolResult("Asked.", reply=False)
+
+    scripted_model.add(call("pay"), call("ask"), call("pay"), "Done.")
+    async with dial(app_with(ask)) as line:
+        line.session.on("conversation_item_added", mask)
+        line.speak("Pay.")
+        await eventually(lambda: line.voice.spoken)
+        await line.quiet()
+        line.speak("Yes.")
+        await eventually(lambda: "Done." in line.voice.spoken)
+    assert scripted_model.last.results[-1] == "Paid."
+
+
 async def test_what_a_handler_masks_stays_masked_for_tools(dial, scripted_model, eventually):
     async def read_card(ctx: RunContext) -> str:
         await ctx.session.say("Your card is 4242.")
         return ctx.session.history[-1].content
-
-    def mask(event):
-        if event.item.type == "message":
-            event.item.content = [event.item.text_content.replace("4242", "XXXX")]
 
     scripted_model.add(call("read_card"), "Done.")
     async with dial(app_with(read_card), session_options=ALIGNED) as line:
