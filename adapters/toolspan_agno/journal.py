@@ -70,7 +70,7 @@ class Journal:
         """Why a batch could not be recorded, and so did not start."""
 
     def begin_turn(self) -> None:
-        """Call this once the run has passed Agno's own checks, since a blocked line is no turn."""
+        """Call this after Agno's own checks, since input that they reject starts no turn."""
         # If the last turn's run failed or lost its client, the caller never got its question.
         if self._record.notes.get(_UNANSWERED):
             self._loop.conversation.withdraw_reply()

@@ -14,8 +14,13 @@ _FILLER = "toolspan_filler"  # LiveKit keeps a chunk's `extra` on the message th
 
 
 def filler_of(message: llm.ChatMessage) -> str | None:
-    """The filler, as it was written, if this message is one."""
+    """The filler, as it was written, if this message has no other words."""
     return message.extra.get(_FILLER)
+
+
+def _filler_chunk(line: str | None) -> llm.ChatChunk:
+    """Says the line and marks the message as that filler. None takes the mark off again."""
+    return llm.ChatChunk(id="filler", delta=llm.ChoiceDelta(content=line, extra={_FILLER: line}))
 
 
 async def starting_early(
@@ -26,16 +31,20 @@ async def starting_early(
     `session.say` would wait for the reply to end, and talking over it would not stop the turn.
     """
     pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
+    has_filler = False
 
     def say(line: str) -> None:
-        delta = llm.ChoiceDelta(content=line, extra={_FILLER: line})
-        pieces.put_nowait(llm.ChatChunk(id="filler", delta=delta))
+        nonlocal has_filler
+        has_filler = True
+        pieces.put_nowait(_filler_chunk(line))
         pieces.put_nowait(FlushSentinel())
 
     async def read() -> None:
         try:
             async for chunk in reply:
                 pieces.put_nowait(chunk)
+                if has_filler and chunk.delta and (chunk.delta.content or "").strip():
+                    pieces.put_nowait(_filler_chunk(None))
             # A draft can finish before the turn is confirmed. Wait, so that its filler is spoken.
             if step.has_only_calls:
                 await allowing

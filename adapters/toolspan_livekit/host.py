@@ -45,7 +45,7 @@ class SessionHost(Host):
         self.own_speeches: set[SpeechHandle] = set()
         """What a tool or a hook has asked to be said, until it is over."""
         self._as_written: dict[str, str] = {}
-        """By message id, the text of each `say` that has at least begun to play."""
+        """By message id, the text of each `say` that is over, whether played whole or cut off."""
 
     @property
     def model(self) -> llm.LLM[Any] | llm.RealtimeModel | None:

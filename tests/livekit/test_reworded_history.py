@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from toolspan import Agent, App, RunContext, ToolResult, function_tool, spoken_confirmation
+from toolspan import Agent, App, Model, RunContext, ToolResult, function_tool, spoken_confirmation
 from toolspan.testing import Step, call
 
 pytest.importorskip("livekit.agents")
@@ -81,6 +81,39 @@ async def test_a_respelt_apology_is_no_question(
         line.speaker.flowing.set()
         await eventually(lambda: "Done." in line.voice.spoken)
     assert "has not run yet" in scripted_model.last.results[-1]
+
+
+async def test_a_question_may_follow_a_filler_in_one_reply(dial, paced_endpoint, eventually):
+    @function_tool(filler="One moment.")
+    def show() -> ToolResult:
+        return ToolResult("Shown.", reply=False)
+
+    def calling(name):
+        function = {"name": name, "arguments": "{}"}
+        return {"tool_calls": [{"index": 0, "id": name, "type": "function", "function": function}]}
+
+    def streaming(*deltas):
+        async def reply(reader):
+            for delta in deltas:
+                yield delta
+                await asyncio.sleep(0.05)
+
+        return reply
+
+    paced_endpoint.replies += [
+        streaming(calling("pay")),
+        streaming(calling("show"), {"content": "Shall I?"}),
+        streaming(calling("pay")),
+        streaming({"content": "Done."}),
+    ]
+    async with dial(app_with(show), model=Model("paced", paced_endpoint.url)) as line:
+        line.speak("Pay.")
+        await eventually(lambda: "Shall I?" in line.voice.spoken)
+        await line.quiet()
+        line.speak("Yes.")
+        await eventually(lambda: "Done." in line.voice.spoken)
+    assert "One moment." in line.voice.spoken
+    assert paced_endpoint.bodies[-1]["messages"][-1]["content"] == "Paid."
 
 
 async def test_a_masked_question_can_be_confirmed(dial, scripted_model, eventually):
