@@ -168,6 +168,24 @@ class Endpoint:
         await reader.read()
         self.dropped += 1
 
+    def add(self, *pieces, ending="whole"):
+        """Queue a reply of words and `call`s. At its end it is "whole", "drops" or "stalls"."""
+
+        async def reply(reader):
+            for piece in pieces:
+                if isinstance(piece, str):
+                    yield {"content": piece}
+                else:
+                    function = {"name": piece.name, "arguments": "{}"}
+                    yield {"tool_calls": [{"index": 0, "id": piece.name, "function": function}]}
+                await asyncio.sleep(0.05)
+            if ending == "stalls":
+                await reader.read()
+            if ending != "whole":
+                raise ConnectionError
+
+        self.replies.append(reply)
+
 
 @pytest.fixture
 async def paced_endpoint():

@@ -10,17 +10,18 @@ from toolspan.adapter import ModelStep
 
 Piece = llm.ChatChunk | FlushSentinel
 
-_FILLER = "toolspan_filler"  # LiveKit keeps a chunk's `extra` on the message that it becomes.
+# LiveKit keeps a chunk's `extra` on the message that it becomes.
+_FILLER, _WORDS_FOLLOW = "toolspan_filler", "toolspan_words_follow"
 
 
 def filler_of(message: llm.ChatMessage) -> str | None:
-    """The filler, as it was written, if this message has no other words."""
-    return message.extra.get(_FILLER)
+    """The message's filler as it was written, unless the model's words followed and were played."""
+    has_more = message.extra.get(_WORDS_FOLLOW) and not message.interrupted
+    return None if has_more else message.extra.get(_FILLER)
 
 
-def _filler_chunk(line: str | None) -> llm.ChatChunk:
-    """Says the line and marks the message as that filler. None takes the mark off again."""
-    return llm.ChatChunk(id="filler", delta=llm.ChoiceDelta(content=line, extra={_FILLER: line}))
+def _marked(extra: dict[str, object], text: str | None = None) -> llm.ChatChunk:
+    return llm.ChatChunk(id="filler", delta=llm.ChoiceDelta(content=text, extra=extra))
 
 
 async def starting_early(
@@ -36,7 +37,7 @@ async def starting_early(
     def say(line: str) -> None:
         nonlocal has_filler
         has_filler = True
-        pieces.put_nowait(_filler_chunk(line))
+        pieces.put_nowait(_marked({_FILLER: line}, line))
         pieces.put_nowait(FlushSentinel())
 
     async def read() -> None:
@@ -44,7 +45,7 @@ async def starting_early(
             async for chunk in reply:
                 pieces.put_nowait(chunk)
                 if has_filler and chunk.delta and (chunk.delta.content or "").strip():
-                    pieces.put_nowait(_filler_chunk(None))
+                    pieces.put_nowait(_marked({_WORDS_FOLLOW: True}))
             # A draft can finish before the turn is confirmed. Wait, so that its filler is spoken.
             if step.has_only_calls:
                 await allowing

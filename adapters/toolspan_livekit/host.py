@@ -45,7 +45,7 @@ class SessionHost(Host):
         self.own_speeches: set[SpeechHandle] = set()
         """What a tool or a hook has asked to be said, until it is over."""
         self._as_written: dict[str, str] = {}
-        """By message id, the text of each `say` that is over, whether played whole or cut off."""
+        """By message id, each `say` that is over, and empty text for each unfinished reply."""
 
     @property
     def model(self) -> llm.LLM[Any] | llm.RealtimeModel | None:
@@ -81,9 +81,20 @@ class SessionHost(Host):
     def history_as_written(self) -> Sequence[Message]:
         # An aligned transcript has the words that the voice got, and a handler may mask others.
         return self._history(
-            lambda message: (
-                self._as_written.get(message.id) or filler_of(message) or message.text_content
+            lambda message: self._as_written.get(
+                message.id, filler_of(message) or message.text_content
             )
+        )
+
+    def note_unfinished_reply(self, speech: SpeechHandle) -> None:
+        """Leave the half reply that is about to end this speech out of `history_as_written`."""
+        self._keep_as_written("", speech)
+
+    def _keep_as_written(self, text: str, speech: SpeechHandle) -> None:
+        """Once the speech is over, read as `text` the message that it has yet to add."""
+        known = len(speech.chat_items)
+        speech.add_done_callback(
+            lambda _: self._as_written.update({item.id: text for item in speech.chat_items[known:]})
         )
 
     def _history(self, text_of: Callable[[llm.ChatMessage], str | None]) -> list[Message]:
@@ -107,7 +118,7 @@ class SessionHost(Host):
                 is_protected = not interruptible and self.can("uninterruptible")
                 allowed = False if is_protected else NOT_GIVEN
                 speech = self.session.say(text, allow_interruptions=allowed)
-                speech.add_done_callback(partial(self._keep_as_written, text))
+                self._keep_as_written(text, speech)
                 return self._play(speech)
             case GenerateReply(instructions):
                 reply = self.session.generate_reply(instructions=instructions, tool_choice="none")
@@ -119,9 +130,6 @@ class SessionHost(Host):
             case End():
                 self._end_when_quiet()
         return None
-
-    def _keep_as_written(self, text: str, speech: SpeechHandle) -> None:
-        self._as_written.update({item.id: text for item in speech.chat_items})
 
     def _play(self, speech: SpeechHandle) -> asyncio.Future[None]:
         self.own_speeches.add(speech)

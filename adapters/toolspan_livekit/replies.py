@@ -51,8 +51,12 @@ class Replies:
             if not is_aside and any(tool.filler or tool.read_only for tool in view.tools):
                 pieces = starting_early(step, asking, partial(self._may_start, speech, chat))
             async with aclosing(pieces):
-                async for piece in pieces:
-                    yield piece
+                try:
+                    async for piece in pieces:
+                        yield piece
+                except BaseException:
+                    parts.note_unfinished_reply(speech)
+                    raise
         except Exception as cause:
             error = model_error(view.model, cause.__cause__ or cause) if view else cause
             await private.until_scheduled(speech)

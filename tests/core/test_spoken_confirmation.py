@@ -9,6 +9,7 @@ from toolspan import (
     App,
     Idle,
     Media,
+    Model,
     ModelError,
     RunContext,
     ToolResult,
@@ -86,6 +87,38 @@ async def test_a_failed_turn_asks_nothing(scripted_model, toolspan_backend, lead
     async with app.chat(toolspan_backend, model=scripted_model.model) as chat:
         with pytest.raises(ModelError):
             await chat.send("Pay.")
+        assert (await chat.send("Hello?")).calls[0].text != "Paid."
+        assert (await chat.send("Yes.")).calls[0].text == "Paid."
+
+
+@needs_step_control
+@pytest.mark.parametrize(
+    "ending", ["drops", pytest.param("stalls", marks=pytest.mark.toolspan_needs("interruption"))]
+)
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        pytest.param(["Let me see. "], id="before any call"),
+        pytest.param(["Let me see. ", call("check")], id="before a call"),
+        pytest.param([call("look"), "Let me see. "], id="after a filler"),
+    ],
+)
+async def test_half_a_reply_asks_nothing(paced_endpoint, toolspan_backend, pieces, ending):
+    app = App(Agent(tools=[pay, check, look]), resolver=spoken_confirmation())
+    paced_endpoint.add(PAY)
+    paced_endpoint.add(*pieces, ending=ending)
+    for piece in (PAY, "Shall I?", PAY, "Done."):
+        paced_endpoint.add(piece)
+    async with app.chat(toolspan_backend, model=Model("paced", paced_endpoint.url)) as chat:
+        if ending == "drops":
+            with pytest.raises(ModelError):
+                await chat.send("Pay.")
+        else:
+            turn = asyncio.create_task(chat.send("Pay."))
+            await eventually(lambda: len(paced_endpoint.bodies) == 2)
+            await asyncio.sleep(0.3)  # The pieces arrive.
+            await chat.interrupt()
+            await turn
         assert (await chat.send("Hello?")).calls[0].text != "Paid."
         assert (await chat.send("Yes.")).calls[0].text == "Paid."
 

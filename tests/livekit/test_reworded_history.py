@@ -83,30 +83,22 @@ async def test_a_respelt_apology_is_no_question(
     assert "has not run yet" in scripted_model.last.results[-1]
 
 
+def app_with_filler(filler):
+    show = function_tool(lambda: ToolResult("Shown.", reply=False), name="show", filler=filler)
+    return app_with(show)
+
+
+def ask_after_filler(endpoint, ending="whole"):
+    endpoint.add(call("pay"))
+    endpoint.add(call("show"), "Shall I?", ending=ending)
+    endpoint.add(call("pay"))
+    endpoint.add("Done.")
+    return Model("paced", endpoint.url)
+
+
 async def test_a_question_may_follow_a_filler_in_one_reply(dial, paced_endpoint, eventually):
-    @function_tool(filler="One moment.")
-    def show() -> ToolResult:
-        return ToolResult("Shown.", reply=False)
-
-    def calling(name):
-        function = {"name": name, "arguments": "{}"}
-        return {"tool_calls": [{"index": 0, "id": name, "type": "function", "function": function}]}
-
-    def streaming(*deltas):
-        async def reply(reader):
-            for delta in deltas:
-                yield delta
-                await asyncio.sleep(0.05)
-
-        return reply
-
-    paced_endpoint.replies += [
-        streaming(calling("pay")),
-        streaming(calling("show"), {"content": "Shall I?"}),
-        streaming(calling("pay")),
-        streaming({"content": "Done."}),
-    ]
-    async with dial(app_with(show), model=Model("paced", paced_endpoint.url)) as line:
+    model = ask_after_filler(paced_endpoint)
+    async with dial(app_with_filler("One moment."), model=model) as line:
         line.speak("Pay.")
         await eventually(lambda: "Shall I?" in line.voice.spoken)
         await line.quiet()
@@ -114,6 +106,48 @@ async def test_a_question_may_follow_a_filler_in_one_reply(dial, paced_endpoint,
         await eventually(lambda: "Done." in line.voice.spoken)
     assert "One moment." in line.voice.spoken
     assert paced_endpoint.bodies[-1]["messages"][-1]["content"] == "Paid."
+
+
+@pytest.mark.parametrize("ending", ["whole", "stalls"])
+@pytest.mark.parametrize("filler", ["AMEX is slow.", "4242 is slow."])
+async def test_a_reworded_filler_that_is_cut_off_before_the_question_is_no_question(
+    dial, paced_endpoint, eventually, filler, ending
+):
+    model = ask_after_filler(paced_endpoint, ending)
+    async with dial(app_with_filler(filler), model=model, session_options=ALIGNED) as line:
+        line.session.on("conversation_item_added", mask)
+        line.speaker.flowing.clear()
+        line.speak("Pay.")
+        await eventually(lambda: line.speaker.started)
+        await asyncio.sleep(0.7)  # Enough of it plays for the history to have the changed word.
+        line.speak("Hello?")
+        await eventually(lambda: line.speaker.endings)
+        line.speaker.flowing.set()
+        await eventually(lambda: "Done." in line.voice.spoken)
+    assert "has not run yet" in paced_endpoint.bodies[-1]["messages"][-1]["content"]
+
+
+async def test_a_masked_filler_is_no_question_if_the_voice_then_fails(
+    dial, paced_endpoint, eventually
+):
+    model, failed = ask_after_filler(paced_endpoint), asyncio.Event()
+    async with dial(app_with_filler("4242 is slow."), model=model) as line:
+        synthesize = line.voice.synthesize
+
+        def fail_at_question(text, **options):
+            if "Shall I?" in text:
+                failed.set()
+                raise RuntimeError("The voice is down.")
+            return synthesize(text, **options)
+
+        line.voice.synthesize = fail_at_question
+        line.session.on("conversation_item_added", mask)
+        line.speak("Pay.")
+        await eventually(failed.is_set)
+        await line.quiet()
+        line.speak("Hello?")
+        await eventually(lambda: "Done." in line.voice.spoken)
+    assert "has not run yet" in paced_endpoint.bodies[-1]["messages"][-1]["content"]
 
 
 async def test_a_masked_question_can_be_confirmed(dial, scripted_model, eventually):

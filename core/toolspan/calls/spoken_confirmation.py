@@ -68,6 +68,11 @@ def note_next_step(session: LiveSession) -> None:
         session.last_steps[session.turn] = LastStep(step.earlier, step.start)
 
 
+def note_unfinished_step(session: LiveSession) -> None:
+    """The model did not finish its reply, so its words may only have led up to a call."""
+    session.last_steps.setdefault(session.turn, LastStep()).is_unfinished = True
+
+
 def note_new_reply(session: LiveSession) -> None:
     """The agent speaks up again with no new line, as when it asks if the caller is still there."""
     if _recent(session, "confirmations"):
@@ -142,7 +147,7 @@ def _step_asks(session: LiveSession, step: LastStep, heard: list[Message]) -> bo
             return True  # Nothing can cut the line off, so the caller has heard it.
         return any(_is_among(each, [step.dictated]) for each in lines)
     # The model's words in the step that was refused came before it knew that it had to ask.
-    return bool(lines) and not step.has_refusal
+    return bool(lines) and not (step.has_refusal or step.is_unfinished)
 
 
 def _is_among(heard: str, lines: Iterable[str]) -> bool:

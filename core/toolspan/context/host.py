@@ -61,6 +61,7 @@ class Host:
         """The same messages, with each `Say` and filler in the words that core gave for it.
 
         Override this if the platform may reword those, since spoken confirmation looks for them.
+        If the platform runs the steps, also leave out any reply that the model did not finish.
         """
         return self.history()
 

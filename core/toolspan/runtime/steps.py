@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from toolspan.calls.approval import Resolver
+from toolspan.calls.spoken_confirmation import note_unfinished_step
 from toolspan.context.host import Host, Speech
 from toolspan.model.client import ModelClient, openai_tool
 from toolspan.model.messages import ChatMessage
@@ -210,7 +211,9 @@ class StepLoop(Host, ABC):
                             self.speak(piece, False)
                         else:
                             calls.append(piece)
-        except Exception as error:
+        except BaseException as error:
+            if pieces:
+                note_unfinished_step(self.conversation.session)
             if not self.conversation.excuses(error):
                 raise
             calls = []
