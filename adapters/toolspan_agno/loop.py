@@ -184,6 +184,7 @@ class AgnoLoop(ToolLoop):
                         break  # Agno would go on to run the calls, on arguments that it rewrites.
         except Exception as cause:
             if said:  # The client has already been sent this.
+                self.note_unfinished(said)
                 self.conversation.history.add_assistant(said)
             raise model_error(view.model, cause) from None
         finally:

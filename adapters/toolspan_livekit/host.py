@@ -91,7 +91,7 @@ class SessionHost(Host):
         self._keep_as_written("", speech)
 
     def _keep_as_written(self, text: str, speech: SpeechHandle) -> None:
-        """Once the speech is over, read as `text` the message that it has yet to add."""
+        """When the speech ends, record `text` for any message that it added after this call."""
         known = len(speech.chat_items)
         speech.add_done_callback(
             lambda _: self._as_written.update({item.id: text for item in speech.chat_items[known:]})

@@ -1,6 +1,7 @@
 """What counts as the question, between a call's refusal and the caller's yes."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -121,6 +122,26 @@ async def test_half_a_reply_asks_nothing(paced_endpoint, toolspan_backend, piece
             await turn
         assert (await chat.send("Hello?")).calls[0].text != "Paid."
         assert (await chat.send("Yes.")).calls[0].text == "Paid."
+
+
+@pytest.mark.toolspan_needs("step_control", "generate_reply")
+@pytest.mark.parametrize("question", [["Shall I? "], []], ids=["asked", "not asked"])
+async def test_half_a_hold_message_changes_nothing(paced_endpoint, toolspan_backend, question):
+    async def hold(ctx: RunContext) -> ToolResult:
+        with suppress(ModelError):
+            await ctx.session.generate_reply(instructions="Say that it is coming.")
+        return ToolResult("Shown.", reply=False)
+
+    app = App(Agent(tools=[pay, hold]), resolver=spoken_confirmation())
+    paced_endpoint.add(PAY)
+    paced_endpoint.add(*question, call("hold"))
+    paced_endpoint.add("It is on ", ending="drops")
+    paced_endpoint.add(PAY)
+    paced_endpoint.add("Done.")
+    async with app.chat(toolspan_backend, model=Model("paced", paced_endpoint.url)) as chat:
+        with suppress(ModelError):  # LiveKit reports the failure to the chat, not to the tool.
+            await chat.send("Pay.")
+        assert ((await chat.send("Yes.")).calls[0].text == "Paid.") == bool(question)
 
 
 @pytest.mark.toolspan_needs("step_control", "media")

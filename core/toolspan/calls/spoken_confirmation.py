@@ -68,9 +68,9 @@ def note_next_step(session: LiveSession) -> None:
         session.last_steps[session.turn] = LastStep(step.earlier, step.start)
 
 
-def note_unfinished_step(session: LiveSession) -> None:
+def note_unfinished(session: LiveSession, words: str) -> None:
     """The model did not finish its reply, so its words may only have led up to a call."""
-    session.last_steps.setdefault(session.turn, LastStep()).is_unfinished = True
+    session.last_steps.setdefault(session.turn, LastStep()).unfinished += (words.strip(),)
 
 
 def note_new_reply(session: LiveSession) -> None:
@@ -141,13 +141,14 @@ def _asks(session: LiveSession, turn: int, heard: list[Message]) -> bool:
 
 def _step_asks(session: LiveSession, step: LastStep, heard: list[Message]) -> bool:
     last_lines = _last_lines(heard, step.closing_results or 0)
-    lines = [each for each in last_lines if not _is_among(each, session.stock_lines)]
+    no_questions = (*session.stock_lines, *step.unfinished)
+    lines = [each for each in last_lines if not _is_among(each, no_questions)]
     if step.dictated and step.closing_results is not None:
         if not session.can("interruption"):
             return True  # Nothing can cut the line off, so the caller has heard it.
         return any(_is_among(each, [step.dictated]) for each in lines)
     # The model's words in the step that was refused came before it knew that it had to ask.
-    return bool(lines) and not (step.has_refusal or step.is_unfinished)
+    return bool(lines) and not step.has_refusal
 
 
 def _is_among(heard: str, lines: Iterable[str]) -> bool:

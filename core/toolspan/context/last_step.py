@@ -13,8 +13,8 @@ class LastStep:
     """How many messages the turn had when the agent spoke up again."""
     has_refusal: bool = False
     """Whether one of its calls was sent back to ask the caller."""
-    is_unfinished: bool = False
-    """Whether the model failed or was stopped part-way through its words."""
+    unfinished: tuple[str, ...] = ()
+    """The words of each reply or hold message that the model did not finish."""
     dictated: str = ""
     """The last line that the app's code had the agent say in it, after the first such refusal."""
     closing_results: int | None = None

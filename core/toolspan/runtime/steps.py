@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from toolspan.calls.approval import Resolver
-from toolspan.calls.spoken_confirmation import note_unfinished_step
+from toolspan.calls.spoken_confirmation import note_unfinished
 from toolspan.context.host import Host, Speech
 from toolspan.model.client import ModelClient, openai_tool
 from toolspan.model.messages import ChatMessage
@@ -72,6 +72,10 @@ class StepLoop(Host, ABC):
         """
         tools = view.tools.translated(openai_tool, self.settings.tool_schema)
         return self.model_client.stream(view.model or self.plan.require_model(), messages, tools)
+
+    def note_unfinished(self, words: str) -> None:
+        """The model broke off after these words. Call this if `stream` delivers words itself."""
+        note_unfinished(self.conversation.session, words)
 
     def screen(self, calls: Sequence[FunctionCall]) -> Mapping[str, Outcome]:
         """See a reply's calls before any runs. Gives, by id, those that the platform refuses."""
@@ -213,7 +217,7 @@ class StepLoop(Host, ABC):
                             calls.append(piece)
         except BaseException as error:
             if pieces:
-                note_unfinished_step(self.conversation.session)
+                self.note_unfinished("".join(pieces))
             if not self.conversation.excuses(error):
                 raise
             calls = []
