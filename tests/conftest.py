@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import getpass
 import glob
 import itertools
@@ -40,6 +41,13 @@ def nothing_phones_home():
     reached = outside.copy()
     outside.clear()
     assert not reached
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_garbage_collections():
+    """With every SDK loaded, a full collection takes seconds and makes real timeouts expire."""
+    gc.collect()
+    gc.freeze()
 
 
 def own_ports():
