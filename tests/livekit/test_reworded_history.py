@@ -64,6 +64,17 @@ async def test_a_respelt_filler_is_no_question(dial, scripted_model, eventually,
     assert "has not run yet" in scripted_model.last.results[-1]
 
 
+async def pay_then_say_hello(line, eventually):
+    """If the speaker is held, "Hello?" cuts off the agent's first words."""
+    line.speak("Pay.")
+    await eventually(lambda: line.speaker.started)
+    await asyncio.sleep(0.7)  # Enough of them play for the history to have the changed word.
+    line.speak("Hello?")
+    await eventually(lambda: line.speaker.endings)
+    line.speaker.flowing.set()
+    await eventually(lambda: "Done." in line.voice.spoken)
+
+
 @pytest.mark.parametrize("is_cut_off", [False, True])
 @pytest.mark.parametrize("apology", RESPELT)
 async def test_a_respelt_apology_is_no_question(
@@ -73,13 +84,7 @@ async def test_a_respelt_apology_is_no_question(
     async with dial(app_with(), session_options=ALIGNED, apology=apology) as line:
         if is_cut_off:
             line.speaker.flowing.clear()
-        line.speak("Pay.")
-        await eventually(lambda: line.speaker.started)
-        await asyncio.sleep(0.7)  # Enough of it plays for the history to have the respelt word.
-        line.speak("Hello?")
-        await eventually(lambda: line.speaker.endings)
-        line.speaker.flowing.set()
-        await eventually(lambda: "Done." in line.voice.spoken)
+        await pay_then_say_hello(line, eventually)
     assert "has not run yet" in scripted_model.last.results[-1]
 
 
@@ -117,13 +122,7 @@ async def test_a_reworded_filler_that_is_cut_off_before_the_question_is_no_quest
     async with dial(app_with_filler(filler), model=model, session_options=ALIGNED) as line:
         line.session.on("conversation_item_added", mask)
         line.speaker.flowing.clear()
-        line.speak("Pay.")
-        await eventually(lambda: line.speaker.started)
-        await asyncio.sleep(0.7)  # Enough of it plays for the history to have the changed word.
-        line.speak("Hello?")
-        await eventually(lambda: line.speaker.endings)
-        line.speaker.flowing.set()
-        await eventually(lambda: "Done." in line.voice.spoken)
+        await pay_then_say_hello(line, eventually)
     assert "has not run yet" in paced_endpoint.bodies[-1]["messages"][-1]["content"]
 
 
